@@ -1,0 +1,45 @@
+"""Adjoints of the reductions."""
+
+from __future__ import annotations
+
+from autodiff.adjoints import Adjoints
+from autodiff.rules.registry import general, transposes_to
+from tracer import dtypes, ops
+from tracer.ir import Axes, Value
+
+transposes_to(ops.reduce_sum, lambda d, x, dimensions: ops.spread(d, x.shape, dimensions))
+transposes_to(
+    ops.cumsum,
+    lambda d, x, dimension, reverse: ops.cumsum(d, dimension=dimension, reverse=not reverse),
+)
+
+
+@general(ops.reduce_max, ops.reduce_min)
+def share_among_ties(adjoints: Adjoints, d: Value, y: Value, x: Value, *, dimensions: Axes) -> None:
+    wins = ops.equal(x, ops.spread(y, x.shape, dimensions))
+    wide = dtypes.at_least_single(x.dtype)
+    ties = ops.reduce_sum(ops.cast(wins, wide), dimensions=dimensions)
+    share = ops.cast(ops.strong_divide(ops.cast(d, wide), ties), x.dtype)
+    # With no winner the result is NaN, and so is its gradient unless the adjoint is zero.
+    rest = ops.select(ops.equal(ties, 0), share - share, 0)
+    adjoints.add(x, ops.select(wins, *(ops.spread(v, x.shape, dimensions) for v in (share, rest))))
+
+
+def _products_before(rows: Value) -> Value:
+    running = ops.scan(ops.multiply, ops.slice_axis(rows, 0, 0, -1), 0)
+    return ops.pad_axis(running, 0, 1, 0, filler=1)
+
+
+@general(ops.reduce_prod)
+def product_of_the_others(
+    adjoints: Adjoints, d: Value, y: Value, x: Value, *, dimensions: Axes
+) -> None:
+    """Without dividing, so it is exact at zeros, to any order."""
+    if not x.size:
+        return
+    rows = ops.merge_axes(x, dimensions)
+    after = ops.reverse(_products_before(ops.reverse(rows, dimensions=(0,))), dimensions=(0,))
+    others = ops.unmerge_axes(
+        ops.strong_multiply(_products_before(rows), after), x.shape, dimensions
+    )
+    adjoints.add(x, ops.strong_multiply(ops.spread(d, x.shape, dimensions), others))

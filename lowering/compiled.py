@@ -1,0 +1,164 @@
+"""`compile`: trace once for each signature, then only run."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Hashable
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowering import cache
+from lowering.device_array import DeviceArray, Storage, storage_buffers
+from lowering.executable import Executable, Run, Verdict, shardings_of
+from lowering.optimiser import LARGEST_CONSTANT
+from lowering.signature import Arguments, Dynamic, overlap
+from lowering.staging import deliver, refuse_writes_to_captured
+from lowering.structure import with_constants_for
+from tracer import trees
+from tracer.arrays.packing import Package
+from tracer.arrays.traced import in_form
+from tracer.errors import TracingError
+from tracer.interception import run_traced
+from tracer.ir import Region, Value
+from tracer.source import definition_line
+from tracer.tracing import Trace, active_scope
+
+SIGNATURES_PER_FUNCTION = 128
+
+
+class Recording(NamedTuple):
+    """One trace of a function, made without the values of its arguments."""
+
+    region: Region
+    """From the run-time arguments and the captured arrays, to the written arguments and results."""
+    captured: dict[Value, Any]
+    written: list[int]
+    """The leaves that the function writes into."""
+    package: Package
+    verdicts: list[Verdict]
+
+
+def record(function: Callable[..., Any], arguments: Arguments) -> Recording:
+    with Trace() as trace:
+        leaves = list(arguments.leaves)
+        initial: dict[int, Value] = {}
+        for i, kind in enumerate(arguments.kinds):
+            if isinstance(kind, Dynamic):
+                initial[i] = trace.parameter(kind.type)
+                leaves[i] = in_form(initial[i], kind.form, kind.order)
+                leaves[i].writeable = kind.writeable
+        # The function may rebind `leaf.buffer` by setting a shape, so hold the buffers themselves.
+        buffers = {i: leaves[i].buffer for i in initial}
+        args, kwargs = trees.unflatten(arguments.structure, leaves)
+        package, results = Package.of(run_traced(function, *args, **kwargs))
+        _refuse_changed_containers(function, (args, kwargs), leaves, arguments.structure)
+        refuse_writes_to_captured(trace)
+        final = {i: buffer.read() for i, buffer in buffers.items()}
+        written = [i for i in initial if final[i] is not initial[i]]
+        region = trace.finish([*(final[i] for i in written), *results])
+        verdicts = [v for buffer in storage_buffers(trace) for v in buffer.storage.verdicts]
+        return Recording(region, dict(trace.inputs), written, package, verdicts)
+
+
+def _refuse_changed_containers(
+    function: object, tree: Any, leaves: list[Any], structure: trees.Structure
+) -> None:
+    leaves_now, structure_now = trees.flatten(tree)
+    if structure_now != structure or any(
+        a is not b for a, b in zip(leaves, leaves_now, strict=True)
+    ):
+        raise TracingError.at_line(
+            "the compiled function changes a list, dictionary or dataclass among its arguments, "
+            "and the caller would not see that.",
+            "Return the new value, or write into an array in place, as in `state.x[...] = new`.",
+            definition_line(function),
+        )
+
+
+class Program:
+    """A recording with its executable."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
+        region, captured, self._written, self._package, self._verdicts = record(function, arguments)
+        small = {
+            value: array
+            for value, array in captured.items()
+            if type(array) is np.ndarray and value.size <= LARGEST_CONSTANT
+        }
+        large = [array for value, array in captured.items() if value not in small]
+        shardings = shardings_of([*arguments.inputs, *large])
+        self.executable: Executable = cache.exact_executable(
+            with_constants_for(region, small), shardings
+        )
+        self._captured = self.executable.loaded.placed(large)
+
+    def __call__(self, arguments: Arguments) -> Any:
+        self._refuse_overlap(arguments.leaves)
+        inputs, owed = arguments.inputs + self._captured, arguments.verdicts + self._verdicts
+        outputs, verdicts = self.executable(inputs, owed)
+        count = len(self._written)
+        result = deliver(self._package, Run(outputs[count:], verdicts), arguments.on_device)
+        for i, array in zip(self._written, outputs, strict=False):
+            _write_back(arguments.leaves[i], Storage(array, verdicts))
+        return result
+
+    def _refuse_overlap(self, leaves: list[Any]) -> None:
+        for i in self._written:
+            if any(overlap(leaves[i], other) for j, other in enumerate(leaves) if j != i):
+                raise TracingError.at_line(
+                    "the function writes into an argument that shares memory with another.",
+                    "Pass a copy for one of them, or pass the array once and slice it inside.",
+                )
+
+
+def _write_back(target: Any, new: Storage) -> None:
+    if not isinstance(target, DeviceArray):
+        target[...] = np.asarray(new.settled())
+    elif target.steps:
+        target[...] = DeviceArray(new)
+    else:
+        target.storage.array, target.storage.verdicts = new.array, new.verdicts
+
+
+class Compiled:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._programs: cache.Table[Program] = cache.Table(SIGNATURES_PER_FUNCTION)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if active_scope():
+            return run_traced(self._function, *args, **kwargs)
+        arguments = Arguments(args, kwargs)
+        program = self._programs.get(arguments.signature)
+        if program is None:
+            program = Program(self._function, arguments)
+            self._programs.put(arguments.signature, program)
+            for held in arguments.weakly_held():
+                weakref.finalize(held, _forget, weakref.ref(self._programs), arguments.signature)
+        else:
+            cache.count("hits")
+        return program(arguments)
+
+
+def _forget(table: weakref.ref[cache.Table[Program]], signature: Hashable) -> None:
+    if (programs := table()) is not None:
+        programs.discard(signature)
+
+
+def compile(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, traced once for each signature and run by XLA. Also a decorator.
+
+    Arrays and floats are run-time values; any other argument is part of the signature. Captured
+    values and host random draws are read once, when `f` is traced. Writes to arguments reach the
+    caller, as in NumPy.
+    """
+    if not callable(f):
+        raise TypeError(f"`compile` takes a function, not a `{type(f).__name__}`")
+    return Compiled(f)

@@ -1,0 +1,135 @@
+"""An array on a device that works like an ndarray."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lowering import xla
+from lowering.executable import Verdict
+from tracer.arrays import views
+from tracer.arrays.base import Form, Method, Sized
+from tracer.arrays.buffer import Buffer
+from tracer.arrays.conversion import is_jax_array
+from tracer.arrays.layout import C_ORDER
+from tracer.arrays.traced import Traced, TracedArray, TracedScalar
+from tracer.arrays.views import Step
+from tracer.dtypes import NDArray
+from tracer.ir import Tensor, Value
+from tracer.tracing import Trace, current_scope
+
+
+class Storage:
+    """What an array and its views share. A write replaces the immutable buffer in it."""
+
+    def __init__(self, array: xla.RawArray, verdicts: tuple[Verdict, ...] = ()) -> None:
+        self.array = array
+        self.verdicts = verdicts
+
+    def settled(self) -> xla.RawArray:
+        """The buffer, once any error from the runs that made it has been raised."""
+        for verdict in self.verdicts:
+            verdict.enforce()
+        self.verdicts = ()
+        return self.array
+
+
+class StorageBuffer(Buffer):
+    """A storage as one trace sees it."""
+
+    def __init__(self, storage: Storage, trace: Trace) -> None:
+        self.storage = storage
+        self.original: Value = trace.escapes.watch(trace.input(storage.array))
+        super().__init__(self.original, C_ORDER[storage.array.ndim])
+
+
+def storage_buffers(trace: Trace) -> list[StorageBuffer]:
+    return [x for _, x in trace.stand_ins.values() if isinstance(x, StorageBuffer)]
+
+
+class DeviceArray(Sized):
+    """An array in a device's memory. Make one with `to_device`.
+
+    NumPy's operators, methods and functions work on it, each through a cached executable, and
+    do not wait for the result. Views share writes, as in NumPy; the memory order is always C's.
+    """
+
+    __module__ = "autodiff"
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        storage: Storage,
+        form: Form = Form.ARRAY,
+        view: Traced | None = None,
+    ) -> None:
+        if not isinstance(storage, Storage):
+            raise TypeError("make a DeviceArray with `ad.to_device(array)`")
+        self.storage = storage
+        self.form = form
+        self.type = (
+            view.type if view is not None else Tensor(storage.array.shape, storage.array.dtype)
+        )
+        self.steps: tuple[Step, ...] = view.steps if view is not None else ()
+        self.writeable = view.writeable if view is not None else True
+
+    @property
+    def device(self) -> xla.Device | xla.Sharding:
+        """The device that holds the array, or its sharding if there are several."""
+        return self.storage.array.device
+
+    def block_until_ready(self) -> DeviceArray:
+        self.storage.settled().block_until_ready()
+        return self
+
+    def whole(self) -> Storage:
+        """A storage that holds just this array's elements."""
+        return self.copy().storage if self.steps else self.storage
+
+    def as_traced(self) -> Traced:
+        trace = current_scope().trace
+        if id(self.storage) not in trace.stand_ins:
+            trace.stand_ins[id(self.storage)] = self.storage, StorageBuffer(self.storage, trace)
+        _, buffer = trace.stand_ins[id(self.storage)]
+        cls = TracedArray if self.form is Form.ARRAY else TracedScalar
+        return cls(buffer, self.type, self.form, self.steps, self.writeable)
+
+    def call_untraced(self, function: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from lowering.staging import run_operation  # which makes DeviceArrays
+
+        return run_operation(function, args, kwargs)
+
+    def concrete(self, purpose: str) -> NDArray:
+        return views.view(self.steps, np.asarray(self.storage.settled()))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        if copy is False:
+            raise ValueError("a DeviceArray cannot become an ndarray without a copy")
+        return np.array(self.concrete("an ndarray"), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._exported().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.storage.array.__dlpack_device__()
+
+    def _exported(self) -> xla.RawArray:
+        # The consumer may write, and an untouched buffer may be shared with other arrays.
+        return self.copy().storage.settled()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from lowering.transfer import to_device, to_host
+
+        return to_device, (to_host(self),)
+
+    def __repr__(self) -> str:
+        contents = np.array2string(self.concrete("`repr`"), separator=", ", prefix="DeviceArray(")
+        return f"DeviceArray({contents}, dtype={self.dtype}, device={self.device})"
+
+    def __str__(self) -> str:
+        return str(self.concrete("`str`"))
+
+
+def is_on_device(leaf: Any) -> bool:
+    return isinstance(leaf, DeviceArray) or is_jax_array(leaf)

@@ -1,0 +1,45 @@
+"""Look at what a function compiles to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from lowering import optimiser, xla
+from lowering.compiled import Program, record
+from lowering.legaliser import legalise
+from lowering.signature import Arguments
+from lowering.structure import with_constants_for
+from lowering.writer import write
+
+
+def code_hlo(
+    f: Callable[..., Any], *args: Any, optimize: bool = True, platform: str | None = None
+) -> str:
+    """The StableHLO of `f(*args)`; with `optimize=False`, as it was traced.
+
+    `platform` is "cpu" or "cuda", and need not be present. Captured arrays appear as constants.
+    """
+    if platform not in (None, "cpu", "cuda"):
+        raise ValueError(f"platform must be None, 'cpu' or 'cuda', not {platform!r}")
+    recording = record(f, Arguments(args, {}))
+    region = with_constants_for(recording.region, recording.captured)
+    region = optimiser.optimise(region) if optimize else optimiser.expand(region)
+    return xla.pretty(write(legalise(region).region))
+
+
+@dataclass(frozen=True)
+class Analysis:
+    flops: float
+    """XLA's estimate for one run."""
+    temp_bytes: int
+    """Memory for intermediate values, beside the arguments and results."""
+    xla_text: str = field(repr=False)
+    """The program after XLA's own passes."""
+
+
+def analyze(f: Callable[..., Any], *args: Any) -> Analysis:
+    """Compile `f(*args)`, and report on the executable without running it."""
+    loaded = Program(f, Arguments(args, {})).executable.loaded
+    return Analysis(loaded.flops(), loaded.temp_bytes(), loaded.text())

@@ -1,0 +1,113 @@
+"""Trace a piece of Python, run the program at once, and hand back real arrays."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.cache import adaptive_executable
+from lowering.device_array import DeviceArray, Storage, StorageBuffer, storage_buffers
+from lowering.executable import Run
+from lowering.transfer import on_host
+from tracer import trees
+from tracer.arrays.base import Form, Method
+from tracer.arrays.packing import Package
+from tracer.arrays.traced import Traced
+from tracer.errors import TracingError
+from tracer.frontend import dispatch
+from tracer.ir import Value
+from tracer.tracing import Trace, active_scope
+
+
+def deliver(package: Package, run: Run, on_device: bool) -> Any:
+    """The results of a run, in the containers in which the traced function returned them."""
+    if on_device:
+        return package.unpack(
+            run.outputs, lambda array, slot: DeviceArray(Storage(array, run.verdicts), slot.form)
+        )
+    for verdict in run.verdicts:
+        verdict.enforce()
+    return package.unpack(run.outputs, lambda array, slot: on_host(array, slot.form))
+
+
+def refuse_writes_to_captured(trace: Trace) -> None:
+    for buffer in storage_buffers(trace):
+        written = buffer.contents
+        if written is not buffer.original:
+            raise TracingError.at_line(
+                "the function writes into a DeviceArray that it captured.",
+                "Pass the array as an argument, or write into a copy.",
+                written.producer.source
+                if isinstance(written, Value) and written.producer
+                else None,
+            )
+
+
+def _launcher(trace: Trace, results: Sequence[Value]) -> Callable[[], Run]:
+    """Collect what the run needs while the trace is open; compile and start it once it is not."""
+    region = trace.finish(results)
+    inputs = [trace.inputs[parameter] for parameter in region.parameters]
+    verdicts = [v for buffer in storage_buffers(trace) for v in buffer.storage.verdicts]
+
+    def launch() -> Run:
+        if not region.results and not region.has_effects:
+            return Run([], ())
+        executable, all_inputs = adaptive_executable(region, inputs)
+        return executable(all_inputs, verdicts)
+
+    return launch
+
+
+def run_now(body: Callable[[], Any], on_device: bool) -> Any:
+    """Run `body` as a program of its own, or as part of the one that is being traced."""
+    if active_scope():
+        return body()
+    with Trace() as trace:
+        package, values = Package.of(body())
+        refuse_writes_to_captured(trace)
+        launch = _launcher(trace, values)
+    return deliver(package, launch(), on_device)
+
+
+def run_operation(function: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """One NumPy call on device arrays."""
+    if function in (operator.getitem, operator.setitem):
+        args = (args[0], _with_plain_integers(args[1]), *args[2:])
+    given = {id(leaf) for leaf in trees.flatten((args, kwargs))[0]}
+    with Trace(warns=False) as trace:
+        leaves, structure = trees.flatten(dispatch.call(function, args, kwargs))
+        leaves = list(map(_as_device_view, leaves))
+        computed = [i for i, x in enumerate(leaves) if _needs_run(x, given)]
+        package, values = Package.of([leaves[i] for i in computed])
+        written = [b for b in storage_buffers(trace) if b.contents is not b.original]
+        launch = _launcher(trace, [*(buffer.read() for buffer in written), *values])
+    outputs, verdicts = launch()
+    for buffer, array in zip(written, outputs, strict=False):
+        buffer.storage.array, buffer.storage.verdicts = array, verdicts
+    results = deliver(package, Run(outputs[len(written) :], verdicts), on_device=True)
+    for i, result in zip(computed, results, strict=True):
+        leaves[i] = result
+    return trees.unflatten(structure, leaves)
+
+
+def _with_plain_integers(key: Any) -> Any:
+    """A view outlives the trace that made it, so its position cannot be a traced value."""
+    if isinstance(key, tuple):
+        return tuple(map(_with_plain_integers, key))
+    is_integer = (
+        isinstance(key, DeviceArray) and key.form is not Form.ARRAY and key.dtype.kind in "iu"
+    )
+    return int(key) if is_integer else key
+
+
+def _as_device_view(leaf: Any) -> Any:
+    if isinstance(leaf, Traced) and isinstance(leaf.buffer, StorageBuffer):
+        return DeviceArray(leaf.buffer.storage, leaf.form, leaf)
+    return leaf
+
+
+def _needs_run(leaf: Any, given: set[int]) -> bool:
+    return isinstance(leaf, (Traced, np.ndarray)) and id(leaf) not in given

@@ -1,0 +1,84 @@
+"""Moving trees between the host and devices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lowering import xla
+from lowering.device_array import DeviceArray, Storage, is_on_device
+from tracer import trees
+from tracer.arrays.base import Form
+from tracer.arrays.conversion import form_of, host_copy
+from tracer.arrays.traced import Traced
+from tracer.errors import Error
+
+
+class DeviceError(Error, RuntimeError):
+    """The device that was asked for is not there."""
+
+
+def devices() -> list[xla.Device]:
+    """This process's GPUs if it has any, else its CPU."""
+    return xla.devices()
+
+
+def _placement(device: Any) -> xla.Device | xla.Sharding:
+    if xla.is_placement(device):
+        return device
+    if device not in (None, "cpu", "gpu"):
+        raise ValueError(
+            f"device must be None, 'cpu', 'gpu', a device or a sharding, not {device!r}"
+        )
+    found = xla.devices(device)
+    if not found:
+        raise DeviceError.at_line(
+            f"no {device.upper()} was found.",
+            'For an NVIDIA GPU, install the extra for its driver: `pip install ".[cuda13]"` or '
+            '`".[cuda12]"` in a clone of stablehlo-autodiff.',
+        )
+    return found[0]
+
+
+def to_device(tree: Any, device: Any = None) -> Any:
+    """`tree` with its arrays and floats copied to `device`.
+
+    `device` is None (the GPU if there is one), "cpu", "gpu", a device or a sharding.
+    """
+    placement = _placement(device)
+
+    def move(leaf: Any) -> Any:
+        form = form_of(leaf)
+        if form is None or (isinstance(leaf, Traced) and not leaf.is_known):
+            return leaf
+        if isinstance(leaf, DeviceArray):
+            source = leaf.whole()
+            return DeviceArray(Storage(xla.put(source.array, placement), source.verdicts), form)
+        array = leaf if is_on_device(leaf) else host_copy(leaf)
+        return DeviceArray(Storage(xla.put(array, placement)), form)
+
+    return trees.map_leaves(move, tree)
+
+
+def on_host(array: Any, form: Form) -> Any:
+    """A fresh, writable copy: `np.asarray` would give a read-only view of the device's memory."""
+    copy = np.array(array)
+    return copy if form is Form.ARRAY else copy[()] if form is Form.SCALAR else copy.item()
+
+
+def to_host(tree: Any) -> Any:
+    """`tree` with its device arrays copied to ndarrays and scalars."""
+
+    def move(leaf: Any) -> Any:
+        return on_host(leaf, form_of(leaf) or Form.ARRAY) if is_on_device(leaf) else leaf
+
+    return trees.map_leaves(move, tree)
+
+
+def block_until_ready(tree: Any) -> Any:
+    """Wait for the arrays in `tree`, raise any error from computing them, and return `tree`."""
+    for leaf in trees.flatten(tree)[0]:
+        if is_on_device(leaf):
+            leaf.block_until_ready()
+    return tree

@@ -1,0 +1,122 @@
+"""Write a legal region as StableHLO, in MLIR's generic form, which needs no rule for each op."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from lowering.spelling import Verbatim, structure
+from tracer import dtypes, ops
+from tracer.dtypes import DType, NDArray
+from tracer.ir import Constant, Node, Region, Tensor, Value
+from tracer.source import Source
+
+_IMPLIED_BY_RESULT_TYPE = frozenset({"shape", "dtype", "types"})
+
+
+def element_type(dtype: DType) -> str:
+    kind, bits = dtypes.KINDS[dtype], 8 * dtype.itemsize
+    if dtype == dtypes.bfloat16:
+        return "bf16"
+    return {"b": "i1", "i": f"i{bits}", "u": f"ui{bits}", "f": f"f{bits}"}.get(
+        kind, f"complex<f{bits // 2}>"
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def tensor_type(type: Tensor) -> str:
+    return f"tensor<{'x'.join([*map(str, type.shape), element_type(type.dtype)])}>"
+
+
+def _types(values: Iterable[Value]) -> str:
+    return ", ".join([tensor_type(value.type) for value in values])
+
+
+def _dense(array: NDArray) -> str:
+    if not array.size:
+        contents = ""
+    elif array.dtype == np.bool_:  # how booleans are packed differs between MLIR versions
+        contents = str(array.tolist()).lower()
+    else:
+        contents = f'"0x{array.tobytes().hex()}"'
+    return f"dense<{contents}> : {tensor_type(Tensor(array.shape, array.dtype))}"
+
+
+def _dot_dimensions(dims: ops.DotDimensions) -> str:
+    return structure("dot", **{f"{name}_dimensions": axes for name, axes in dims._asdict().items()})
+
+
+_CODECS: dict[type, Callable[[str, Any], str]] = {
+    bool: lambda _, flag: str(flag).lower(),
+    int: lambda _, number: f"{number} : i64",
+    tuple: lambda _, numbers: f"array<i64{': ' if numbers else ''}{', '.join(map(str, numbers))}>",
+    str: lambda name, member: f"#stablehlo<{name} {member}>",  # an enum is named as its attribute
+    Verbatim: lambda _, text: text,
+    ops.DotDimensions: lambda _, dims: _dot_dimensions(dims),
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def _location(source: Source) -> str:
+    path = source.file.encode(errors="backslashreplace")
+    escaped = "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in path)
+    return f'loc("{escaped}":{source.line or 0}:0)'
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._names: dict[Value, str] = {}
+        self._lines: list[str] = []
+
+    def function(self, region: Region) -> str:
+        parameters = self._parameters(region)
+        self._body(region, "func.return")
+        header = f"func.func public @main({parameters}) -> ({_types(region.results)}) {{"
+        return "\n".join(["module {", header, *self._lines, "}", "}", ""])
+
+    def _define(self, value: Value) -> str:
+        self._names[value] = f"%{len(self._names)}"
+        return self._names[value]
+
+    def _parameters(self, region: Region) -> str:
+        return ", ".join(f"{self._define(p)}: {tensor_type(p.type)}" for p in region.parameters)
+
+    def _body(self, region: Region, terminator: str) -> None:
+        constants: dict[Value, str] = {}  # each region has its own: some must stand alone
+        for node in region.nodes:
+            self._node(node, self._operands(node.operands, constants))
+        results = self._operands(region.results, constants)
+        self._lines.append(f'"{terminator}"({results}) : ({_types(region.results)}) -> ()')
+
+    def _operands(self, values: Iterable[Value], constants: dict[Value, str]) -> str:
+        names = []
+        for value in values:
+            if isinstance(value, Constant) and value not in constants:
+                constants[value] = f"%c{len(self._lines)}"
+                self._lines.append(f"{constants[value]} = stablehlo.constant {_dense(value.array)}")
+            names.append(constants.get(value) or self._names[value])
+        return ", ".join(names)
+
+    def _node(self, node: Node, operands: str) -> None:
+        line = f'{", ".join(map(self._define, node.results))} = "{node.op.name}"({operands})'
+        for number, region in enumerate(node.regions):
+            self._lines.append(
+                f"{line}{', ' if number else ' ('}{{^bb0({self._parameters(region)}):"
+            )
+            self._body(region, "stablehlo.return")
+            line = "}" if number + 1 < len(node.regions) else "})"
+        attributes = ", ".join(
+            f"{name} = {_CODECS[type(value)](name, value)}"
+            for name, value in node.attrs.items()
+            if name not in _IMPLIED_BY_RESULT_TYPE
+        )
+        signature = f"({_types(node.operands)}) -> ({_types(node.results)})"
+        self._lines.append(f"{line} {{{attributes}}} : {signature} {_location(node.source)}")
+
+
+def write(region: Region) -> str:
+    """A module whose `main` is `region`."""
+    return _Writer().function(region)

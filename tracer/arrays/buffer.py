@@ -1,0 +1,129 @@
+"""The memory that an array and its views share."""
+
+from __future__ import annotations
+
+import weakref
+
+import numpy as np
+
+from tracer import ops
+from tracer.arrays import layout
+from tracer.arrays.layout import Order
+from tracer.dtypes import NDArray
+from tracer.errors import TracingError
+from tracer.ir import Tensor, Value
+from tracer.source import Source, user_line
+from tracer.tracing import Scope, Trace, active_scope, current_scope
+
+
+class Buffer:
+    """Holds a real ndarray while its contents are known, and an IR value once they are not."""
+
+    # Defaults for the rare cases, to keep the common one cheap.
+    was_filled = False
+    """Made by `np.zeros` or its kin, so it may well be one number throughout."""
+    _loans: weakref.WeakSet[_Loan] | None = None
+    _lookalikes: tuple[Buffer, ...] = ()
+    _doubtful_write: Source | None = None
+
+    def __init__(self, contents: Value | NDArray, order: Order, owner: Trace | None = None) -> None:
+        self.contents = contents
+        self.order = order
+        self.owner = owner
+        """The trace that made the ndarray. Any other may read it, but must not take it over."""
+
+    @property
+    def type(self) -> Tensor:
+        return Tensor(self.contents.shape, self.contents.dtype)
+
+    def known(self) -> NDArray | None:
+        self._require_certain()
+        return None if isinstance(self.contents, Value) else self.contents
+
+    def read(self) -> Value:
+        self._require_certain()
+        contents = self.contents
+        if isinstance(contents, Value):
+            require_in_scope(contents)
+            return contents
+        trace = current_scope().trace
+        if self.was_filled and contents.size:
+            first = contents.flat[0]
+            if contents.tobytes() == first.tobytes() * contents.size:
+                return ops.broadcast_to(trace.capture(np.asarray(first)), contents.shape)
+        return trace.capture(contents)
+
+    def write(self, value: Value) -> None:
+        self.note_write()
+        trace = current_scope().trace
+        if isinstance(self.contents, Value) or (self.owner is trace and not self._loans):
+            self.contents = value
+        elif trace.escapes.carries_derivative(value) or not trace.can_compute(value):
+            raise TracingError.at_line(
+                "a traced value is stored into a plain ndarray: one that was not made by a NumPy "
+                "call inside the function, or whose memory other code holds.",
+                "Store into a copy made with `np.array(a)`, or pass the array as an argument.",
+            )
+        else:
+            self.contents[...] = trace.compute(value, "a store into a plain ndarray")
+
+    def lend(self, view: NDArray) -> NDArray:
+        """`view` of the known contents, for code that we cannot see.
+
+        That code would miss a traced write, so there can be none while it holds the view.
+        """
+        loan = _Loan(view)
+        self._loans = self._loans or weakref.WeakSet()
+        self._loans.add(loan)
+        return np.asarray(loan).view(view.dtype)
+
+    def may_alias(self, other: Buffer) -> None:
+        """The two might be one in NumPy, so after a write to either, the other is refused."""
+        group = (self, *self._lookalikes, other)
+        for member in group:
+            member._lookalikes = tuple(buffer for buffer in group if buffer is not member)
+
+    @property
+    def has_lookalikes(self) -> bool:
+        return bool(self._lookalikes)
+
+    def note_write(self) -> None:
+        for other in self._lookalikes:
+            other._doubtful_write = user_line()
+
+    def _require_certain(self) -> None:
+        if self._doubtful_write:
+            raise TracingError.at_line(
+                f"this array may or may not see the write at {self._doubtful_write}: whether "
+                "`reshape` or `ravel` gave a view depends on a memory order that is not tracked.",
+                "Call `.copy()` on the array before reshaping it.",
+            )
+
+    def blank(self) -> NDArray | None:
+        """An ndarray with this buffer's strides, if they are known."""
+        return None if self.order is None else layout.blank(self.type, self.order)
+
+
+class _Loan:
+    """The base of every ndarray that was lent out, and so alive as long as any of them."""
+
+    def __init__(self, view: NDArray) -> None:
+        self._view = view
+        self.__array_interface__ = view.__array_interface__
+
+
+def require_in_scope(value: Value) -> None:
+    home, here = value.scope, active_scope()
+    if here is None or (
+        isinstance(home, Scope) and not (home.is_open and home.trace is here.trace)
+    ):
+        raise out_of_scope(value)
+
+
+def out_of_scope(value: Value) -> TracingError:
+    made = f"made at {value.producer.source}" if value.producer else "an argument"
+    return TracingError.at_line(
+        f"a traced value ({made}) is used after its trace has ended, or in another thread.",
+        "Return it from the function instead of keeping it in a global, an attribute or a list. "
+        "`withgradient` hands back extra results: `return loss, extras`.",
+    )

@@ -1,0 +1,207 @@
+"""Turn whatever NumPy takes as an array into a traced one."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tracer import dtypes, ops
+from tracer.arrays import layout
+from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat, Form
+from tracer.arrays.buffer import require_in_scope
+from tracer.arrays.layout import C_ORDER, Order
+from tracer.arrays.traced import Traced, borrowed, fresh, in_form, scalar
+from tracer.dtypes import DType, NDArray
+from tracer.errors import TracingTypeError
+from tracer.ir import Constant, Shape, Value
+from tracer.source import user_frame
+from tracer.tracing import active_scope, current_scope
+
+
+def is_jax_array(x: object) -> bool:
+    return hasattr(type(x), "addressable_shards") and getattr(x, "dtype", None) in dtypes.KINDS
+
+
+def form_of(leaf: Any) -> Form | None:
+    """The form of a leaf that is a run-time value; None for a static one."""
+    cls = type(leaf)
+    if isinstance(leaf, ArrayLike):
+        return leaf.form
+    if isinstance(leaf, (np.ndarray, np.generic)):
+        if leaf.dtype.kind in "SUMmT":
+            return None
+        require_plain(leaf)
+        dtypes.supported(leaf.dtype)
+        return Form.ARRAY if isinstance(leaf, np.ndarray) else Form.SCALAR
+    if issubclass(cls, (float, complex)):
+        return Form.NUMBER
+    if is_jax_array(leaf):
+        return Form.ARRAY if leaf.ndim else Form.SCALAR
+    require_plain(leaf)
+    return None
+
+
+def require_plain(x: Any) -> None:
+    """Refuse arrays whose arithmetic is not ndarray's."""
+    cls = type(x)
+    if cls is np.ndarray:
+        return
+    if issubclass(cls, np.ma.MaskedArray):
+        way_out = "Pass `a.filled(0)` and the mask as two arrays, and combine them with `np.where`."
+    elif issubclass(cls, np.ndarray) and (
+        issubclass(cls, np.matrix) or cls.__array_ufunc__ is not np.ndarray.__array_ufunc__
+    ):
+        way_out = "Convert it with `np.asarray(a)`, and use `@` for matrix products."
+    elif cls.__module__.startswith("scipy.sparse") and hasattr(x, "toarray"):
+        way_out = "Convert it with `a.toarray()`, or use its indices with `np.add.at`."
+    else:
+        return
+    raise TracingTypeError.at_line(f"a `{cls.__name__}` cannot be traced.", way_out)
+
+
+def host_copy(leaf: Any) -> NDArray:
+    """A private copy. XLA may read an input late, and the caller may change it before then."""
+    array = np.asarray(leaf)
+    return np.array(array, dtypes.native(array.dtype), order="C")
+
+
+def argument(leaf: Any) -> Any:
+    """A private run-time copy of `leaf` in the active trace. Static leaves stay as they are."""
+    form = form_of(leaf)
+    if form is None:
+        return leaf
+    if isinstance(leaf, ArrayLike) or is_jax_array(leaf) or _escaped(leaf):
+        traced = as_array(leaf)
+        return in_form(traced.read(), form, traced.order)
+    trace = current_scope().trace
+    order: Order = layout.order_of(leaf) if form is Form.ARRAY else ()
+    return in_form(trace.escapes.watch(trace.input(host_copy(leaf))), form, order)
+
+
+def _escaped(number: Any) -> Traced | None:
+    scope = active_scope()
+    value = scope.trace.escapes.origin(number) if scope else None
+    if value is None:
+        return None
+    require_in_scope(value)
+    return scalar(value, Form.NUMBER)
+
+
+def as_operand(x: Any) -> Any:
+    """`x` as a traced value, or as itself if it is a Python number, which has no dtype yet."""
+    if isinstance(x, ArrayLike):
+        return x.as_traced()
+    if type(x) in PYTHON_NUMBERS:
+        escaped = _escaped(x)
+        return x if escaped is None else escaped
+    if isinstance(x, Flat):
+        return x.copy()
+    if isinstance(x, (list, tuple)) and holds_traced(x):
+        return fresh(_assemble(x))
+    if is_jax_array(x):
+        trace = current_scope().trace
+        if id(x) not in trace.stand_ins:
+            trace.stand_ins[id(x)] = x, trace.escapes.watch(trace.input(x))
+        return in_form(trace.stand_ins[id(x)][1], form_of(x) or Form.ARRAY, C_ORDER[x.ndim])
+    require_plain(x)
+    return borrowed(np.asarray(x))
+
+
+def as_array(x: Any) -> Traced:
+    """Like `np.asarray`, except that a scalar may stay one."""
+    operand = as_operand(x)
+    if not isinstance(operand, Traced):
+        return borrowed(np.asarray(operand))
+    return scalar(operand.read()) if operand.form is Form.NUMBER else operand
+
+
+def as_value(x: Any, dtype: DType | None = None) -> Value:
+    """The IR value of `x`, cast to `dtype` as `astype` would."""
+    operand = as_operand(x)
+    if not isinstance(operand, Traced):
+        return _literal(operand, dtype)
+    return operand.read() if dtype is None else astype(operand.read(), dtype)
+
+
+def _literal(number: complex, dtype: DType | None) -> Value:
+    constant = Constant(np.asarray(number, dtype))
+    dtypes.supported(constant.dtype)
+    escapes = current_scope().trace.escapes
+    if escapes and not isinstance(number, int) and not _is_written_in_code(number):
+        escapes.watch(constant)
+    return constant
+
+
+def _is_written_in_code(number: object) -> bool:
+    frame = user_frame()
+    return frame is not None and any(number is literal for literal in frame.f_code.co_consts)
+
+
+def astype(x: Value, dtype: DType) -> Value:
+    if x.type.dtype == dtype:
+        return x
+    kind = dtypes.KINDS[dtypes.supported(dtype)]
+    if x.kind == "c" and kind in dtypes.REAL:
+        message = "Casting complex values to real discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=2)
+        x = ops.real(x)
+    if x.kind == "f" and kind in dtypes.INTEGER:
+        return _float_to_integer(x, dtype)
+    return ops.cast(x, dtype)
+
+
+def _float_to_integer(x: Value, dtype: DType) -> Value:
+    """XLA saturates. NumPy goes through a machine word and wraps, as 300.0 to 44 in uint8."""
+    word = dtypes.int32 if np.can_cast(dtype, dtypes.int32) else dtypes.int64
+    x = ops.cast(x, dtypes.at_least_single(x.dtype))
+    limit = float(2 ** (8 * word.itemsize - 1))
+    with np.errstate(invalid="ignore"):
+        invalid = np.array(np.nan).astype(word)  # whatever this processor gives
+    whole = ops.select(ops.absolute(x) < limit, ops.cast(x, word), ops.full(x.shape, invalid, word))
+    if dtype == np.uint64:
+        return ops.select(x >= limit, ops.cast(x, dtype), ops.cast(whole, dtype))
+    return ops.cast(whole, dtype)
+
+
+def holds_traced(items: list[Any] | tuple[Any, ...]) -> bool:
+    return any(
+        holds_traced(x) if isinstance(x, (list, tuple)) else isinstance(x, ArrayLike) for x in items
+    )
+
+
+def _assemble(nested: list[Any] | tuple[Any, ...]) -> Value:
+    """`np.array` of nested sequences with traced values in them."""
+    pieces: list[Any] = []
+
+    def collect(item: Any) -> Shape:
+        if not (isinstance(item, (list, tuple)) and holds_traced(item)):
+            pieces.append(as_operand(item))
+            return pieces[-1].shape if isinstance(pieces[-1], Traced) else ()
+        shapes = {collect(inner) for inner in item}
+        if len(shapes) > 1:
+            raise ValueError(
+                "setting an array element with a sequence. The requested array has an "
+                f"inhomogeneous shape: its items have the shapes {sorted(shapes)}"
+            )
+        return (len(item), *shapes.pop())
+
+    shape = collect(nested)
+    dtype = np.result_type(
+        *{x.dtype if isinstance(x, Traced) else np.dtype(type(x)) for x in pieces}
+    )
+    values = [as_value(piece, dtype) for piece in pieces]
+    flat = ops.concatenate(*(ops.reshaped(value, (value.size,)) for value in values), dimension=0)
+    return ops.reshaped(flat, shape)
+
+
+def result_type(*operands: Any) -> DType:
+    """NumPy 2's promotion, in which Python numbers give way."""
+    return np.result_type(*[_promotion_stand_in(as_operand(x)) for x in operands])
+
+
+def _promotion_stand_in(x: Any) -> Any:
+    if not isinstance(x, Traced):
+        return x
+    return x.dtype.type(0).item() if x.form is Form.NUMBER else x.dtype

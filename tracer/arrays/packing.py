@@ -1,0 +1,47 @@
+"""Take the arrays out of a function's result, and later put others in their places."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from tracer import trees
+from tracer.arrays.base import PYTHON_NUMBERS, Form
+from tracer.arrays.conversion import as_operand, form_of
+from tracer.arrays.layout import Order
+from tracer.arrays.traced import Traced, in_form
+from tracer.ir import Value
+
+
+class Slot(NamedTuple):
+    form: Form
+    order: Order
+
+
+def _as_traced(value: Value, slot: Slot) -> Traced:
+    return in_form(value, *slot)
+
+
+class Package(NamedTuple):
+    structure: trees.Structure
+    leaves: list[Any]
+    """A slot for each array; all else as it was."""
+
+    @classmethod
+    def of(cls, tree: Any) -> tuple[Package, list[Value]]:
+        leaves, structure = trees.flatten(tree)
+        values = []
+        for i, leaf in enumerate(leaves):
+            form = form_of(leaf)
+            if form is None:
+                continue
+            operand = as_operand(leaf)
+            if type(operand) not in PYTHON_NUMBERS:
+                leaves[i] = Slot(form, operand.order)
+                values.append(operand.read())
+        return cls(structure, leaves), values
+
+    def unpack(self, arrays: Iterable[Any], wrap: Callable[[Any, Slot], Any] = _as_traced) -> Any:
+        remaining = iter(arrays)
+        leaves = [wrap(next(remaining), x) if type(x) is Slot else x for x in self.leaves]
+        return trees.unflatten(self.structure, leaves)

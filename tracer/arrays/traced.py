@@ -1,0 +1,299 @@
+"""What the user's function sees in place of ndarrays, NumPy scalars and Python floats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from tracer import dtypes, ops
+from tracer.arrays import layout, views
+from tracer.arrays.base import ArrayLike, Form, Method, Sized
+from tracer.arrays.buffer import Buffer, out_of_scope
+from tracer.arrays.layout import C_ORDER, Order
+from tracer.arrays.views import Step
+from tracer.bytecode import result_is_returned_at_once
+from tracer.dtypes import DType, NDArray
+from tracer.errors import TracingError
+from tracer.ir import Shape, Tensor, Value
+from tracer.tracing import active_scope, current_scope
+
+N = TypeVar("N", float, complex)
+
+PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+class Traced(ArrayLike):
+    def __init__(
+        self,
+        buffer: Buffer,
+        type: Tensor,
+        form: Form = Form.ARRAY,
+        steps: tuple[Step, ...] = (),
+        writeable: bool = True,
+    ) -> None:
+        self.buffer = buffer
+        self.type = type
+        self.form = form
+        self.steps = steps
+        self.writeable = writeable
+
+    @property
+    def is_known(self) -> bool:
+        if isinstance(self.buffer.contents, Value):
+            return False
+        return all(step.is_static for step in self.steps if isinstance(step, views.Window))
+
+    def known(self) -> NDArray:
+        """The real ndarray behind an array that `is_known`."""
+        contents = self.buffer.known()
+        assert contents is not None
+        array = views.view(self.steps, contents)
+        if not self.writeable:
+            array = array.view()
+            array.flags.writeable = False
+        return array
+
+    def read(self) -> Value:
+        if self.steps and self.is_known:
+            return current_scope().trace.capture(self.known())
+        return views.read(self.steps, self.buffer.read())
+
+    def write(self, value: Value) -> None:
+        """Store `value`, which has this array's type, where every alias sees it."""
+        if self.form is not Form.ARRAY:
+            raise TypeError(f"a {self.form.value} does not support item assignment")
+        if not self.writeable:
+            raise ValueError("assignment destination is read-only")
+        if self.size:
+            whole = views.write(self.steps, self.buffer.read(), value) if self.steps else value
+            self.buffer.write(whole)
+
+    def through(
+        self, step: Step, shape: Shape, dtype: DType | None = None, *, writeable: bool = True
+    ) -> Traced:
+        """A view, one step further from the buffer. Of a scalar, a new array."""
+        base = self if self.form is Form.ARRAY else fresh(self.read())
+        type = Tensor(shape, dtype or self.dtype)
+        steps = views.extended(base.steps, step)
+        return TracedArray(base.buffer, type, Form.ARRAY, steps, writeable and base.writeable)
+
+    def blank(self) -> NDArray | None:
+        """An ndarray with the strides that this array would have in NumPy, if they are known."""
+        whole = self.buffer.blank()
+        return None if whole is None else views.view(self.steps, whole)
+
+    @property
+    def order(self) -> Order:
+        """The memory order of a copy."""
+        if self.is_c_ordered:
+            return C_ORDER[self.ndim]
+        blank = self.blank()
+        return None if blank is None else layout.order_of(blank)
+
+    @property
+    def is_c_ordered(self) -> bool:
+        """A quick test; if it fails, the order may still be C's."""
+        if len(self.type.shape) < 2:
+            return True
+        order = self.buffer.order
+        in_order = order is not None and order == C_ORDER[len(order)]
+        return in_order and all(isinstance(s, (views.Window, views.Reshape)) for s in self.steps)
+
+    def as_traced(self) -> Traced:
+        return self
+
+    def call_untraced(self, function: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._refuse_outside_trace()
+
+    def _refuse_outside_trace(self) -> NoReturn:
+        contents = self.buffer.contents
+        raise out_of_scope(
+            contents if isinstance(contents, Value) else Value(self.type, None, None)
+        )
+
+    def concrete(self, purpose: str) -> NDArray:
+        if self.is_known:
+            return self.known()
+        value = self._live_value()
+        return current_scope().trace.compute(value, purpose)
+
+    def _live_value(self) -> Value:
+        if active_scope() is None:
+            self._refuse_outside_trace()
+        return self.read()
+
+    @property
+    def carries_derivative(self) -> bool:
+        if self.is_known:
+            return False
+        value = self._live_value()
+        return current_scope().trace.escapes.carries_derivative(value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        if self.is_known:
+            return np.array(self.buffer.lend(self.known()), dtype, copy=copy)
+        if self.carries_derivative:
+            raise TracingError.at_line(
+                "a traced array is turned into a plain ndarray (by a store into one from outside "
+                "the function, or by a library that is not traced), which would lose its "
+                "derivative.",
+                "Make the target with `np.zeros` or `np.array` inside the function, use NumPy's "
+                "own functions, or pass `ad.stop_gradient(x)` if no derivative should flow.",
+            )
+        array = np.array(self.concrete("a conversion to a plain ndarray"), dtype)
+        array.flags.writeable = bool(copy)  # a write would not reach this array
+        return array
+
+    def __float__(self) -> float:
+        return self._escape(float, super().__float__)
+
+    def __complex__(self) -> complex:
+        return self._escape(complex, super().__complex__)
+
+    def _escape(self, kind: Callable[[str], N], convert: Callable[[], N]) -> N:
+        if self.is_known or self.size != 1:
+            return convert()
+        value = ops.reshaped(self._live_value(), ())
+        placeholder = kind("nan")
+        dtype = np.asarray(placeholder).dtype
+        if not np.can_cast(value.dtype, dtype, "same_kind"):
+            return convert()
+        value, escapes = ops.cast(value, dtype), current_scope().trace.escapes
+        if result_is_returned_at_once():  # so nobody looks at it, and it need not be computed
+            escapes.record_placeholder(placeholder, value)
+            return placeholder
+        number = convert()
+        if escapes.carries_derivative(value):
+            escapes.record(number, value)
+        return number
+
+    def item(self, *index: Any) -> Any:
+        if self.is_known:
+            return super().item(*index)
+        if not index and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        key = index[0] if len(index) == 1 else index or 0
+        element = self if not self.ndim else self[key] if type(key) is tuple else self.flat[key]
+        python_type = PYTHON_TYPES[dtypes.KINDS[self.dtype]]
+        return scalar(element.astype(python_type).read(), Form.NUMBER)
+
+    def tolist(self) -> Any:
+        if self.is_known:
+            return super().tolist()
+        return [self[i].tolist() for i in range(self.shape[0])] if self.ndim else self.item()
+
+    @property
+    def flags(self) -> Any:
+        return self._blank_or_refuse("flags").flags
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self._blank_or_refuse("strides").strides
+
+    def _blank_or_refuse(self, attribute: str) -> NDArray:
+        blank = self.blank()
+        if blank is None:
+            raise TracingError.at_line(
+                f"`{attribute}` depends on a memory order that is not tracked.",
+                "Call `.copy()` on the array first.",
+            )
+        blank.flags.writeable = self.writeable
+        return blank
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
+        if self.is_known:
+            return getattr(self.__array__(), name)
+        raise TracingError.at_line(
+            f"`ndarray.{name}` is not supported on traced arrays.",
+            "Express the step with NumPy's functions, or do it outside the traced function.",
+        )
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.__array__().__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(self.known()) if self.is_known else f"Traced<{self.type}>"
+
+    def __str__(self) -> str:
+        return str(self.known()) if self.is_known else repr(self)
+
+
+class TracedArray(Traced, Sized):
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray  # for isinstance; compiled code looks at the real type
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        reshaped = self.reshape(shape, copy=False)
+        self.buffer, self.type, self.steps = reshaped.buffer, reshaped.type, reshaped.steps
+
+
+class TracedScalar(Traced):
+    __iter__ = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if self.form is Form.NUMBER:
+            return PYTHON_TYPES[dtypes.KINDS[self.dtype]]
+        return self.dtype.type
+
+    def __hash__(self) -> int:
+        if self.carries_derivative:
+            raise TracingError.at_line(
+                "a traced float is used as a key, and what is stored under it would have no "
+                "derivative.",
+                "Use an integer key, or remove the cache from the differentiated function.",
+            )
+        return hash(self.concrete("a dictionary or set").item())
+
+    def is_integer(self) -> Any:
+        return self % 1 == 0
+
+
+def fresh(value: Value) -> Traced:
+    """A new array in C order."""
+    return fresh_in_order(value, C_ORDER[value.ndim])
+
+
+def fresh_in_order(value: Value, order: Order) -> Traced:
+    order = C_ORDER[value.ndim] if value.ndim < 2 else order
+    return TracedArray(Buffer(value, order), value.type)
+
+
+def scalar(value: Value, form: Form = Form.SCALAR) -> Traced:
+    return TracedScalar(Buffer(value, ()), value.type, form)
+
+
+def in_form(value: Value, form: Form, order: Order) -> Traced:
+    return fresh_in_order(value, order) if form is Form.ARRAY else scalar(value, form)
+
+
+def array_or_scalar(value: Value, order: Order) -> Traced:
+    """A result as most NumPy functions give it: never a 0-d array."""
+    return fresh_in_order(value, order) if value.ndim else scalar(value)
+
+
+def borrowed(array: NDArray) -> Traced:
+    """An ndarray from outside, for reading."""
+    type = Tensor(array.shape, dtypes.supported(array.dtype))
+    return TracedArray(Buffer(array, layout.order_of(array)), type)
+
+
+def adopted(array: NDArray) -> Any:
+    """A new ndarray that nobody else holds, made ready to take traced values."""
+    scope = active_scope()
+    if scope is None or array.dtype not in dtypes.KINDS:
+        return array
+    if not (layout.is_dense(array) and array.flags.writeable):
+        array = array.copy("K")
+    buffer = Buffer(array, layout.order_of(array), scope.trace)
+    return TracedArray(buffer, buffer.type)

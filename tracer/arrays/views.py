@@ -1,0 +1,249 @@
+"""The steps that lead from a buffer to a view of it.
+
+Each step can read its part of a value, write that part back, and take the same view in NumPy.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tracer import dtypes, ops
+from tracer.dtypes import NDArray
+from tracer.ir import Axes, Shape, Value
+
+
+class Step(Protocol):
+    def read(self, base: Value) -> Value: ...
+
+    def write(self, base: Value, part: Value) -> Value:
+        """`base`, with `part` in the place that `read` reads."""
+
+    def view(self, base: NDArray) -> NDArray: ...
+
+
+class Span(NamedTuple):
+    """`size` positions along one axis."""
+
+    start: int | Value
+    size: int
+    step: int = 1
+
+    def narrowed(self, inner: Span) -> Span:
+        return Span(self.position(inner.start), inner.size, self.step * inner.step)
+
+    def position(self, index: int | Value) -> int | Value:
+        return self.start + (index if self.step == 1 else self.step * index)
+
+    def lowest(self) -> Value:
+        start = self.start if self.step > 0 else self.position(max(self.size - 1, 0))
+        return start if isinstance(start, Value) else ops.constant(start, dtypes.int64)
+
+    def as_slice(self) -> slice:
+        start = 0 if isinstance(self.start, Value) else self.start  # any start has these strides
+        if self.step < 0:
+            start = max(start, ops.extent(self.size, -self.step) - 1)
+        stop = start + self.size * self.step
+        return slice(start, stop if stop >= 0 else None, self.step)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Basic indexing. Even a fixed start is an operand, so that a varying one costs no compile."""
+
+    spans: tuple[Span, ...]
+    axes: tuple[int | None, ...]
+    """For each axis of the view, the axis of the base; None for a new one."""
+
+    @property
+    def shape(self) -> Shape:
+        return tuple([1 if axis is None else self.spans[axis].size for axis in self.axes])
+
+    @property
+    def is_static(self) -> bool:
+        return not any(isinstance(span.start, Value) for span in self.spans)
+
+    def then(self, inner: Window) -> Window:
+        """One window for both, so that `a[i][j] = v` is one small update."""
+        spans = list(self.spans)
+        for axis, span in zip(self.axes, inner.spans, strict=True):
+            if axis is not None:
+                spans[axis] = spans[axis].narrowed(span)
+        return Window(tuple(spans), tuple(a if a is None else self.axes[a] for a in inner.axes))
+
+    def read(self, base: Value) -> Value:
+        sizes, strides = self._sizes(), self._strides()
+        part = self._box(base, self._corner())
+        if part.shape != sizes:
+            origin = (0,) * part.ndim
+            part = ops.static_slice(
+                part, start_indices=origin, limit_indices=part.shape, strides=strides
+            )
+        return ops.reshaped(self._flipped(part), self.shape)
+
+    def write(self, base: Value, part: Value) -> Value:
+        sizes, corner = self._sizes(), self._corner()
+        part = self._flipped(ops.reshaped(part, sizes))
+        if sizes != self._extents():
+            edges, gaps = (0,) * base.ndim, [stride - 1 for stride in self._strides()]
+            written = ops.padded(ops.full(sizes, True, dtypes.bool_), edges, edges, gaps)
+            part = ops.select(
+                written, ops.padded(part, edges, edges, gaps), self._box(base, corner)
+            )
+        return ops.dynamic_update_slice(base, part, *corner)
+
+    def view(self, base: NDArray) -> NDArray:
+        box = ops.box(base, (span.as_slice() for span in self.spans))
+        dropped = tuple(axis for axis in range(base.ndim) if axis not in self.axes)
+        new = tuple(i for i, axis in enumerate(self.axes) if axis is None)
+        return np.expand_dims(box.squeeze(dropped), new) if new else box.squeeze(dropped)
+
+    def _sizes(self) -> Shape:
+        return tuple([span.size for span in self.spans])
+
+    def _strides(self) -> Axes:
+        return tuple([abs(span.step) for span in self.spans])
+
+    def _extents(self) -> Shape:
+        return tuple([ops.extent(span.size, abs(span.step)) for span in self.spans])
+
+    def _corner(self) -> list[Value]:
+        return [span.lowest() for span in self.spans]
+
+    def _box(self, base: Value, corner: Sequence[Value]) -> Value:
+        extents = self._extents()
+        if extents == base.shape:
+            return base
+        return ops.dynamic_slice(base, *corner, slice_sizes=extents)
+
+    def _flipped(self, part: Value) -> Value:
+        backwards = tuple([axis for axis, span in enumerate(self.spans) if span.step < 0])
+        return ops.reverse(part, dimensions=backwards) if backwards else part
+
+
+@dataclass(frozen=True)
+class Transpose:
+    permutation: Axes
+
+    def read(self, base: Value) -> Value:
+        return ops.transposed(base, self.permutation)
+
+    def write(self, base: Value, part: Value) -> Value:
+        return ops.transposed(part, ops.inverse_permutation(self.permutation))
+
+    def view(self, base: NDArray) -> NDArray:
+        return base.transpose(self.permutation)
+
+
+@dataclass(frozen=True)
+class Reshape:
+    shape: Shape
+
+    def read(self, base: Value) -> Value:
+        return ops.reshaped(base, self.shape)
+
+    def write(self, base: Value, part: Value) -> Value:
+        return ops.reshaped(part, base.shape)
+
+    def view(self, base: NDArray) -> NDArray:
+        return base.reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class ComplexPart:
+    imaginary: bool
+
+    def read(self, base: Value) -> Value:
+        return ops.imag(base) if self.imaginary else ops.real(base)
+
+    def write(self, base: Value, part: Value) -> Value:
+        if self.imaginary:
+            return ops.make_complex(ops.real(base), part)
+        return ops.make_complex(part, ops.imag(base))
+
+    def view(self, base: NDArray) -> NDArray:
+        return base.imag if self.imaginary else base.real
+
+
+@dataclass(frozen=True)
+class Diagonal:
+    """The diagonal of the last two axes, which are equally long."""
+
+    def read(self, base: Value) -> Value:
+        index, axes = self._points(base)
+        return ops.moved_axis(ops.gather(base, index, index, axes=axes), 0, -1)
+
+    def write(self, base: Value, part: Value) -> Value:
+        index, axes = self._points(base)
+        return ops.scatter_set(base, ops.moved_axis(part, -1, 0), index, index, axes=axes)
+
+    def view(self, base: NDArray) -> NDArray:
+        diagonal: NDArray = np.einsum("...ii->...i", base)  # unlike np.diagonal, writable
+        return diagonal
+
+    def _points(self, base: Value) -> tuple[Value, Axes]:
+        return ops.positions(base.shape[-1:], 0), (base.ndim - 2, base.ndim - 1)
+
+
+class _ReadOnly:
+    def write(self, base: Value, part: Value) -> Value:
+        raise ValueError("assignment destination is read-only")
+
+
+@dataclass(frozen=True)
+class Broadcast(_ReadOnly):
+    shape: Shape
+
+    def read(self, base: Value) -> Value:
+        return ops.broadcast_to(base, self.shape)
+
+    def view(self, base: NDArray) -> NDArray:
+        return np.broadcast_to(base, self.shape)
+
+
+@dataclass(frozen=True)
+class Sliding(_ReadOnly):
+    """Every run of `width` elements along `axis`, on a new last axis."""
+
+    axis: int
+    width: int
+
+    def read(self, base: Value) -> Value:
+        grid = (base.shape[self.axis] - self.width + 1, self.width)
+        runs = ops.gather(base, ops.positions(grid, 0) + ops.positions(grid, 1), axes=(self.axis,))
+        return ops.moved_axis(ops.moved_axis(runs, 1, -1), 0, self.axis)
+
+    def view(self, base: NDArray) -> NDArray:
+        return sliding_window_view(base, self.width, self.axis)
+
+
+def extended(steps: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
+    last = steps[-1] if steps else None
+    # An empty window may have cut a new axis to nothing, which one window cannot say.
+    if isinstance(last, Window) and isinstance(step, Window) and 0 not in step.shape:
+        return (*steps[:-1], last.then(step))
+    return (*steps, step)
+
+
+def read(steps: Sequence[Step], base: Value) -> Value:
+    for step in steps:
+        base = step.read(base)
+    return base
+
+
+def write(steps: Sequence[Step], base: Value, part: Value) -> Value:
+    bases = [base]
+    for step in steps[:-1]:
+        bases.append(step.read(bases[-1]))
+    for step in reversed(steps):
+        part = step.write(bases.pop(), part)
+    return part
+
+
+def view(steps: Sequence[Step], base: NDArray) -> NDArray:
+    return functools.reduce(lambda array, step: step.view(array), steps, base)

@@ -1,0 +1,132 @@
+"""Route a NumPy call: to NumPy itself if all of its values are known, else into the trace."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tracer.arrays.base import ArrayLike, Flat
+from tracer.arrays.conversion import as_array, as_value
+from tracer.arrays.layout import C_ORDER
+from tracer.arrays.traced import Traced, adopted, array_or_scalar
+from tracer.errors import TracingError
+from tracer.frontend import native
+from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
+from tracer.ir import Value
+from tracer.tracing import active_scope, current_scope
+
+
+def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    arrays: list[Any] = []
+    _find_arrays((*args, *kwargs.values()), arrays)
+    stand_ins = [array for array in arrays if isinstance(array, ArrayLike)]
+    unknown = next((array for array in stand_ins if not array.is_known), None)
+    implementation = IMPLEMENTATIONS.get(function)
+    if unknown is None:
+        # A view of our array must be ours too, or it would miss a later traced write.
+        keeps_alias = stand_ins and implementation and implementation.returns is Returns.VIEW
+        if not (keeps_alias and active_scope()):
+            return native.call(function, args, kwargs)
+    elif active_scope() is None:
+        return unknown.call_untraced(function, args, kwargs)
+    if implementation is None:
+        return _fall_back(function, args, kwargs, stand_ins, f"`{name_of(function)}`")
+    taken = implementation.takes(len(args))
+    options = {**_name_extras(function, args, taken), **kwargs} if taken < len(args) else kwargs
+    out = None
+    if options and not options.keys() <= implementation.keywords.keys():
+        options = _without_defaults(function, options, implementation)
+        out = None if "out" in implementation.keywords else options.pop("out", None)
+        if refused := options.keys() - implementation.keywords.keys():
+            what = f"the argument `{min(refused)}` of `{name_of(function)}`"
+            return _fall_back(function, args, kwargs, stand_ins, what)
+    result = implementation(args[:taken], options)
+    if implementation.returns in (Returns.NEW, Returns.NEW_ANY_ORDER):
+        result = _as_new(result, implementation.returns is Returns.NEW and _in_c_order(arrays))
+    return result if out is None else _store(result, out)
+
+
+def _find_arrays(items: Iterable[Any], found: list[Any]) -> None:
+    for item in items:
+        if isinstance(item, (ArrayLike, np.ndarray)):
+            found.append(item)
+        elif isinstance(item, (tuple, list)):
+            _find_arrays(item, found)
+        elif isinstance(item, Flat):
+            found.append(item.base)
+
+
+@functools.cache
+def _numpy_parameters(function: Function) -> dict[str, inspect.Parameter]:
+    try:
+        return dict(inspect.signature(function).parameters)
+    except ValueError:  # older NumPy has no signatures for its C functions
+        return {}
+
+
+def _name_extras(function: Function, args: tuple[Any, ...], taken: int) -> dict[str, Any]:
+    names = list(_numpy_parameters(function)) or [*map(str, range(taken)), "out"]
+    if len(args) > len(names):
+        raise TypeError(f"{name_of(function)}() takes fewer positional arguments")
+    return dict(zip(names[taken:], args[taken:], strict=False))
+
+
+def _without_defaults(
+    function: Function, options: dict[str, Any], implementation: Implementation
+) -> dict[str, Any]:
+    def says_nothing(name: str, value: Any) -> bool:
+        parameter = _numpy_parameters(function).get(name)
+        default = parameter.default if parameter else None
+        return value is default or (isinstance(value, str) and value == default)
+
+    known = implementation.keywords
+    return {name: x for name, x in options.items() if name in known or not says_nothing(name, x)}
+
+
+def _fall_back(
+    function: Function,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    stand_ins: list[ArrayLike],
+    what: str,
+) -> Any:
+    """With no derivative at stake, NumPy can do whatever we cannot."""
+    trace = current_scope().trace
+    traced = [array.as_traced() for array in stand_ins if not array.is_known]
+    if any(x.carries_derivative or not trace.can_compute(x.read()) for x in traced):
+        raise TracingError.at_line(
+            f"{what} is not supported on traced values.",
+            "Use the functions in the manual's list of supported ones. If no derivative should "
+            "flow through the call, give it `ad.stop_gradient(x)`, outside `compile`.",
+        )
+    return native.call(function, args, kwargs, purpose=what)
+
+
+def _in_c_order(arrays: list[Any]) -> bool:
+    return all(x.ndim < 2 or as_array(x).order == C_ORDER[x.ndim] for x in arrays)
+
+
+def _as_new(result: Any, in_c_order: bool) -> Any:
+    if isinstance(result, (tuple, list)):
+        return native.like(result, [_as_new(item, in_c_order) for item in result])
+    if isinstance(result, Traced) and result.is_known:
+        result = result.known()
+    if isinstance(result, (Traced, Value)):
+        value = result.read() if isinstance(result, Traced) else result
+        return array_or_scalar(value, C_ORDER[value.ndim] if in_c_order else None)
+    if isinstance(result, np.ndarray):
+        return adopted(result.copy("K")) if result.ndim else result[()]
+    return result
+
+
+def _store(result: Any, out: Any) -> Any:
+    (out,) = out if type(out) is tuple else (out,)
+    target = as_array(out)
+    if target.shape != np.shape(result):
+        raise ValueError(f"output array has the shape {target.shape}, not {np.shape(result)}")
+    target.write(as_value(result, target.dtype))
+    return out

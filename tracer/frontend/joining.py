@@ -1,0 +1,118 @@
+"""Putting arrays together, and taking them apart."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tracer import ops
+from tracer.arrays.conversion import as_array, as_value
+from tracer.frontend.registry import (
+    Array,
+    Arrays,
+    Function,
+    Raw,
+    Returns,
+    implements,
+    implements_view,
+)
+from tracer.ir import Value
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Arrays, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Value:
+    if axis is None:
+        arrays, axis = [a.reshape(-1) for a in arrays], 0
+    np.concatenate([np.empty(a.shape, "V0") for a in arrays], axis)  # for NumPy's own errors
+    empties = [np.empty(0, given) for given in {a.dtype for a in arrays}]
+    dtype = np.concatenate(empties, dtype=dtype, casting=casting).dtype
+    axis = normalize_axis_index(axis, arrays[0].ndim)
+    return ops.concatenate(*(as_value(a, dtype) for a in arrays), dimension=axis)
+
+
+@implements(np.stack)
+def stack(arrays: Arrays, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Value:
+    if len({a.shape for a in arrays}) > 1:
+        raise ValueError("all input arrays must have the same shape")
+    slabs = [np.expand_dims(a, axis) for a in arrays]
+    return concatenate(slabs, axis, dtype=dtype, casting=casting)
+
+
+def _implement_stacking(function: Function, widen: Function, axis: int) -> None:
+    @implements(function)
+    def stacking(tup: Arrays, *, dtype: Any = None, casting: Any = "same_kind") -> Value:
+        parts = [widen(a) for a in tup]
+        return concatenate(parts, min(axis, parts[0].ndim - 1), dtype=dtype, casting=casting)
+
+
+_implement_stacking(np.vstack, np.atleast_2d, 0)
+_implement_stacking(np.hstack, np.atleast_1d, 1)
+_implement_stacking(np.dstack, np.atleast_3d, 2)
+_implement_stacking(np.column_stack, lambda a: a if a.ndim > 1 else a.reshape(-1, 1), 1)
+
+
+@implements(np.append)
+def append(arr: Array, values: Array, axis: int | None = None) -> Value:
+    return concatenate([arr, values], axis)
+
+
+@implements(np.block, returns=Returns.NEW_ANY_ORDER)
+def block(arrays: Raw) -> Array:
+    def depths(item: Any) -> set[tuple[int, int]]:
+        if type(item) is tuple:
+            raise TypeError("np.block does not allow tuples; use lists")
+        if type(item) is not list:
+            return {(0, np.ndim(item))}
+        return {(depth + 1, ndim) for inner in item for depth, ndim in depths(inner)}
+
+    def assemble(item: Any, depth: int) -> Array:
+        if not depth:
+            return as_array(item).reshape((1,) * (rank - np.ndim(item)) + np.shape(item))
+        return np.concatenate([assemble(inner, depth - 1) for inner in item], -depth)
+
+    levels, ranks = zip(*depths(arrays), strict=True)
+    if len(set(levels)) > 1:
+        raise ValueError("List depths are mismatched.")
+    rank = max(*levels, *ranks)
+    return assemble(arrays, levels[0])
+
+
+@implements_view(np.array_split)
+def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    axis = normalize_axis_index(axis, ary.ndim)
+    if np.ndim(indices_or_sections):
+        edges = [0, *indices_or_sections, ary.shape[axis]]
+    else:
+        pieces = np.array_split(np.empty(ary.shape[axis], "V0"), indices_or_sections)
+        edges = list(itertools.accumulate(map(len, pieces), initial=0))
+    return [ary[(slice(None),) * axis + (slice(*ends),)] for ends in itertools.pairwise(edges)]
+
+
+@implements_view(np.split)
+def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    if not np.ndim(indices_or_sections) and ary.shape[axis] % indices_or_sections:
+        raise ValueError("array split does not result in an equal division")
+    return array_split(ary, indices_or_sections, axis)
+
+
+def _implement_splitting(function: Function, axis: int, least_ndim: int) -> None:
+    @implements_view(function)
+    def splitting(ary: Array, indices_or_sections: Any) -> list[Array]:
+        if ary.ndim < least_ndim:
+            raise ValueError(f"{function.__name__} needs {least_ndim} or more dimensions")
+        return split(ary, indices_or_sections, min(axis, ary.ndim - 1))
+
+
+_implement_splitting(np.vsplit, 0, 2)
+_implement_splitting(np.hsplit, 1, 1)
+_implement_splitting(np.dsplit, 2, 3)
+
+
+@implements_view(np.unstack)
+def unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
+    return tuple(np.moveaxis(x, axis, 0))

@@ -1,0 +1,132 @@
+"""How a NumPy function gets its traced implementation.
+
+An implementation takes NumPy's arguments by NumPy's names, and its annotations say how each is
+converted: `Array`, `Arrays`, `Operand`, `Value` or `Raw`. A parameter with any other annotation
+is static, and a traced value given for it is computed. An argument that the implementation
+does not take is refused, unless it has NumPy's default value.
+"""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import types
+import typing
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from tracer.arrays.base import ArrayLike
+from tracer.arrays.conversion import as_array, as_operand, as_value
+from tracer.errors import TracingError
+from tracer.ir import Value
+
+Function: TypeAlias = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+# NumPy's stubs cannot describe an ndarray's stand-in, so to a type checker these are Any.
+Array: TypeAlias = Annotated[Any, as_array]
+Arrays: TypeAlias = Annotated[list[Any], lambda items: [as_array(item) for item in items]]
+Operand: TypeAlias = Annotated[Any, as_operand]
+"""Like `Array`, but a Python number stays one, and so gives way in promotion."""
+Raw: TypeAlias = Annotated[Any, lambda x: x]
+
+
+class Returns(enum.Enum):
+    NEW = "new arrays, in C order if the operands are; scalars for 0-d results"
+    NEW_ANY_ORDER = "the same, but NumPy's memory order is not modelled"
+    EXACT = "just what NumPy returns, memory order and 0-d arrays included"
+    VIEW = "the same, and the result may alias an operand"
+
+
+class Implementation:
+    def __init__(self, function: Function, returns: Returns) -> None:
+        self.function = function
+        self.returns = returns
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function, eval_str=True).parameters.values())
+
+    @cached_property
+    def _positional(self) -> list[Function]:
+        return [_converter(p) for p in self._parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+    @cached_property
+    def _variadic(self) -> Function | None:
+        return next((_converter(p) for p in self._parameters if p.kind is p.VAR_POSITIONAL), None)
+
+    @cached_property
+    def keywords(self) -> dict[str, Function]:
+        kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+        return {p.name: _converter(p) for p in self._parameters if p.kind in kinds}
+
+    def takes(self, count: int) -> int:
+        """How many of `count` positional arguments it takes."""
+        return count if self._variadic else min(count, len(self._positional))
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        converters = self._positional
+        if self._variadic:
+            converters = converters + [self._variadic] * (len(args) - len(converters))
+        return self.function(
+            *[x if x is None else convert(x) for convert, x in zip(converters, args, strict=False)],
+            **{name: x if x is None else self.keywords[name](x) for name, x in kwargs.items()},
+        )
+
+
+def _converter(parameter: inspect.Parameter) -> Function:
+    hint = parameter.annotation
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        hint = typing.get_args(hint)[0]
+    if typing.get_origin(hint) is Annotated:
+        converter: Function = hint.__metadata__[0]
+        return converter
+    return as_value if hint is Value else lambda x: static(x, f"the argument `{parameter.name}`")
+
+
+def static(x: Any, purpose: str) -> Any:
+    """`x`, with plain NumPy values for the traced ones in it."""
+    if type(x) in (tuple, list):
+        return type(x)([static(item, purpose) for item in x])
+    if not isinstance(x, ArrayLike):
+        return x
+    if x.as_traced().carries_derivative:
+        raise TracingError.at_line(
+            f"{purpose} cannot be differentiated.",
+            "Wrap the value in `ad.stop_gradient` if no derivative should flow through it.",
+        )
+    return x.as_traced().concrete(purpose)[()]
+
+
+IMPLEMENTATIONS: dict[Function, Implementation] = {}
+
+
+def implements(*functions: Function, returns: Returns = Returns.NEW) -> Callable[[F], F]:
+    def register(implementation: F) -> F:
+        for function in functions:
+            IMPLEMENTATIONS[function] = Implementation(implementation, returns)
+        return implementation
+
+    return register
+
+
+def implements_exactly(*functions: Function) -> Callable[[F], F]:
+    return implements(*functions, returns=Returns.EXACT)
+
+
+def implements_view(*functions: Function) -> Callable[[F], F]:
+    return implements(*functions, returns=Returns.VIEW)
+
+
+def name_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if type(owner).__name__ == "ufunc":
+        return f"{name_of(owner)}.{function.__name__}"
+    name = getattr(function, "__qualname__", function.__name__)
+    public = [part for part in (getattr(function, "__module__", None) or "").split(".") if part]
+    return ".".join([*(part for part in public if not part.startswith("_")), name])
+
+
+def unsupported(what: str, way_out: str = "Express it with other NumPy functions.") -> TracingError:
+    return TracingError.at_line(f"{what} is not supported on traced values.", way_out)

@@ -1,0 +1,31 @@
+"""A typed SSA IR with regions and static shapes, close to StableHLO."""
+
+from tracer.ir.builder import Builder, active_builder, build_region, current, replay
+from tracer.ir.evaluation import evaluate, evaluate_node
+from tracer.ir.graph import Attributes, Axes, Constant, Node, Region, Shape, Tensor, Value
+from tracer.ir.op import REGISTRY, InvalidIR, Op, op, require
+from tracer.ir.verifier import verify
+
+__all__ = [
+    "REGISTRY",
+    "Attributes",
+    "Axes",
+    "Builder",
+    "Constant",
+    "InvalidIR",
+    "Node",
+    "Op",
+    "Region",
+    "Shape",
+    "Tensor",
+    "Value",
+    "active_builder",
+    "build_region",
+    "current",
+    "evaluate",
+    "evaluate_node",
+    "op",
+    "replay",
+    "require",
+    "verify",
+]

@@ -1,0 +1,121 @@
+"""The builder through which all IR is made, and the driver that copies a region into it.
+
+A pass is a builder that overrides `emit`; running the pass is replaying a region into it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Self
+
+from tracer.dtypes import NDArray
+from tracer.ir.graph import Attributes, Constant, Node, Region, Tensor, Value
+from tracer.source import UNKNOWN, Source
+
+if TYPE_CHECKING:
+    from tracer.ir.op import Op
+
+_BUILDER: ContextVar[Builder | None] = ContextVar("builder", default=None)
+active_builder = _BUILDER.get
+
+
+def current() -> Builder:
+    builder = _BUILDER.get()
+    assert builder is not None, "IR is emitted only inside a builder"
+    return builder
+
+
+class Builder:
+    """Collects the type-checked nodes of one region. Ops emit into it while it is entered."""
+
+    def __init__(self, parent: Builder | None = None) -> None:
+        self.parent = parent
+        self.source: Source = parent.source if parent else UNKNOWN
+        self.parameters: list[Value] = []
+        self.nodes: list[Node] = []
+
+    def __enter__(self) -> Self:
+        self._token = _BUILDER.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _BUILDER.reset(self._token)
+
+    def locate(self) -> Source:
+        """The source line of the next node."""
+        return self.source
+
+    def nested(self) -> Builder:
+        """A builder for a region inside this one."""
+        return type(self)(self)
+
+    def parameter(self, type: Tensor) -> Value:
+        self.parameters.append(Value(type, None, self))
+        return self.parameters[-1]
+
+    def constant(self, array: NDArray) -> Value:
+        return Constant(array)
+
+    def emit(
+        self,
+        op: Op,
+        operands: tuple[Value, ...],
+        attrs: Attributes,
+        regions: tuple[Region, ...] = (),
+    ) -> tuple[Value, ...]:
+        node = Node(op, operands, attrs, regions, op.result_types(operands, attrs, regions), self)
+        self.nodes.append(node)
+        return node.results
+
+    def finish(self, results: Sequence[Value]) -> Region:
+        return Region(self.parameters, self.nodes, results)
+
+    def build(self, types: Iterable[Tensor], body: Callable[..., Sequence[Value]]) -> Region:
+        """The region that `body` emits, given parameters of these types."""
+        with self:
+            return self.finish(body(*[self.parameter(type) for type in types]))
+
+    def rebuild(self, region: Region) -> Region:
+        return self.build(region.parameter_types, lambda *arguments: replay(region, arguments))
+
+
+def build_region(types: Iterable[Tensor], body: Callable[..., Sequence[Value]]) -> Region:
+    """A region nested in the current one."""
+    return current().nested().build(types, body)
+
+
+def replay(
+    region: Region, arguments: Sequence[Value], copies: dict[Value, Value] | None = None
+) -> list[Value]:
+    """Copy `region` into the current builder, and return the copies of its results.
+
+    `copies` maps old values to new ones. A captured value that it lacks stands for itself.
+    """
+    builder = current()
+    copies = {} if copies is None else copies
+    copies.update(zip(region.parameters, arguments, strict=True))
+    outer_source = builder.source
+    for node in region.nodes:
+        replay_node(builder, node, copies)
+    builder.source = outer_source
+    return [_copy_of(value, builder, copies) for value in region.results]
+
+
+def replay_node(builder: Builder, node: Node, copies: dict[Value, Value]) -> None:
+    builder.source = node.source
+    operands = tuple([_copy_of(value, builder, copies) for value in node.operands])
+    regions = tuple([_replay_nested(region, copies) for region in node.regions])
+    results = builder.emit(node.op, operands, node.attrs, regions)
+    copies.update(zip(node.results, results, strict=True))
+
+
+def _replay_nested(region: Region, copies: dict[Value, Value]) -> Region:
+    return build_region(region.parameter_types, lambda *inner: replay(region, inner, copies))
+
+
+def _copy_of(value: Value, builder: Builder, copies: dict[Value, Value]) -> Value:
+    copy = copies.get(value)
+    if copy is not None:
+        return copy
+    return builder.constant(value.array) if type(value) is Constant else value

@@ -1,0 +1,199 @@
+"""Types, values, nodes and regions. None of them changes once it is built."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
+
+from tracer.dtypes import KINDS, DType, NDArray
+from tracer.source import Source
+
+if TYPE_CHECKING:
+    from tracer.ir.builder import Builder
+    from tracer.ir.op import Op
+
+Shape: TypeAlias = tuple[int, ...]
+Axes: TypeAlias = tuple[int, ...]
+Attributes: TypeAlias = Mapping[str, Any]
+
+REGISTRY: dict[str, Op] = {}
+
+
+class Tensor(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def kind(self) -> str:
+        return KINDS[self.dtype]
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+def _operator(name: str, *, flip: bool = False, **attrs: str) -> Callable[[Value, Any], Value]:
+    def apply(self: Value, other: Value | complex) -> Value:
+        operands = (other, self) if flip else (self, other)
+        return REGISTRY[f"stablehlo.{name}"](*operands, **attrs)
+
+    return apply
+
+
+class Value:
+    """A parameter of a region, or a result of a node.
+
+    Its operators emit StableHLO's ops, which neither broadcast nor promote. `==` is identity.
+    """
+
+    __slots__ = ("producer", "scope", "type")
+    __array_ufunc__ = None  # so that `numpy_scalar * value` comes here
+
+    def __init__(self, type: Tensor, producer: Node | None, scope: Builder | None) -> None:
+        self.type: Final = type
+        self.producer: Final = producer
+        self.scope: Final = scope
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    @property
+    def kind(self) -> str:
+        return KINDS[self.type.dtype]
+
+    def __repr__(self) -> str:
+        return f"<{self.type} from {self.producer.op.name if self.producer else 'outside'}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("an IR value has no truth value")
+
+    def __neg__(self) -> Value:
+        return REGISTRY["stablehlo.negate"](self)
+
+    def __invert__(self) -> Value:
+        return REGISTRY["stablehlo.not"](self)
+
+    __add__ = _operator("add")
+    __radd__ = _operator("add", flip=True)
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", flip=True)
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", flip=True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", flip=True)
+    __pow__ = _operator("power")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lt__ = _operator("compare", comparison_direction="LT")
+    __le__ = _operator("compare", comparison_direction="LE")
+    __gt__ = _operator("compare", comparison_direction="GT")
+    __ge__ = _operator("compare", comparison_direction="GE")
+
+
+class Constant(Value):
+    """A literal. It belongs to no region, so any region may use it."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: NDArray) -> None:
+        super().__init__(Tensor(array.shape, array.dtype), None, None)
+        self.array: Final = array
+
+    def __repr__(self) -> str:
+        return f"<{self.type} constant>"
+
+
+class Node:
+    """One use of an op."""
+
+    __slots__ = ("attrs", "op", "operands", "regions", "results", "source")
+    __match_args__ = ("op", "operands", "attrs")
+
+    def __init__(
+        self,
+        op: Op,
+        operands: tuple[Value, ...],
+        attrs: Attributes,
+        regions: tuple[Region, ...],
+        types: Sequence[Tensor],
+        scope: Builder,
+    ) -> None:
+        self.op: Final = op
+        self.operands: Final = operands
+        self.attrs: Final = attrs
+        self.regions: Final = regions
+        self.source: Final[Source] = scope.locate()
+        self.results: Final[tuple[Value, ...]] = tuple([Value(t, self, scope) for t in types])
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The operands, and whatever the regions use from outside."""
+        if not self.regions:
+            return self.operands
+        return (*self.operands, *(value for region in self.regions for value in region.captures))
+
+
+class Region:
+    """A function body. It may use the values of the regions around it."""
+
+    def __init__(
+        self, parameters: Sequence[Value], nodes: Sequence[Node], results: Sequence[Value]
+    ) -> None:
+        self.parameters: Final = tuple(parameters)
+        self.nodes: Final = tuple(nodes)
+        self.results: Final = tuple(results)
+
+    @property
+    def parameter_types(self) -> list[Tensor]:
+        return [value.type for value in self.parameters]
+
+    @property
+    def result_types(self) -> list[Tensor]:
+        return [value.type for value in self.results]
+
+    @cached_property
+    def captures(self) -> tuple[Value, ...]:
+        defined = {*self.parameters, *(value for node in self.nodes for value in node.results)}
+        used = [*(value for node in self.nodes for value in node.inputs), *self.results]
+        free = (value for value in used if value not in defined and type(value) is not Constant)
+        return tuple(dict.fromkeys(free))
+
+    @cached_property
+    def has_effects(self) -> bool:
+        return any(map(_has_effects, self.nodes))
+
+    def without_dead_code(self) -> Region:
+        live = set(self.results)
+        kept = []
+        for node in reversed(self.nodes):
+            if not live.isdisjoint(node.results) or _has_effects(node):
+                live.update(node.inputs)
+                kept.append(node)
+        return Region(self.parameters, kept[::-1], self.results)
+
+
+def _has_effects(node: Node) -> bool:
+    return node.op.effect or any(region.has_effects for region in node.regions)

@@ -1,0 +1,11 @@
+"""Every op of the IR, a file for each family, and the idioms made of them."""
+
+from tracer.ops.arranging import *
+from tracer.ops.checks import *
+from tracer.ops.constants import *
+from tracer.ops.contraction import *
+from tracer.ops.idioms import *
+from tracer.ops.indexing import *
+from tracer.ops.pointwise import *
+from tracer.ops.reductions import *
+from tracer.ops.shapes import *

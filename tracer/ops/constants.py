@@ -1,0 +1,38 @@
+"""Constants, and arrays filled with one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracer.dtypes import DType, NDArray
+from tracer.ir import Constant, Node, Shape, Value, current
+from tracer.ops import shapes
+
+
+def constant(contents: Any, dtype: DType) -> Value:
+    return current().constant(np.array(contents, dtype))
+
+
+def full(shape: Shape, number: Any, dtype: DType) -> Value:
+    element = constant(number, dtype)
+    if not shape:
+        return element
+    return shapes.broadcast_in_dim(element, shape=shape, broadcast_dimensions=())
+
+
+def full_like(x: Value, number: Any) -> Value:
+    return full(x.shape, number, x.dtype)
+
+
+def zeros_like(x: Value) -> Value:
+    return full_like(x, 0)
+
+
+def uniform_element(x: Value) -> NDArray | None:
+    """The one constant that fills `x`, if it is made that way."""
+    match x.producer:
+        case Node(shapes.broadcast_in_dim, [source]):
+            x = source
+    return x.array.reshape(()) if isinstance(x, Constant) and x.array.size == 1 else None

@@ -1,0 +1,72 @@
+"""Ops that combine the elements along axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracer import dtypes
+from tracer.dtypes import BOOL, NUMBER, REAL, DType, NDArray
+from tracer.ir import Axes, Op, Tensor, op, require
+from tracer.ops.shapes import other_axes, require_axes
+
+
+def lowest(dtype: DType) -> Any:
+    if dtypes.is_inexact(dtype):
+        return -np.inf
+    return False if dtype == dtypes.bool_ else np.iinfo(dtype).min
+
+
+def highest(dtype: DType) -> Any:
+    if dtypes.is_inexact(dtype):
+        return np.inf
+    return True if dtype == dtypes.bool_ else np.iinfo(dtype).max
+
+
+IDENTITIES: dict[Op, Any] = {}
+"""For each reduction, a function from the dtype to the result over no elements."""
+
+
+def _reduced(x: Tensor, dimensions: Axes, dtype: DType) -> Tensor:
+    require_axes(dimensions, x.ndim)
+    return Tensor(tuple([x.shape[axis] for axis in other_axes(x.ndim, dimensions)]), dtype)
+
+
+def _reduction(name: str, combine: np.ufunc, identity: Any, accepts: str) -> Op:
+    def evaluate(x: NDArray, dimensions: Axes) -> Any:
+        wide = dtypes.at_least_single(x.dtype)
+        return combine.reduce(x, dimensions, wide, initial=identity(x.dtype))
+
+    @op(name, evaluate)
+    def reduction(x: Tensor, *, dimensions: Axes) -> Tensor:
+        require(x.kind in accepts, "an element type that the op does not accept")
+        return _reduced(x, dimensions, x.dtype)
+
+    IDENTITIES[reduction] = identity
+    return reduction
+
+
+reduce_sum = _reduction("ad.reduce_sum", np.add, lambda _: 0, NUMBER)
+reduce_prod = _reduction("ad.reduce_prod", np.multiply, lambda _: 1, NUMBER)
+reduce_max = _reduction("ad.reduce_max", np.maximum, lowest, BOOL + REAL)
+reduce_min = _reduction("ad.reduce_min", np.minimum, highest, BOOL + REAL)
+
+
+@op("ad.argmax", lambda x, dimension: np.argmax(x, dimension))
+def argmax(x: Tensor, *, dimension: int) -> Tensor:
+    """The first NaN, or else the first of the largest elements."""
+    require(x.kind in BOOL + REAL and x.shape[dimension], "needs elements that have an order")
+    return _reduced(x, (dimension,), dtypes.int64)
+
+
+def _cumsum(x: NDArray, dimension: int, reverse: bool) -> NDArray:
+    flipped = (dimension,) if reverse else ()
+    return np.flip(np.cumsum(np.flip(x, flipped), dimension, x.dtype), flipped)
+
+
+@op("ad.cumsum", _cumsum)
+def cumsum(x: Tensor, *, dimension: int, reverse: bool) -> Tensor:
+    require_axes((dimension,), x.ndim)
+    require(x.kind in NUMBER, "an element type that the op does not accept")
+    return x

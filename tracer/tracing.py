@@ -1,0 +1,167 @@
+"""The record of one run of the user's function."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tracer import dtypes
+from tracer.dtypes import NDArray
+from tracer.errors import PerformanceWarning, TracingError
+from tracer.escapes import Escapes
+from tracer.ir import Builder, Constant, Tensor, Value, active_builder, evaluate_node
+from tracer.source import Source, user_frame, user_line
+
+_NO_VALUE_YET = (
+    "Under `compile` only shapes and dtypes are known. Use `np.where` for a choice and "
+    "`np.take(table, i)` to index a captured array, or call without `compile`."
+)
+
+
+class Scope(Builder):
+    """Records ops just as they come.
+
+    Nothing is folded or merged here, so the structure of a trace does not depend on the
+    numbers in it, and can serve as a cache key.
+    """
+
+    def __init__(self, parent: Scope | None, trace: Trace) -> None:
+        super().__init__(parent)
+        self.trace = trace
+        self.is_open = True
+        self._checked = 0
+
+    def __exit__(self, *_: object) -> None:
+        self.is_open = False
+        super().__exit__()
+
+    def locate(self) -> Source:
+        return user_line()
+
+    def nested(self) -> Scope:
+        return Scope(self, self.trace)
+
+    def outwards(self) -> Iterator[Scope]:
+        scope: Builder | None = self
+        while isinstance(scope, Scope):
+            yield scope
+            scope = scope.parent
+
+
+def active_scope() -> Scope | None:
+    builder = active_builder()
+    return builder if isinstance(builder, Scope) else None
+
+
+def current_scope() -> Scope:
+    scope = active_scope()
+    assert scope is not None, "no trace is active"
+    return scope
+
+
+class Trace(Scope):
+    """The outermost scope. Its parameters are the arguments and every captured array."""
+
+    def __init__(self, *, warns: bool = True) -> None:
+        super().__init__(None, self)
+        self.inputs: dict[Value, Any] = {}
+        """The array for each parameter. Arguments of a compiled function have none."""
+        self.bindings: dict[Value, Value] = {}
+        """What each parameter of a nested scope stands for."""
+        self.stand_ins: dict[int, tuple[Any, Any]] = {}
+        """By identity, each outside object that was met, and what stands for it here."""
+        self.escapes = Escapes(self.bindings)
+        self._computed: dict[Value, Value] = {}
+        self._warns = warns
+
+    def __exit__(self, *_: object) -> None:
+        # The IR points back to its scope and may live on in a cache; the arrays must not.
+        for arrays in (self.inputs, self.stand_ins, self._computed):
+            arrays.clear()
+        super().__exit__()
+
+    def input(self, array: Any) -> Value:
+        """A parameter for `array`, which nobody may change from now on."""
+        value = self.parameter(Tensor(array.shape, array.dtype))
+        self.inputs[value] = array
+        return value
+
+    def capture(self, array: NDArray) -> Value:
+        """The present contents of a host array: a literal if it is 0-d, else a parameter."""
+        dtype = dtypes.supported(array.dtype)
+        if array.ndim == 0:
+            return self.escapes.watch(Constant(array.astype(dtype)))
+        _, earlier = self.stand_ins.get(id(array), (None, None))
+        if earlier is not None and _same_bits(self.inputs[earlier], array):
+            return earlier  # type: ignore[no-any-return]
+        value = self.input(np.array(array, dtype, order="C"))
+        self.stand_ins[id(array)] = array, value
+        return self.escapes.watch(value)
+
+    def compute(self, value: Value, purpose: str) -> NDArray:
+        """Work out `value` in NumPy now, because the user's Python needs it for `purpose`."""
+        array = self._evaluate(value)
+        if array is None:
+            raise TracingError.at_line(f"{purpose} needs a traced value now.", _NO_VALUE_YET)
+        self._run_checks()
+        if self._warns:
+            self._warns = False
+            _warn_of_slow_path(purpose)
+        return array
+
+    def can_compute(self, value: Value) -> bool:
+        return self._evaluate(value) is not None
+
+    def _evaluate(self, goal: Value) -> NDArray | None:
+        computed, pending = self._computed, [goal]
+        while pending:
+            value = pending[-1]
+            node = value.producer
+            if value in computed:
+                pending.pop()
+            elif isinstance(value, Constant):
+                computed[value] = value
+            elif value in self.inputs:
+                computed[value] = Constant(np.asarray(self.inputs[value]))
+            elif node is None and value not in self.bindings:
+                return None
+            else:
+                needed = node.inputs if node else (self.bindings[value],)
+                if missing := [x for x in needed if x not in computed]:
+                    pending += missing
+                elif node:
+                    evaluate_node(node, computed)
+                else:
+                    computed[value] = computed[needed[0]]
+        result = computed[goal]
+        assert isinstance(result, Constant)
+        return result.array
+
+    def _run_checks(self) -> None:
+        """Python must not go on with a value that came from a clamped index."""
+        for scope in reversed(list(current_scope().outwards())):
+            fresh, scope._checked = scope.nodes[scope._checked :], len(scope.nodes)
+            for node in fresh:
+                if node.op.effect and all(map(self.can_compute, node.inputs)):
+                    evaluate_node(node, self._computed)
+
+
+def _same_bits(snapshot: NDArray, array: NDArray) -> bool:
+    same_type = (snapshot.shape, snapshot.dtype) == (array.shape, array.dtype)
+    return same_type and snapshot.tobytes() == array.tobytes()
+
+
+def _warn_of_slow_path(purpose: str) -> None:
+    frame, source = user_frame(), user_line()
+    namespace = frame.f_globals if frame else {}
+    warnings.warn_explicit(
+        f"{source}: {purpose} needs a traced value, so it was computed in NumPy as well, and "
+        "each new outcome compiles a new program. `np.where` avoids both.",
+        PerformanceWarning,
+        *source,
+        module=namespace.get("__name__", source.file),
+        registry=namespace.setdefault("__warningregistry__", {}),
+    )

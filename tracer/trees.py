@@ -1,0 +1,135 @@
+"""Flatten nested containers to their leaves, and rebuild them.
+
+`jax.tree_util` alone would sort dictionaries, which changes what a loop over one computes,
+and it knows only registered dataclasses. So it serves here for registered classes only.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from jax import tree_util
+
+from tracer.errors import TracingTypeError
+
+
+class Branch(NamedTuple):
+    """One container: `build(label, children)` makes it again."""
+
+    build: Callable[[Any, list[Any]], Any]
+    label: Any
+    children: tuple[Structure, ...]
+
+
+Structure = Branch | None  # None marks a leaf
+_Opened = tuple[Callable[[Any, list[Any]], Any], Any, Iterable[Any]]
+
+
+def _sequence(cls: type, children: list[Any]) -> Any:
+    return cls(children)
+
+
+def _named_tuple(cls: Any, children: list[Any]) -> Any:
+    return cls._make(children)
+
+
+def _dict(keys: tuple[Any, ...], children: list[Any]) -> Any:
+    return dict(zip(keys, children, strict=True))
+
+
+def _default_dict(label: tuple[Any, tuple[Any, ...]], children: list[Any]) -> Any:
+    factory, keys = label
+    return defaultdict(factory, _dict(keys, children))
+
+
+def _dataclass(label: tuple[type, tuple[str, ...]], children: list[Any]) -> Any:
+    # Not through __init__: a __post_init__ would validate or transform the fields again.
+    cls, names = label
+    instance: object = object.__new__(cls)
+    for name, child in zip(names, children, strict=True):
+        object.__setattr__(instance, name, child)
+    return instance
+
+
+def _registered(definition: Any, children: list[Any]) -> Any:
+    return definition.unflatten(children)
+
+
+def _open(tree: Any) -> _Opened | None:
+    cls = type(tree)
+    if cls is tuple or cls is list:
+        return _sequence, cls, tree
+    if cls is dict:
+        return _dict, tuple(tree), tree.values()
+    if cls is defaultdict:
+        return _default_dict, (tree.default_factory, tuple(tree)), tree.values()
+    if issubclass(cls, tuple) and hasattr(cls, "_make"):
+        return _named_tuple, cls, tree
+    if tree is not None and tree_util.is_tree_node(cls):
+        children, definition = tree_util.tree_flatten(tree, lambda node: node is not tree)
+        return _registered, definition, children
+    if hasattr(cls, "__dataclass_fields__"):
+        fields = [field.name for field in dataclasses.fields(tree) if hasattr(tree, field.name)]
+        names = tuple(dict.fromkeys([*fields, *getattr(tree, "__dict__", ())]))
+        return _dataclass, (cls, names), [getattr(tree, name) for name in names]
+    return None
+
+
+def flatten(tree: Any, stop_at: type | tuple[type, ...] = ()) -> tuple[list[Any], Structure]:
+    """The leaves of `tree` and its structure. Instances of `stop_at` count as leaves."""
+    leaves: list[Any] = []
+    try:
+        return leaves, _collect(tree, leaves, stop_at)
+    except RecursionError:
+        raise TracingTypeError.at_line(
+            "a container holds itself, or is nested too deeply.",
+            "Pass the arrays in plain containers, and capture the rest in a closure.",
+        ) from None
+
+
+def _collect(tree: Any, leaves: list[Any], stop_at: type | tuple[type, ...]) -> Structure:
+    opened = None if stop_at and isinstance(tree, stop_at) else _open(tree)
+    if opened is None:
+        leaves.append(tree)
+        return None
+    build, label, children = opened
+    return Branch(build, label, tuple([_collect(child, leaves, stop_at) for child in children]))
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _assemble(structure, iter(leaves))
+
+
+def _assemble(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    children = [_assemble(child, leaves) for child in structure.children]
+    return structure.build(structure.label, children)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    leaves, structure = flatten(tree)
+    return unflatten(structure, [function(leaf) for leaf in leaves])
+
+
+def leaves_like(structure: Structure, tree: Any) -> list[Any]:
+    """What `tree` holds at the leaves of `structure`. None stands for a subtree of Nones."""
+    if structure is None:
+        return [tree]
+    if tree is None:
+        children: list[Any] = [None] * len(structure.children)
+    elif structure.build is _dict and isinstance(tree, dict):
+        keys: Any = structure.label
+        if tree.keys() != set(keys):
+            raise ValueError(f"expected the keys {list(keys)}, not {list(tree)}")
+        children = [tree[key] for key in keys]
+    else:
+        opened = _open(tree)
+        children = [] if opened is None else list(opened[2])
+        if opened is None or len(children) != len(structure.children):
+            raise ValueError(f"expected a container of {len(structure.children)} items")
+    pairs = zip(structure.children, children, strict=True)
+    return [leaf for inner, child in pairs for leaf in leaves_like(inner, child)]
