@@ -1,5 +1,6 @@
 """Automatic differentiation of ordinary NumPy code, compiled through StableHLO and XLA."""
 
+from autodiff import nn
 from autodiff.markers import Const
 from autodiff.zygote import grad, gradient, pullback, stop_gradient, value_and_grad, withgradient
 from lowering.cache import cache_info, clear_cache
@@ -32,6 +33,7 @@ __all__ = [
     "devices",
     "grad",
     "gradient",
+    "nn",
     "pullback",
     "stop_gradient",
     "to_device",

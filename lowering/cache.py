@@ -5,10 +5,11 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from lowering.executable import Executable, shardings_of
+from lowering.executable import Executable, Run, Verdict, shardings_of
+from lowering.interpreter import Interpreted, is_better_interpreted
 from lowering.optimiser import Optimiser, optimise
 from lowering.structure import Structure, packed, with_parameters_for
 from lowering.xla import Sharding
@@ -17,6 +18,7 @@ from tracer.ir import Region
 CAPACITY = 512
 
 T = TypeVar("T")
+Runner = Callable[[Sequence[Any], Sequence[Verdict]], Run]
 
 
 class CacheInfo(NamedTuple):
@@ -67,7 +69,7 @@ class Table(Generic[T]):
 
 
 class _Entry(NamedTuple):
-    executable: Executable
+    executable: Runner
     bits: tuple[bytes, ...]
     """The program's constants when it was compiled."""
     varying: tuple[int, ...]
@@ -93,13 +95,17 @@ def exact_executable(region: Region, shardings: Sequence[Sharding | None]) -> Ex
         count("compiles")
     else:
         count("hits")
+    assert isinstance(entry.executable, Executable)
     return entry.executable
 
 
-def adaptive_executable(region: Region, inputs: Sequence[Any]) -> tuple[Executable, list[Any]]:
+def adaptive_executable(
+    region: Region, inputs: Sequence[Any], *, on_device: bool
+) -> tuple[Runner, list[Any]]:
     """An executable for `region` and its inputs. A constant seen to vary becomes one more input."""
     structure, shardings = Structure(region), shardings_of(inputs)
-    key, bits = (structure.key, shardings), structure.bits()
+    stays_on_host = not on_device and not any(shardings)
+    key, bits = (structure.key, shardings, stays_on_host), structure.bits()
     entry = _executables.get(key)
     varying = entry.varying if entry else ()
     if entry and entry.bits != bits:
@@ -109,7 +115,10 @@ def adaptive_executable(region: Region, inputs: Sequence[Any]) -> tuple[Executab
     inputs = [*inputs, *packed(constants)]
     if entry is None or entry.varying != varying:
         program = with_parameters_for(region, constants, Optimiser())
-        entry = _Entry(Executable(program, shardings_of(inputs)), bits, varying)
+        if stays_on_host and is_better_interpreted(program):
+            entry = _Entry(Interpreted(program), bits, varying)
+        else:
+            entry = _Entry(Executable(program, shardings_of(inputs)), bits, varying)
         _executables.put(key, entry)
         count("compiles")
     else:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering import xla
+from lowering.fusion import with_barriers
 from lowering.legaliser import legalise
 from lowering.writer import write
 from tracer import ops
@@ -51,10 +52,10 @@ class Run(NamedTuple):
 
 class Executable:
     def __init__(self, optimised: Region, shardings: Sequence[xla.Sharding | None]) -> None:
-        region, self._failures = legalise(optimised)
-        self.loaded = xla.Loaded(
-            write(region), region.parameter_types, region.result_types, _on_one_set(shardings)
-        )
+        region, self._failures = legalise(with_barriers(optimised))
+        text = write(region, xla.platform_of(shardings))
+        types = region.parameter_types, region.result_types
+        self.loaded = xla.Loaded(text, *types, _on_one_set(shardings))
 
     def __call__(self, inputs: Sequence[Any], inherited: Sequence[Verdict]) -> Run:
         """Start a run. Its results owe whatever errors its inputs owe."""

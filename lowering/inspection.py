@@ -26,7 +26,7 @@ def code_hlo(
     recording = record(f, Arguments(args, {}))
     region = with_constants_for(recording.region, recording.captured)
     region = optimiser.optimise(region) if optimize else optimiser.expand(region)
-    return xla.pretty(write(legalise(region).region))
+    return xla.pretty(write(legalise(region).region, platform or xla.platform_of([])))
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ class Optimiser(Expander):
 
 
 def _literal(array: NDArray) -> Value:
-    first = array.reshape(-1)[:1]
+    first = array.reshape(-1)[:1] if array.size else np.zeros(1, array.dtype)
     if array.tobytes() == first.tobytes() * array.size:
         return ops.full(array.shape, first[0], array.dtype)
     return ops.constant(array, array.dtype)

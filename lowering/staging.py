@@ -46,7 +46,7 @@ def refuse_writes_to_captured(trace: Trace) -> None:
             )
 
 
-def _launcher(trace: Trace, results: Sequence[Value]) -> Callable[[], Run]:
+def _launcher(trace: Trace, results: Sequence[Value], on_device: bool) -> Callable[[], Run]:
     """Collect what the run needs while the trace is open; compile and start it once it is not."""
     region = trace.finish(results)
     inputs = [trace.inputs[parameter] for parameter in region.parameters]
@@ -55,7 +55,7 @@ def _launcher(trace: Trace, results: Sequence[Value]) -> Callable[[], Run]:
     def launch() -> Run:
         if not region.results and not region.has_effects:
             return Run([], ())
-        executable, all_inputs = adaptive_executable(region, inputs)
+        executable, all_inputs = adaptive_executable(region, inputs, on_device=on_device)
         return executable(all_inputs, verdicts)
 
     return launch
@@ -68,7 +68,7 @@ def run_now(body: Callable[[], Any], on_device: bool) -> Any:
     with Trace() as trace:
         package, values = Package.of(body())
         refuse_writes_to_captured(trace)
-        launch = _launcher(trace, values)
+        launch = _launcher(trace, values, on_device)
     return deliver(package, launch(), on_device)
 
 
@@ -83,7 +83,7 @@ def run_operation(function: Method, args: tuple[Any, ...], kwargs: dict[str, Any
         computed = [i for i, x in enumerate(leaves) if _needs_run(x, given)]
         package, values = Package.of([leaves[i] for i in computed])
         written = [b for b in storage_buffers(trace) if b.contents is not b.original]
-        launch = _launcher(trace, [*(buffer.read() for buffer in written), *values])
+        launch = _launcher(trace, [*(buffer.read() for buffer in written), *values], True)
     outputs, verdicts = launch()
     for buffer, array in zip(written, outputs, strict=False):
         buffer.storage.array, buffer.storage.verdicts = array, verdicts

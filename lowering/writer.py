@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lowering.spelling import Verbatim, structure
+from lowering import xla
+from lowering.spelling.registry import Verbatim, structure
 from tracer import dtypes, ops
 from tracer.dtypes import DType, NDArray
 from tracer.ir import Constant, Node, Region, Tensor, Value
@@ -55,6 +56,7 @@ _CODECS: dict[type, Callable[[str, Any], str]] = {
     tuple: lambda _, numbers: f"array<i64{': ' if numbers else ''}{', '.join(map(str, numbers))}>",
     str: lambda name, member: f"#stablehlo<{name} {member}>",  # an enum is named as its attribute
     Verbatim: lambda _, text: text,
+    xla.Routine: lambda _, routine: f"@{routine.symbol}",
     ops.DotDimensions: lambda _, dims: _dot_dimensions(dims),
 }
 
@@ -67,7 +69,9 @@ def _location(source: Source) -> str:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, platform: str) -> None:
+        self._platform = platform
+        self._routines: dict[xla.Routine, None] = {}
         self._names: dict[Value, str] = {}
         self._lines: list[str] = []
 
@@ -75,7 +79,8 @@ class _Writer:
         parameters = self._parameters(region)
         self._body(region, "func.return")
         header = f"func.func public @main({parameters}) -> ({_types(region.results)}) {{"
-        return "\n".join(["module {", header, *self._lines, "}", "}", ""])
+        routines = [xla.definition(routine, self._platform) for routine in self._routines]
+        return "\n".join(["module {", header, *self._lines, "}", *routines, "}", ""])
 
     def _define(self, value: Value) -> str:
         self._names[value] = f"%{len(self._names)}"
@@ -108,6 +113,8 @@ class _Writer:
             )
             self._body(region, "stablehlo.return")
             line = "}" if number + 1 < len(node.regions) else "})"
+        if "callee" in node.attrs:
+            self._routines[node.attrs["callee"]] = None
         attributes = ", ".join(
             f"{name} = {_CODECS[type(value)](name, value)}"
             for name, value in node.attrs.items()
@@ -117,6 +124,6 @@ class _Writer:
         self._lines.append(f"{line} {{{attributes}}} : {signature} {_location(node.source)}")
 
 
-def write(region: Region) -> str:
-    """A module whose `main` is `region`."""
-    return _Writer().function(region)
+def write(region: Region, platform: str) -> str:
+    """A module whose `main` is `region`. Only its factorisations depend on the platform."""
+    return _Writer(platform).function(region)

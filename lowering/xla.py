@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.extend
@@ -50,6 +51,20 @@ _splice.def_abstract_eval(_abstract_results)
 mlir.register_lowering(_splice, _emit_call)
 
 
+# The oldest supported XLA would drop our barriers before it fuses.
+_OPTIONS: dict[str, Any] = {"cpu": {"xla_disable_hlo_passes": "cse_barrier_expander"}}
+
+
+def platform_of(shardings: Sequence[Sharding | None]) -> str:
+    """Where a program with inputs so placed runs: "cpu", "cuda", ..."""
+    placed = (next(iter(sharding.device_set)) for sharding in shardings if sharding is not None)
+    device = next(placed, None) or jax.default_device.value or devices()[0]
+    device = devices(device)[0] if isinstance(device, str) else device
+    if device.platform != "gpu":
+        return str(device.platform)
+    return "rocm" if "rocm" in device.client.platform_version.lower() else "cuda"
+
+
 class Loaded:
     """A module that XLA has compiled for its inputs' devices."""
 
@@ -72,7 +87,8 @@ class Loaded:
                 for type, sharding in zip(parameter_types, shardings, strict=True)
             ]
             try:
-                self._compiled = jax.jit(program, keep_unused=True).lower(*inputs).compile()
+                lowered = jax.jit(program, keep_unused=True).lower(*inputs)
+                self._compiled = lowered.compile(_OPTIONS.get(platform_of(shardings)))
             except jax.errors.JaxRuntimeError as error:
                 raise CompileError.at_line(
                     f"XLA cannot compile this program: {str(error).splitlines()[0]}",
@@ -98,6 +114,38 @@ class Loaded:
 
     def text(self) -> str:
         return self._compiled.as_text() or ""
+
+
+class Routine(NamedTuple):
+    """A function of `jax.lax.linalg`, which calls LAPACK or cuSOLVER."""
+
+    name: str
+    operand_types: tuple[Tensor, ...]
+    options: tuple[tuple[str, bool], ...]
+
+    @property
+    def symbol(self) -> str:
+        types = [f"{'x'.join(map(str, shape))}x{dtype}" for shape, dtype in self.operand_types]
+        return "_".join([self.name, *(option for option, on in self.options if on), *types])
+
+
+@functools.lru_cache(maxsize=256)
+def definition(routine: Routine, platform: str) -> str:
+    """`routine` as private functions. Lowering it also loads the library, as XLA needs."""
+    function = functools.partial(getattr(jax.lax.linalg, routine.name), **dict(routine.options))
+    with jax.enable_x64(True):
+        inputs = [jax.ShapeDtypeStruct(*type) for type in routine.operand_types]  # type: ignore[no-untyped-call]
+        text = jax.jit(function).trace(*inputs).lower(lowering_platforms=(platform,)).as_text()
+    with mlir.make_ir_context():
+        module = ir.Module.parse(text)
+        functions: list[Any] = [op for op in module.body.operations if isinstance(op, func.FuncOp)]
+        for defined in functions:
+            old = defined.name.value
+            new = routine.symbol if old == "main" else f"{routine.symbol}_{old}"
+            ir.SymbolTable.replace_all_symbol_uses(old, new, module.operation)
+            ir.SymbolTable.set_symbol_name(defined, new)
+            ir.SymbolTable.set_visibility(defined, "private")
+        return "\n".join(map(str, functions))
 
 
 def pretty(text: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from tracer.source import user_frame
+from tracer.source import is_user_code, user_frame
 
 _CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
 
@@ -20,6 +20,7 @@ class _Facts(NamedTuple):
     beside_identity_test: frozenset[int]
     tail_calls: frozenset[int]
     float_calls: frozenset[int]
+    guarded: frozenset[int]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -40,6 +41,21 @@ def _facts(code: CodeType) -> _Facts:
         names = names[1:] if names[0] == "PRECALL" else names  # which may do the call in 3.11
         return names[0] in _CALLS and names[1:2] == ["RETURN_VALUE"]
 
+    def is_guarded(offset: int) -> bool:
+        """Follow the handlers outwards, past those of `with` and `finally`, to an `except`."""
+        visited = set()
+        while entry := next((e for e in handlers if e.start <= offset < e.end), None):
+            if (offset := entry.target) in visited:
+                break
+            visited.add(offset)
+            names = [i.opname for i in instructions if i.offset >= offset][:8]
+            if names[0] == "PUSH_EXC_INFO" and (
+                names[1] == "POP_TOP" or "CHECK_EXC_MATCH" in names
+            ):
+                return True
+        return False
+
+    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     call_starts = {start(i) for i in instructions if i.opname in _CALLS}
     identity_lines = {start(i)[0] for i in instructions if i.opname == "IS_OP"}
     float_starts = {
@@ -50,6 +66,9 @@ def _facts(code: CodeType) -> _Facts:
         beside_identity_test=offsets(lambda n: start(instructions[n])[0] in identity_lines),
         tail_calls=offsets(is_tail_call),
         float_calls=offsets(lambda n: start(instructions[n]) in float_starts),
+        guarded=frozenset(
+            at for e in handlers if is_guarded(e.start) for at in range(e.start, e.end)
+        ),
     )
 
 
@@ -77,3 +96,19 @@ def result_is_returned_at_once() -> bool:
         if frame is not None and frame.f_code is call_user_function.__code__:
             return True
     return False
+
+
+def may_catch_errors() -> bool:
+    """Whether the traced function, or one that it called, is inside `try` with an `except`."""
+    frame = user_frame()
+    while frame is not None and frame.f_code is not call_user_function.__code__:
+        if is_user_code(frame.f_globals) and frame.f_lasti in _facts(frame.f_code).guarded:
+            return _is_inside_traced_function(frame)
+        frame = frame.f_back
+    return False
+
+
+def _is_inside_traced_function(frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_code is not call_user_function.__code__:
+        frame = frame.f_back
+    return frame is not None

@@ -31,7 +31,8 @@ float32: DType = np.dtype(np.float32)
 float64: DType = np.dtype(np.float64)
 
 # NumPy itself does not know that bfloat16 is a float.
-KINDS: dict[DType, str] = {np.dtype(code): np.dtype(code).kind for code in "?bhiqBHIQefdFD"}
+_CODES = ["b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
+KINDS: dict[DType, str] = {np.dtype(code): code[0] for code in _CODES}
 KINDS[bfloat16] = FLOAT
 
 

@@ -37,6 +37,7 @@ _CREATORS: set[Function] = {
     *(np.fromfunction, np.fromiter, np.fft.fftfreq, np.fft.rfftfreq),
     *(np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser),
 }
+_INDEXERS: set[Any] = {np.r_, np.c_, np.mgrid, np.ogrid}
 
 
 def _is_tracing(frame: FrameType) -> bool:
@@ -51,6 +52,12 @@ class _Wrapper:
         if _is_tracing(sys._getframe(1)):
             return dispatch.call(self.__wrapped__, args, kwargs)
         return self.__wrapped__(*args, **kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        indexer: Any = self.__wrapped__
+        return (
+            dispatch.call(indexer.__getitem__, (key,), {}) if indexer in _INDEXERS else indexer[key]
+        )
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self.__wrapped__, name)
@@ -92,7 +99,9 @@ def _intercepting_property(module: ModuleType, name: str, wrapper: _Wrapper) -> 
 
 @functools.cache
 def _wrappers() -> dict[int, _Wrapper]:
-    return {id(function): _Wrapper(function) for function in (*IMPLEMENTATIONS, *_CREATORS)}
+    return {
+        id(function): _Wrapper(function) for function in (*IMPLEMENTATIONS, *_CREATORS, *_INDEXERS)
+    }
 
 
 @functools.cache

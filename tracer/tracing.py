@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer import dtypes
+from tracer import bytecode, dtypes, ops
 from tracer.dtypes import NDArray
 from tracer.errors import PerformanceWarning, TracingError
 from tracer.escapes import Escapes
@@ -147,6 +147,20 @@ class Trace(Scope):
             for node in fresh:
                 if node.op.effect and all(map(self.can_compute, node.inputs)):
                     evaluate_node(node, self._computed)
+
+
+def raise_if(
+    failed: Value, error: type[Exception], cause: str, culprit: Value | None = None
+) -> None:
+    """Make the program raise `error`, at the user's current line, if `failed` is true anywhere."""
+    failed = ops.any_true(failed) if failed.ndim else failed
+    culprit = ops.constant(0, dtypes.int64) if culprit is None else culprit
+    failure, trace = ops.Failure(error, cause, user_line()), current_scope().trace
+    if bytecode.may_catch_errors() and trace.can_compute(failed):
+        if trace.compute(failed, "an error that `except` may catch"):
+            raise failure.exception(int(trace.compute(culprit, "an error")))
+    else:
+        ops.check.emit(failed, culprit, failure=failure)
 
 
 def _same_bits(snapshot: NDArray, array: NDArray) -> bool:

@@ -1,12 +1,24 @@
 """The derivative of each op, a file for each family. Importing one registers it."""
 
-from autodiff.rules import contraction, indexing, pointwise, reductions, shapes
+from autodiff.rules import (
+    contraction,
+    convolving,
+    factorising,
+    fourier,
+    indexing,
+    pointwise,
+    reductions,
+    shapes,
+)
 from autodiff.rules.registry import INACTIVE, RULES, rule_for
 
 __all__ = [
     "INACTIVE",
     "RULES",
     "contraction",
+    "convolving",
+    "factorising",
+    "fourier",
     "indexing",
     "pointwise",
     "reductions",

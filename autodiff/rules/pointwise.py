@@ -15,6 +15,8 @@ from tracer.ops import strong_divide, strong_multiply
 
 INACTIVE.update({ops.floor, ops.ceil, ops.round_even, ops.sign, ops.bitcast, ops.stop_gradient})
 
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
 
 def _share(d: Differential, winner: Value, loser: Value) -> Differential:
     """All of `d` where `winner` is the larger, and half of it at a tie."""
@@ -93,6 +95,13 @@ partials(ops.sech_squared, lambda d, y, x: d * (-2 * y * ops.tanh(x)))
 partials(ops.asinh, lambda d, y, x: d / _root_of_one_plus_square(x))
 partials(ops.acosh, lambda d, y, x: d / (ops.sqrt(x - 1) * ops.sqrt(x + 1)))
 partials(ops.atanh, lambda d, y, x: d / ((1 - x) * (1 + x)))
+
+partials(ops.erf, lambda d, y, x: d * ops.exp(-x * x) * _ERF_SLOPE)
+partials(ops.erfc, lambda d, y, x: -d * ops.exp(-x * x) * _ERF_SLOPE)
+partials(ops.erf_inv, lambda d, y, x: d * ops.exp(y * y) / _ERF_SLOPE)
+partials(ops.lgamma, lambda d, y, x: d * ops.digamma(x))
+partials(ops.digamma, lambda d, y, x: d * ops.polygamma(1, x))
+partials(ops.polygamma, None, lambda d, y, n, x: d * ops.polygamma(n + 1, x))
 
 transposes_to(ops.convert, lambda d, x, dtype: ops.convert(d, dtype=x.dtype))
 transposes_to(ops.real, lambda d, z: ops.make_complex(d, 0))

@@ -25,21 +25,13 @@ def share_among_ties(adjoints: Adjoints, d: Value, y: Value, x: Value, *, dimens
     adjoints.add(x, ops.select(wins, *(ops.spread(v, x.shape, dimensions) for v in (share, rest))))
 
 
-def _products_before(rows: Value) -> Value:
-    running = ops.scan(ops.multiply, ops.slice_axis(rows, 0, 0, -1), 0)
-    return ops.pad_axis(running, 0, 1, 0, filler=1)
-
-
 @general(ops.reduce_prod)
 def product_of_the_others(
     adjoints: Adjoints, d: Value, y: Value, x: Value, *, dimensions: Axes
 ) -> None:
-    """Without dividing, so it is exact at zeros, to any order."""
     if not x.size:
         return
-    rows = ops.merge_axes(x, dimensions)
-    after = ops.reverse(_products_before(ops.reverse(rows, dimensions=(0,))), dimensions=(0,))
     others = ops.unmerge_axes(
-        ops.strong_multiply(_products_before(rows), after), x.shape, dimensions
+        ops.product_of_others(ops.merge_axes(x, dimensions), 0), x.shape, dimensions
     )
     adjoints.add(x, ops.strong_multiply(ops.spread(d, x.shape, dimensions), others))

@@ -175,19 +175,15 @@ class Diagonal:
     """The diagonal of the last two axes, which are equally long."""
 
     def read(self, base: Value) -> Value:
-        index, axes = self._points(base)
-        return ops.moved_axis(ops.gather(base, index, index, axes=axes), 0, -1)
+        return ops.diagonal_of(base)
 
     def write(self, base: Value, part: Value) -> Value:
-        index, axes = self._points(base)
+        index, axes = ops.positions(base.shape[-1:], 0), (base.ndim - 2, base.ndim - 1)
         return ops.scatter_set(base, ops.moved_axis(part, -1, 0), index, index, axes=axes)
 
     def view(self, base: NDArray) -> NDArray:
         diagonal: NDArray = np.einsum("...ii->...i", base)  # unlike np.diagonal, writable
         return diagonal
-
-    def _points(self, base: Value) -> tuple[Value, Axes]:
-        return ops.positions(base.shape[-1:], 0), (base.ndim - 2, base.ndim - 1)
 
 
 class _ReadOnly:

@@ -110,7 +110,7 @@ def astype(
 def _implement_scalar_type(scalar_type: type) -> None:
     @implements_exactly(scalar_type)
     def construct(value: Array) -> Array:
-        result = astype(value, scalar_type)
+        result = astype(value, scalar_type, copy=False)
         return result if result.ndim else result[()]
 
 

@@ -103,7 +103,7 @@ def _assign_under_mask(a: Traced, items: list[Any], value: Any) -> bool:
         axis = sum(type(item) is not int for item in before)
     rest = window.shape[axis + mask.ndim :]
     has_integers = any(type(item) is int for item in items)  # which move the mask's axis
-    if np.size(value) != 1 and (has_integers or np.ndim(value) > len(rest)):
+    if as_array(value).size != 1 and (has_integers or np.ndim(value) > len(rest)):
         return False
     keys.require_mask_fits(mask, window.shape, axis)
     target = a.through(window, window.shape)

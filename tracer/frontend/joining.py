@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tracer import ops
-from tracer.arrays.conversion import as_array, as_value
+from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.frontend.registry import (
     Array,
     Arrays,
@@ -18,6 +18,7 @@ from tracer.frontend.registry import (
     Returns,
     implements,
     implements_view,
+    unsupported,
 )
 from tracer.ir import Value
 
@@ -116,3 +117,22 @@ _implement_splitting(np.dsplit, 2, 3)
 @implements_view(np.unstack)
 def unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(np.moveaxis(x, axis, 0))
+
+
+def _joinable(key: Any) -> list[Any]:
+    items = list(key) if type(key) is tuple else [key]
+    if any(isinstance(item, str) for item in items):
+        raise unsupported("a directive string in `np.r_` or `np.c_`", "Use `np.concatenate`.")
+    items = [np.r_[item] if type(item) is slice else item for item in items]
+    dtype = result_type(*items)
+    return [as_array(item).astype(dtype) for item in items]
+
+
+@implements(np.r_.__getitem__)
+def rows(key: Raw) -> Array:
+    return np.concatenate([np.atleast_1d(item) for item in _joinable(key)])
+
+
+@implements(np.c_.__getitem__)
+def columns(key: Raw) -> Array:
+    return np.concatenate([x if x.ndim > 1 else x.reshape(-1, 1) for x in _joinable(key)], -1)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tracer import dtypes, ops
 from tracer.ir import Op, Value
+from tracer.tracing import raise_if
 
 Kernel = Callable[..., Any]
 
@@ -106,7 +107,7 @@ def _floor_divide(a: Value, b: Value) -> Value:
 
 def _integer_power(base: Value, exponent: Value) -> Value:
     cause = "Integers to negative integer powers are not allowed."
-    ops.raise_if(ops.any_true(exponent < 0), ValueError, cause)
+    raise_if(exponent < 0, ValueError, cause)
     return base**exponent
 
 

@@ -14,6 +14,7 @@ from tracer.arrays.conversion import as_array, as_value, holds_traced
 from tracer.arrays.views import Span, Window
 from tracer.frontend.registry import Array
 from tracer.ir import Axes, Shape, Value
+from tracer.tracing import raise_if
 
 _BAD_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or "
@@ -200,5 +201,5 @@ def wrapped(index: Array, size: int, axis: int) -> Value:
         every_axis = tuple(range(value.ndim))
         low, high = (op(value, dimensions=every_axis) for op in (ops.reduce_min, ops.reduce_max))
         failed, culprit = (low < -size) | (high >= size), ops.select(high >= size, high, low)
-        ops.raise_if(failed, IndexError, _out_of_bounds("{}", size, axis), culprit)
+        raise_if(failed, IndexError, _out_of_bounds("{}", size, axis), culprit)
     return ops.select(value < 0, value + size, value)

@@ -128,3 +128,14 @@ def array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
     if a1.shape != a2.shape:
         return False
     return np.all((a1 == a2) | np.isnan(a1) & np.isnan(a2) if equal_nan else a1 == a2).item()
+
+
+@implements(np.sinc)
+def sinc(x: Array) -> Array:
+    """Near zero, a series: the derivative of sin(t) / t would cancel there."""
+    t = np.pi * x
+    is_small = abs(t) < 0.5
+    series = 1
+    for n in range(16, 0, -2):
+        series = 1 - t * t * series / (n * (n + 1))
+    return np.where(is_small, series, np.sin(t) / np.where(is_small, 1, t))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 import string
 from collections.abc import Collection, Hashable, Sequence
@@ -18,7 +19,9 @@ from tracer.arrays.traced import Traced, array_or_scalar, fresh
 from tracer.dtypes import DType
 from tracer.frontend.registry import (
     Array,
+    Arrays,
     Raw,
+    Returns,
     implements,
     implements_exactly,
     implements_view,
@@ -257,3 +260,57 @@ def einsum(
         raise TypeError(f"einsum cannot cast {common} to {dtype} by the rule '{casting}'")
     result = contract(operands, inputs, output, common if dtype is None else np.dtype(dtype))
     return array_or_scalar(result, None)
+
+
+@implements(np.trace)
+def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+
+
+@implements(np.linalg.trace)
+def matrix_trace(x: Array, *, offset: int = 0, dtype: Any = None) -> Array:
+    return trace(x, offset, -2, -1, dtype)
+
+
+@implements(np.kron)
+def kron(a: Array, b: Array) -> Array:
+    ndim = max(a.ndim, b.ndim)
+    outer_shape, inner_shape = ((1,) * (ndim - x.ndim) + x.shape for x in (a, b))
+    blocks = a.reshape([n for size in outer_shape for n in (size, 1)])
+    product = blocks * b.reshape([n for size in inner_shape for n in (1, size)])
+    return product.reshape([m * n for m, n in zip(outer_shape, inner_shape, strict=True)])
+
+
+@implements(np.cross, returns=Returns.NEW_ANY_ORDER)
+def cross(
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = np.moveaxis(a, axisa, 0), np.moveaxis(b, axisb, 0)
+    np.cross(np.zeros(len(a)), np.zeros(len(b)))  # whether planar vectors pass is NumPy's say
+    (ax, ay, az), (bx, by, bz) = ([*v, 0][:3] for v in (a, b))
+    if len(a) == len(b) == 2:
+        return ax * by - ay * bx
+    return np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axisc)
+
+
+@implements(np.linalg.cross, returns=Returns.NEW_ANY_ORDER)
+def cross_in_space(x1: Array, x2: Array, *, axis: int = -1) -> Array:
+    if x1.shape[axis] != 3 or x2.shape[axis] != 3:
+        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
+    return cross(x1, x2, axis=axis)
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Arrays) -> Value:
+    if len(arrays) < 2:
+        raise ValueError("Expecting at least two arrays.")
+    if any(a.ndim != 2 for a in arrays[1:-1]):
+        raise np.linalg.LinAlgError("The arrays between the first and the last must be matrices")
+    for a, b in itertools.pairwise(arrays):
+        _require_aligned("multi_dot", a, -1, b, 0)
+    labels = [[i, i + 1] for i in range(len(arrays))]
+    labels[0], labels[-1] = labels[0][-arrays[0].ndim :], labels[-1][: arrays[-1].ndim]
+    output = labels[0][:-1] + labels[-1][1:]
+    return contract(arrays, labels, output, np.result_type(*(a.dtype for a in arrays)))

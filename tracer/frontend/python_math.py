@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer import dtypes, ops
+from tracer import dtypes
 from tracer.arrays.base import ArrayLike, Form
 from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.frontend.registry import (
@@ -19,7 +19,7 @@ from tracer.frontend.registry import (
     Raw,
     implements_exactly,
 )
-from tracer.tracing import active_scope
+from tracer.tracing import active_scope, raise_if
 
 
 def _as_float(x: Any) -> Array:
@@ -39,7 +39,7 @@ def implement_math(function: Function, formula: Function, *, is_partial: bool = 
         if is_partial:
             were_finite = functools.reduce(np.logical_and, map(np.isfinite, floats))
             failed = as_value(were_finite & ~np.isfinite(result))
-            ops.raise_if(failed, ValueError, "math domain error")
+            raise_if(failed, ValueError, "math domain error")
         return result.item()
 
 

@@ -142,7 +142,7 @@ def _implement_methods(ufunc: np.ufunc) -> None:
 
 
 for _ufunc in KERNELS:
-    if (_ufunc.nin, _ufunc.nout) == (2, 1):
+    if (_ufunc.nin, _ufunc.nout) == (2, 1) and _ufunc is not np.ldexp:
         _implement_methods(_ufunc)
 
 
@@ -171,7 +171,7 @@ def _implement_total(ufunc: np.ufunc, total: Any, running: Any, standard_running
             raise ValueError("For arrays which have more than one dimension `axis` is required.")
         result = accumulate(ufunc, x, axis, dtype)
         return ops.pad_axis(
-            result, (axis or 0) % result.ndim, include_initial, 0, 0, ufunc.identity
+            result, (axis or 0) % result.ndim, int(include_initial), 0, 0, ufunc.identity
         )
 
 

@@ -16,6 +16,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any, TypeAlias, TypeVar
 
+import numpy as np
+from scipy import special
+
 from tracer.arrays.base import ArrayLike
 from tracer.arrays.conversion import as_array, as_operand, as_value
 from tracer.errors import TracingError
@@ -120,12 +123,18 @@ def implements_view(*functions: Function) -> Callable[[F], F]:
 
 
 def name_of(function: Any) -> str:
+    """The name by which users know a function."""
     owner = getattr(function, "__self__", None)
-    if type(owner).__name__ == "ufunc":
+    if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{function.__name__}"
-    name = getattr(function, "__qualname__", function.__name__)
-    public = [part for part in (getattr(function, "__module__", None) or "").split(".") if part]
-    return ".".join([*(part for part in public if not part.startswith("_")), name])
+    if owner is np.r_ or owner is np.c_:
+        return "numpy.r_" if owner is np.r_ else "numpy.c_"
+    for module in (np, special):  # ufuncs do not always know their module
+        if getattr(module, function.__name__, None) is function:
+            return f"{module.__name__}.{function.__name__}"
+    path = (getattr(function, "__module__", None) or "").split(".")
+    public = [part for part in path if part and not part.startswith("_")]
+    return ".".join([*public, getattr(function, "__qualname__", function.__name__)])
 
 
 def unsupported(what: str, way_out: str = "Express it with other NumPy functions.") -> TracingError:

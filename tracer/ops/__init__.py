@@ -4,8 +4,13 @@ from tracer.ops.arranging import *
 from tracer.ops.checks import *
 from tracer.ops.constants import *
 from tracer.ops.contraction import *
+from tracer.ops.convolving import *
+from tracer.ops.factorising import *
+from tracer.ops.fourier import *
 from tracer.ops.idioms import *
 from tracer.ops.indexing import *
+from tracer.ops.matrices import *
 from tracer.ops.pointwise import *
 from tracer.ops.reductions import *
 from tracer.ops.shapes import *
+from tracer.ops.sorting import *

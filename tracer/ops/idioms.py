@@ -98,6 +98,17 @@ def scan(combine: Combine, x: Value, axis: int) -> Value:
     )
 
 
+def product_of_others(x: Value, axis: int) -> Value:
+    """For each element, the product of the rest along `axis`. It is exact at zeros."""
+
+    def before(x: Value) -> Value:
+        running = scan(pointwise.multiply, slice_axis(x, axis, 0, -1), axis)
+        return pad_axis(running, axis, 1, 0, filler=1)
+
+    after = shapes.reverse(before(shapes.reverse(x, dimensions=(axis,))), dimensions=(axis,))
+    return pointwise.strong_multiply(before(x), after)
+
+
 def last_writers(shape: Shape, indices: Sequence[Value], axes: Axes) -> tuple[Value, Value]:
     """For each write of a scatter: its number, and that of the last write to the same point."""
     numbers = reshaped(positions((indices[0].size,), 0), indices[0].shape)

@@ -141,6 +141,13 @@ acosh = elementwise("chlo.acosh", np.arccosh, INEXACT)
 atanh = elementwise("chlo.atanh", np.arctanh, INEXACT)
 sech_squared = elementwise("ad.sech_squared", _sech_squared, INEXACT)
 
+erf = elementwise("chlo.erf", special.erf, FLOAT)
+erfc = elementwise("chlo.erfc", special.erfc, FLOAT)
+erf_inv = elementwise("chlo.erf_inv", special.erfinv, FLOAT)
+lgamma = elementwise("chlo.lgamma", special.gammaln, FLOAT)
+digamma = elementwise("chlo.digamma", special.digamma, FLOAT)
+polygamma = elementwise("chlo.polygamma", special.polygamma, FLOAT)
+
 real = elementwise("stablehlo.real", np.real, "c", dtypes.real_part)
 imag = elementwise("stablehlo.imag", np.imag, "c", dtypes.real_part)
 make_complex = elementwise("stablehlo.complex", _make_complex, FLOAT, dtypes.with_imaginary_part)

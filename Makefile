@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint test-quick test-gpu test-install docs
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[examples,test,lint]"
+	touch $@
+
+demo: $(VENV)/.installed
+	$(BIN)/python examples/digits.py
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/python -m pytest -q -n 2
+
+test-quick: $(VENV)/.installed
+	$(BIN)/python -m pytest -q -n 2 -m "not breadth"
+
+# Installs nothing: uses the environment of `make test` if there is one, else $(PYTHON) as it is.
+test-gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m pytest -q --require-gpu
+
+test-install:
+	PYTHON=$(PYTHON) bash .ci/install-check
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/list_functions.py > docs/functions.md

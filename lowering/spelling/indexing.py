@@ -1,0 +1,75 @@
+"""Our gather and scatters, in StableHLO's dimension numbers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from lowering.spelling.registry import (
+    combiner,
+    raw,
+    spells,
+    structure,
+)
+from tracer import ops
+from tracer.ir import Axes, Shape, Value
+
+
+def _index_vectors(indices: Sequence[Value]) -> Value:
+    columns = [ops.reshaped(index, (*index.shape, 1)) for index in indices]
+    return ops.concatenate(*columns, dimension=indices[0].ndim)
+
+
+def _window_axes(shape: Shape, indices: Sequence[Value]) -> Axes:
+    return tuple(range(indices[0].ndim, indices[0].ndim + len(shape) - len(indices)))
+
+
+@spells(ops.gather)
+def gather(x: Value, *indices: Value, axes: Axes) -> Value:
+    return raw(
+        "stablehlo.gather",
+        (x, _index_vectors(indices)),
+        ops.gather.result_types((x, *indices), {"axes": axes}, ()),
+        slice_sizes=tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)),
+        dimension_numbers=structure(
+            "gather",
+            offset_dims=_window_axes(x.shape, indices),
+            collapsed_slice_dims=axes,
+            start_index_map=axes,
+            index_vector_dim=indices[0].ndim,
+        ),
+    )[0]
+
+
+def _scatter(
+    combine: Callable[..., Value], x: Value, updates: Value, *indices: Value, axes: Axes
+) -> Value:
+    clamped = [
+        ops.minimum(ops.maximum(index, 0), x.shape[axis] - 1)
+        for index, axis in zip(indices, axes, strict=True)
+    ]
+    return raw(
+        "stablehlo.scatter",
+        (x, _index_vectors(clamped), updates),
+        [x.type],
+        combiner([x.dtype], combine),
+        scatter_dimension_numbers=structure(
+            "scatter",
+            update_window_dims=_window_axes(x.shape, indices),
+            inserted_window_dims=axes,
+            scatter_dims_to_operand_dims=axes,
+            index_vector_dim=indices[0].ndim,
+        ),
+    )[0]
+
+
+spells(ops.scatter_add)(functools.partial(_scatter, ops.add))
+spells(ops.scatter_max)(functools.partial(_scatter, ops.maximum))
+
+
+@spells(ops.scatter_set)
+def scatter_set(x: Value, updates: Value, *indices: Value, axes: Axes) -> Value:
+    """A GPU writes in any order, so every write to a point carries the last one's value."""
+    _, last = ops.last_writers(x.shape, indices, axes)
+    rows = ops.reshaped(updates, (last.size, *updates.shape[last.ndim :]))
+    return _scatter(lambda _, new: new, x, ops.gather(rows, last, axes=(0,)), *indices, axes=axes)

@@ -1,0 +1,90 @@
+"""Elementwise ops that StableHLO lacks, or that XLA computes unlike NumPy."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from lowering.spelling.registry import (
+    in_single_precision,
+    raw,
+    spells,
+)
+from tracer import dtypes, ops
+from tracer.ir import Value
+
+spells(ops.stop_gradient)(lambda x: x)
+
+
+@spells(ops.strong_multiply)
+def strong_multiply(a: Value, b: Value) -> Value:
+    return ops.select(ops.equal(a, 0) | ops.equal(b, 0), 0, a * b)
+
+
+@spells(ops.strong_divide)
+def strong_divide(a: Value, b: Value) -> Value:
+    (quotient,) = raw("stablehlo.divide", (a, b), [a.type])
+    return ops.select(ops.equal(a, 0) | ops.is_inf(b), 0, quotient)
+
+
+@spells(ops.divide)
+def divide(a: Value, b: Value) -> Value:
+    """XLA multiplies by the reciprocal of a repeated divisor, and 49 / 49 then falls short of 1.
+
+    A divisor that seems to depend on the dividend stops that, and unlike a barrier it fuses.
+    """
+    element = ops.uniform_element(b)
+    is_exact = element is not None and a.kind == "f" and abs(math.frexp(element)[0]) == 0.5
+    if a.kind == "f" and not is_exact:
+        b = ops.select(ops.is_nan(a), a, b)
+    return raw("stablehlo.divide", (a, b), [a.type])[0]
+
+
+@spells(ops.power)
+def power(base: Value, exponent: Value) -> Value:
+    if base.kind in dtypes.INEXACT:
+        return raw("stablehlo.power", (base, exponent), [base.type])[0]
+    # XLA reads only six bits of an integer exponent.
+    element = ops.uniform_element(exponent)
+    bits = 8 * base.dtype.itemsize if element is None else int(element).bit_length()
+    result = ops.full_like(base, 1)
+    for bit in range(bits):
+        is_set = ops.equal(ops.shift_right_logical(exponent, bit) & 1, 1)
+        result, base = ops.select(is_set, result * base, result), base * base
+    return result
+
+
+@spells(ops.hypot)
+@in_single_precision
+def hypot(a: Value, b: Value) -> Value:
+    (length,) = raw("stablehlo.abs", [ops.make_complex(a, b)], [a.type])
+    return ops.select(ops.is_inf(a) | ops.is_inf(b), math.inf, length)
+
+
+@spells(ops.logaddexp)
+@in_single_precision
+def logaddexp(a: Value, b: Value) -> Value:
+    gap = ops.select(ops.equal(a, b), 0, ops.absolute(a - b))  # not inf - inf
+    return ops.maximum(a, b) + ops.log1p(ops.exp(-gap))
+
+
+@spells(ops.sech_squared)
+@in_single_precision
+def sech_squared(x: Value) -> Value:
+    decay = ops.exp(-2 * (ops.absolute(x) if x.kind == "f" else ops.select(ops.real(x) < 0, -x, x)))
+    return raw("stablehlo.divide", (4 * decay, (1 + decay) * (1 + decay)), [x.type])[0]
+
+
+spells(ops.exp2)(lambda x: ops.power(2, x))
+
+
+def _logarithm(base: int, x: Value) -> Value:
+    y = ops.log(x) * (1 / math.log(base))
+    if x.kind == "c":
+        return y
+    whole = ops.round_even(y)  # exact at powers of the base, for code that takes a floor
+    return ops.select(ops.equal(ops.power(base, whole), x), whole, y)
+
+
+spells(ops.log2)(in_single_precision(functools.partial(_logarithm, 2)))
+spells(ops.log10)(in_single_precision(functools.partial(_logarithm, 10)))

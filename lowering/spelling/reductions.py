@@ -1,0 +1,96 @@
+"""Reductions, running sums and sorting."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from lowering.spelling.registry import (
+    combiner,
+    in_single_precision,
+    padding_attribute,
+    raw,
+    spells,
+)
+from tracer import dtypes, ops
+from tracer.ir import Axes, Op, Tensor, Value, build_region
+
+
+def _reduce(op: Op, combine: Callable[[Value, Value], Value], x: Value, dimensions: Axes) -> Value:
+    start = ops.constant(ops.IDENTITIES[op](x.dtype), x.dtype)
+    types = op.result_types([x], {"dimensions": dimensions}, ())
+    body = combiner([x.dtype], combine)
+    return raw("stablehlo.reduce", (x, start), types, body, dimensions=dimensions)[0]
+
+
+def _keeping_nan(extremum: Op, direction: str) -> Callable[[Value, Value], Value]:
+    """XLA's vectorised max and min lose NaN in arrays of 4096 elements or more."""
+
+    def combine(a: Value, b: Value) -> Value:
+        if a.kind != "f":
+            return extremum(a, b)
+        return ops.select(ops.compare(a, b, comparison_direction=direction) | ops.is_nan(a), a, b)
+
+    return combine
+
+
+spells(ops.reduce_sum)(in_single_precision(functools.partial(_reduce, ops.reduce_sum, ops.add)))
+spells(ops.reduce_prod)(
+    in_single_precision(functools.partial(_reduce, ops.reduce_prod, ops.multiply))
+)
+spells(ops.reduce_max)(functools.partial(_reduce, ops.reduce_max, _keeping_nan(ops.maximum, "GT")))
+spells(ops.reduce_min)(functools.partial(_reduce, ops.reduce_min, _keeping_nan(ops.minimum, "LT")))
+
+
+@spells(ops.argmax)
+def argmax(x: Value, *, dimension: int) -> Value:
+    def better(a: Value, i: Value, b: Value, j: Value) -> list[Value]:
+        ties = ops.equal(a, b) | (ops.is_nan(a) & ops.is_nan(b))
+        first_wins = ops.select(ties, i < j, (a > b) | ops.is_nan(a))
+        return [ops.select(first_wins, a, b), ops.select(first_wins, i, j)]
+
+    (index,) = ops.argmax.result_types([x], {"dimension": dimension}, ())
+    starts = ops.constant(ops.lowest(x.dtype), x.dtype), ops.constant(x.size, dtypes.int64)
+    return raw(
+        "stablehlo.reduce",
+        (x, ops.positions(x.shape, dimension), *starts),
+        [Tensor(index.shape, x.dtype), index],
+        combiner([x.dtype, dtypes.int64], better),
+        dimensions=(dimension,),
+    )[1]
+
+
+@spells(ops.cumsum)
+@in_single_precision
+def cumsum(x: Value, *, dimension: int, reverse: bool) -> Value:
+    length = x.shape[dimension]
+    if length < 2:
+        return x
+    padding = [(0, 0)] * x.ndim
+    padding[dimension] = (0, length - 1) if reverse else (length - 1, 0)
+    return raw(
+        "stablehlo.reduce_window",
+        (x, ops.constant(0, x.dtype)),
+        [x.type],
+        combiner([x.dtype], ops.add),
+        window_dimensions=ops.replaced((1,) * x.ndim, dimension, length),
+        padding=padding_attribute(padding),
+    )[0]
+
+
+@spells(ops.argsort)
+def argsort(*keys: Value, dimension: int) -> Value:
+    def comes_first(*pairs: Value) -> list[Value]:
+        answer = ops.constant(False, dtypes.bool_)
+        for a, b in reversed(list(zip(pairs[:-2:2], pairs[1:-2:2], strict=True))):
+            # A plain `<` is no order once there is a NaN, and leaves the array unsorted.
+            less, more = ((x < y) | (ops.is_nan(y) & ~ops.is_nan(x)) for x, y in ((a, b), (b, a)))
+            answer = less | (~more & answer)
+        return [answer]
+
+    operands = [*keys, ops.positions(keys[0].shape, dimension)]
+    comparator = build_region([Tensor((), x.dtype) for x in operands for _ in "ab"], comes_first)
+    types = [x.type for x in operands]
+    return raw("stablehlo.sort", operands, types, comparator, dimension=dimension, is_stable=True)[
+        -1
+    ]

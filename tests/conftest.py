@@ -1,0 +1,34 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import autodiff as ad
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail if there is no GPU")
+
+
+def pytest_sessionstart(session):
+    if session.config.getoption("--require-gpu") and ad.devices()[0].platform != "gpu":
+        pytest.exit("no GPU was found: install the `cuda12` or `cuda13` extra", returncode=1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and ad.devices()[0].platform != "gpu":
+        pytest.skip("no GPU")
+
+
+@pytest.fixture
+def compiles():
+    """A function that tells how many programs were compiled since the test began."""
+    ad.clear_cache()
+    return lambda: ad.cache_info().compiles

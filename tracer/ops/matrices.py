@@ -1,0 +1,89 @@
+"""Idioms on stacks of matrices."""
+
+from __future__ import annotations
+
+from tracer.ir import Shape, Value
+from tracer.ops import factorising, indexing, pointwise, reductions
+from tracer.ops.arranging import moved_axis, positions, spread
+from tracer.ops.constants import zeros_like
+from tracer.ops.contraction import DotDimensions, dot_general
+from tracer.ops.idioms import cast, conjugate, equal
+
+
+def matmul(*factors: Value) -> Value:
+    product, *others = factors
+    batch = tuple(range(product.ndim - 2))
+    dims = DotDimensions((product.ndim - 1,), (product.ndim - 2,), batch, batch)
+    for factor in others:
+        product = dot_general(product, factor, dot_dimension_numbers=dims)
+    return product
+
+
+def flipped(a: Value) -> Value:
+    """The transpose."""
+    return moved_axis(a, -1, -2)
+
+
+def dagger(a: Value) -> Value:
+    """The conjugate transpose."""
+    return conjugate(flipped(a))
+
+
+def offsets(shape: Shape) -> Value:
+    """Which diagonal each element is on; positive above the main one."""
+    return positions(shape, len(shape) - 1) - positions(shape, len(shape) - 2)
+
+
+def lower_triangle(a: Value, k: int = 0) -> Value:
+    return pointwise.select(offsets(a.shape) <= k, a, 0)
+
+
+def upper_triangle(a: Value, k: int = 0) -> Value:
+    return pointwise.select(offsets(a.shape) >= k, a, 0)
+
+
+def identity_like(a: Value) -> Value:
+    return cast(equal(offsets(a.shape), 0), a.dtype)
+
+
+def diagonal_of(a: Value) -> Value:
+    index = positions(a.shape[-1:], 0)
+    return moved_axis(indexing.gather(a, index, index, axes=(a.ndim - 2, a.ndim - 1)), 0, -1)
+
+
+def for_each_column(vector: Value, like: Value) -> Value:
+    """A matrix like `like` that has `vector[j]` all down column `j`."""
+    return spread(cast(vector, like.dtype), like.shape, (like.ndim - 2,))
+
+
+def for_each_matrix(number: Value, like: Value) -> Value:
+    return spread(number, like.shape, (like.ndim - 2, like.ndim - 1))
+
+
+def diagonal_matrix(vector: Value, like: Value) -> Value:
+    on_diagonal = equal(offsets(like.shape), 0)
+    return pointwise.select(on_diagonal, for_each_column(vector, like), zeros_like(like))
+
+
+def hermitian_from_lower(a: Value) -> Value:
+    below = lower_triangle(a, -1)
+    diagonal = pointwise.select(
+        equal(offsets(a.shape), 0), (a + conjugate(a)) * 0.5 if a.kind == "c" else a, 0
+    )
+    return below + dagger(below) + diagonal
+
+
+def factored(a: Value) -> tuple[Value, ...]:
+    """`lu(a)`, for the ops that bring their own derivative."""
+    return factorising.lu.emit(pointwise.stop_gradient(a))
+
+
+def inverse(a: Value) -> Value:
+    factors, rows, _ = factored(a)
+    return factorising.solve(a, identity_like(a), factors, rows, transposed=False)
+
+
+def determinant(a: Value) -> Value:
+    factors, _, is_odd = factored(a)
+    product = reductions.reduce_prod(diagonal_of(factors), dimensions=(a.ndim - 2,))
+    return factorising.as_determinant(a, pointwise.select(is_odd, -product, product))
