@@ -124,8 +124,8 @@ def implements_view(*functions: Function) -> Callable[[F], F]:
 
 def name_of(function: Any) -> str:
     """The name by which users know a function."""
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, np.ufunc):
+    owner: Any = getattr(function, "__self__", function)
+    if isinstance(owner, np.ufunc) and owner is not function:
         return f"{name_of(owner)}.{function.__name__}"
     if owner is np.r_ or owner is np.c_:
         return "numpy.r_" if owner is np.r_ else "numpy.c_"

@@ -68,8 +68,8 @@ def _relative_entropy(x: Value, y: Value) -> Value:
     apart = _xlogy(x, x) - _xlogy(x, y)
     is_outside = ((x < 0) | (y < 0) | (x > 0) & ops.equal(y, 0)) & ~(ops.is_nan(x) | ops.is_nan(y))
     ratio = x / y
-    is_tame = ops.is_finite(ratio) & (ratio > 0)
-    return ops.select(is_outside, math.inf, ops.select(is_tame, x * ops.log(ratio), apart))
+    is_plain = ops.is_inf(x) | ops.is_finite(ratio) & (ratio > 0)
+    return ops.select(is_outside, math.inf, ops.select(is_plain, x * ops.log(ratio), apart))
 
 
 def _real_only(kernel: Kernel) -> Kernel:
