@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Self
 
 from tracer.source import Source, user_line
@@ -26,6 +29,34 @@ class Error(Exception):
 
 class TracingError(Error):
     """The function does something that cannot be traced faithfully."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if (refusals := _REFUSALS.get()) is not None:
+            refusals.append(self)
+
+
+_REFUSALS: ContextVar[list[TracingError] | None] = ContextVar("refusals", default=None)
+
+
+@contextlib.contextmanager
+def refusals_kept() -> Iterator[None]:
+    """Raise a `TracingError` that was caught on its way, as by `except Exception` or by NumPy.
+
+    Plain NumPy would not have raised it, so what ran afterwards is not the user's function.
+    """
+    refusals: list[TracingError] = []
+    token = _REFUSALS.set(refusals)
+    try:
+        yield
+    except Exception as error:
+        if not refusals or isinstance(error, TracingError):
+            raise
+        raise refusals[0].with_traceback(error.__traceback__) from None
+    finally:
+        _REFUSALS.reset(token)
+    if refusals:
+        raise refusals[0]
 
 
 class TracingTypeError(TracingError, TypeError):

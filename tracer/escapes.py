@@ -9,12 +9,13 @@ The float itself is recognised by identity, and stands for the value that it was
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import FrameType, ModuleType
 from typing import NamedTuple
 
-from tracer import dtypes, ops
+from tracer import bytecode, dtypes, ops
 from tracer.errors import TracingError
 from tracer.ir import Value
-from tracer.source import Source, user_line
+from tracer.source import Source, user_frame, user_line
 
 
 class Escape(NamedTuple):
@@ -34,6 +35,14 @@ def _lost(escape: Escape) -> TracingError:
     )
 
 
+def _floats_in_reach(frame: FrameType) -> Iterator[float]:
+    """Those in the frame's variables, and in their items and attributes."""
+    for x in (*frame.f_globals.values(), *frame.f_locals.values()):
+        attributes = getattr(x, "__dict__", {}) if type(x) is not ModuleType else {}
+        inner = x if type(x) in (list, tuple) else (x if type(x) is dict else attributes).values()
+        yield from (item for item in (x, *inner) if type(item) is float)
+
+
 class Escapes:
     def __init__(self, bindings: Mapping[Value, Value]) -> None:
         self._bindings = bindings
@@ -41,6 +50,9 @@ class Escapes:
         self._suspects: dict[Value, Escape] = {}
         self._carriers: set[Value] = set()
         self._inert: set[Value] = set()
+        self._older_floats: dict[int, float] = {}
+        self.may_be_stored = False
+        """Whether a converted number may have gone into an ndarray, even without changing it."""
         self._placeholder: Escape | None = None
 
     def __len__(self) -> int:
@@ -60,7 +72,20 @@ class Escapes:
         return False
 
     def record(self, number: complex, value: Value) -> None:
+        frames = bytecode.traced_frames()
+        site = bytecode.site_of(frames[0]) if frames else None
+        if site and site.is_formatting:
+            return
+        if not self._escapes:
+            self._older_floats = {id(x): x for frame in frames for x in _floats_in_reach(frame)}
+        self.may_be_stored |= not site or site.callee != {"float"} or site.line_stores_item
         self._escapes[id(number)] = Escape(number, value, user_line())
+
+    def predates(self, number: object) -> bool:
+        """Whether `number` was there before any conversion, and so is not made from one."""
+        frame = user_frame()
+        literals = frame.f_code.co_consts if frame else ()
+        return id(number) in self._older_floats or any(number is x for x in literals)
 
     def record_placeholder(self, number: complex, value: Value) -> None:
         """Like `record`, for a number that was not computed: it must be the very result."""

@@ -22,7 +22,7 @@ import scipy.linalg
 import scipy.special
 
 from tracer import bytecode
-from tracer.errors import TracingError
+from tracer.errors import refusals_kept
 from tracer.frontend import dispatch
 from tracer.frontend.python_math import BUILTINS
 from tracer.frontend.registry import IMPLEMENTATIONS, Function
@@ -90,9 +90,11 @@ def _intercepting_property(module: ModuleType, name: str, wrapper: _Wrapper) -> 
         present = namespace[name]
         if present is not original or not _is_tracing(frame := sys._getframe(1)):
             return present
-        if bytecode.loads_callee(frame):
-            return wrapper
-        return original if only_when_called or bytecode.may_test_identity(frame) else wrapper
+        site = bytecode.site_of(frame)
+        if site.attribute != name:
+            return original
+        is_safe = site.begins_call or not (only_when_called or site.line_tests_identity)
+        return wrapper if is_safe else original
 
     return property(get, lambda _, value: namespace.__setitem__(name, value))
 
@@ -249,16 +251,9 @@ def intercepting(function: object) -> Iterator[None]:
 
 def run_traced(function: Function, *args: Any, **kwargs: Any) -> Any:
     """Run the user's `function` on traced arguments."""
-    try:
-        with intercepting(function):
-            # `gradient(math.sin, x)` has no user code to intercept.
-            if id(function) in _wrappers():
-                return dispatch.call(function, args, kwargs)
-            result = bytecode.call_user_function(function, *args, **kwargs)
-            current_scope().trace.escapes.settle(result)
-            return result
-    except ValueError as error:
-        # NumPy hides the reason why it could not store an element.
-        if isinstance(error.__cause__, TracingError):
-            raise error.__cause__.with_traceback(error.__traceback__) from None
-        raise
+    with intercepting(function), refusals_kept():
+        if id(function) in _wrappers():  # `gradient(math.sin, x)` has no user code to intercept
+            return dispatch.call(function, args, kwargs)
+        result = bytecode.call_user_function(function, *args, **kwargs)
+        current_scope().trace.escapes.settle(result)
+        return result

@@ -95,7 +95,11 @@ class Trace(Scope):
         if array.ndim == 0:
             return self.escapes.watch(Constant(array.astype(dtype)))
         _, earlier = self.stand_ins.get(id(array), (None, None))
-        if earlier is not None and _same_bits(self.inputs[earlier], array):
+        if (
+            earlier is not None
+            and not self.escapes.may_be_stored
+            and _same_bits(self.inputs[earlier], array)
+        ):
             return earlier  # type: ignore[no-any-return]
         value = self.input(np.array(array, dtype, order="C"))
         self.stand_ins[id(array)] = array, value

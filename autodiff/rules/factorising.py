@@ -172,7 +172,7 @@ def _depends_on_phase(*pairs: tuple[Value, Value]) -> Value:
     for g, vectors in pairs:
         rows, products = (g.ndim - 2,), ops.conjugate(vectors) * g
         turns.append(ops.reduce_sum(ops.imag(products), dimensions=rows))
-        sizes.append(ops.reduce_max(ops.hypot(ops.real(g), ops.imag(g)), dimensions=rows))
+        sizes.append(ops.reduce_max(ops.magnitude(g), dimensions=rows))
     turn, size = sum(turns[1:], turns[0]), sum(sizes[1:], sizes[0])
     largest = ops.spread(
         ops.reduce_max(size, dimensions=(size.ndim - 1,)), size.shape, (size.ndim - 1,)

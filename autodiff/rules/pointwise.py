@@ -41,6 +41,13 @@ def _over_squared_radius(d: Differential, side: Value, a: Value, b: Value) -> Di
     return d * strong_divide(side, ops.hypot(a, b)) / ops.hypot(a, b)
 
 
+def _trigamma(x: Value) -> Value:
+    """By reflection below zero, where XLA's series fails."""
+    right = ops.polygamma(1, ops.select(x < 0, 1 - x, x))
+    sine = ops.sin(math.pi * (x - ops.round_even(x)))
+    return ops.select(x < 0, math.pi**2 / (sine * sine) - right, right)
+
+
 partials(ops.add, lambda d, y, a, b: d, lambda d, y, a, b: d)
 partials(ops.subtract, lambda d, y, a, b: d, lambda d, y, a, b: -d)
 partials(ops.negate, lambda d, y, x: -d)
@@ -100,7 +107,7 @@ partials(ops.erf, lambda d, y, x: d * ops.exp(-x * x) * _ERF_SLOPE)
 partials(ops.erfc, lambda d, y, x: -d * ops.exp(-x * x) * _ERF_SLOPE)
 partials(ops.erf_inv, lambda d, y, x: d * ops.exp(y * y) / _ERF_SLOPE)
 partials(ops.lgamma, lambda d, y, x: d * ops.digamma(x))
-partials(ops.digamma, lambda d, y, x: d * ops.polygamma(1, x))
+partials(ops.digamma, lambda d, y, x: d * _trigamma(x))
 partials(ops.polygamma, None, lambda d, y, n, x: d * ops.polygamma(n + 1, x))
 
 transposes_to(ops.convert, lambda d, x, dtype: ops.convert(d, dtype=x.dtype))

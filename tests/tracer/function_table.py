@@ -59,7 +59,7 @@ np.zeros_like(m.T) + m.T, np.ones_like(v, int), np.empty_like(m, shape=(2,)).sha
 np.full((2, 3), x), np.full_like(m, y), np.full((2, 3), u), np.full_like(i, y)
 np.linspace(x, y, 4), np.linspace(u, 2, 3, endpoint=False, retstep=True, axis=1)
 np.logspace(x, y, 3, base=2), np.geomspace(x, y, 4)
-np.result_type(single, x) == np.float32, np.iscomplexobj(z), np.isrealobj(z)
+np.result_type(single, x) == np.float32, np.iscomplexobj(z), np.isrealobj(z), np.can_cast(v, int)
 np.shape(m), np.ndim(m), np.size(m), np.size(m, 1)
 m[1], m[1, 2], m[:, -1], m[::-1, 1::2], m[..., None, 0], m[5:, :], m[1, ..., 2], t[-1, 2:0:-1]
 m[i], m[:, i], m[i, i], m[i[:, None], [0, 1]], t[1, :, i], t[:, i, 1], t[[0, 1], ..., [1, 2]]
@@ -163,10 +163,10 @@ la.svdvals(t), la.svd(zm, compute_uv=False), [abs(k) for k in la.svd(m)]
 [abs(k) for k in la.svd(tall, False)], [abs(k) for k in la.svd(zm, False)], la.svd(stack).U ** 2
 la.qr(tall), la.qr(m), la.qr(n, "complete"), la.qr(zm.T), la.qr(stack, "r")
 la.pinv(m), la.pinv(zm.T), la.pinv(stack), la.pinv(s, hermitian=True), la.pinv(np.outer(u, v), 1e-9)
-la.lstsq(tall, v), la.lstsq(m, s), la.lstsq(zm.T, n, rcond=None)
+la.pinv(m, 0.6), la.lstsq(tall, w, 0.6)[0], la.lstsq(tall, v), la.lstsq(m, s), la.lstsq(zm.T, n, rcond=None)
 [la.matrix_power(stack, k) for k in (0, 1, 5, -2)], la.tensorsolve(s[:, None], u), la.tensorinv(s, 1)
 sl.solve_triangular(s, u), sl.solve_triangular(zs, m, "C", True), sl.solve_triangular(s, m, 1, False, True)
-sl.cho_solve((s, True), u), sl.cho_solve(sl.cho_factor(zs), m), sl.cholesky(spd), sl.solve(s, m)
+sl.cho_solve((s, True), u), sl.cho_solve(sl.cho_factor(zs), m), sl.cholesky(spd), sl.solve(s, m), sl.inv(s)
 fft.fft(v), fft.fft(zm, 5, 0, "ortho"), fft.ifft(z, 3), fft.ifft(m, norm="forward"), fft.fft(i)
 fft.rfft(v), fft.rfft(m), fft.rfft(m, 6, 0), fft.irfft(z), fft.irfft(zm, 5, 0, "ortho"), fft.irfft(v, 4)
 fft.hfft(z), fft.hfft(z, 5, norm="forward"), fft.ihfft(v, norm="ortho"), fft.ihfft(m)

@@ -42,8 +42,6 @@ def operand_sets(ufunc):
             yield x[:, None], np.array([-3, 0, 5, 1000, -1000])
         elif ufunc is np.power and x.dtype.kind == "i":
             yield x[:, None], x[x >= 0]
-        elif ufunc is special.betaln:  # where the sum of three logarithms does not cancel
-            yield (positive := x[(x > 0.1) & (x < 10)])[:, None], positive
         elif ufunc is np.nextafter:  # XLA flushes the denormals next to zero
             yield x[x != 0, None], x
         else:

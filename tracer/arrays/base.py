@@ -49,6 +49,7 @@ def _is_number(x: object) -> bool:
 
 
 PYTHON_NUMBERS = frozenset({bool, int, float, complex})
+_EQUALITIES = frozenset({np.equal, np.not_equal})
 _KEEPS_BOOLEANS = frozenset({np.bitwise_and, np.bitwise_or, np.bitwise_xor})
 
 
@@ -73,6 +74,8 @@ def _unary(ufunc: np.ufunc) -> Method:
 
 def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
     def apply(self: ArrayLike, other: Any) -> Any:
+        if ufunc in _EQUALITIES and (other is None or type(other) is str) and self.ndim:
+            return _call(np.full, self.shape, ufunc is np.not_equal)
         if _defers_to(other):
             return NotImplemented
         return _apply_operator(ufunc, *((other, self) if reflected else (self, other)))

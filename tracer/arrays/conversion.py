@@ -16,7 +16,6 @@ from tracer.arrays.traced import Traced, borrowed, fresh, in_form, scalar
 from tracer.dtypes import DType, NDArray
 from tracer.errors import TracingTypeError
 from tracer.ir import Constant, Shape, Value
-from tracer.source import user_frame
 from tracer.tracing import active_scope, current_scope
 
 
@@ -129,14 +128,9 @@ def _literal(number: complex, dtype: DType | None) -> Value:
     constant = Constant(np.asarray(number, dtype))
     dtypes.supported(constant.dtype)
     escapes = current_scope().trace.escapes
-    if escapes and not isinstance(number, int) and not _is_written_in_code(number):
+    if escapes and not isinstance(number, int) and not escapes.predates(number):
         escapes.watch(constant)
     return constant
-
-
-def _is_written_in_code(number: object) -> bool:
-    frame = user_frame()
-    return frame is not None and any(number is literal for literal in frame.f_code.co_consts)
 
 
 def astype(x: Value, dtype: DType) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
@@ -13,7 +14,7 @@ from tracer.arrays.base import ArrayLike, Form, Method, Sized
 from tracer.arrays.buffer import Buffer, out_of_scope
 from tracer.arrays.layout import C_ORDER, Order
 from tracer.arrays.views import Step
-from tracer.bytecode import result_is_returned_at_once
+from tracer.bytecode import result_is_returned_at_once, site_of
 from tracer.dtypes import DType, NDArray
 from tracer.errors import TracingError
 from tracer.ir import Shape, Tensor, Value
@@ -66,9 +67,14 @@ class Traced(ArrayLike):
             raise TypeError(f"a {self.form.value} does not support item assignment")
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
+        if self.steps and self.size:
+            whole = self.buffer.type
+            # Contents that are all overwritten are not read: they may be from an earlier trace.
+            covers = (self.size, self.dtype) == (whole.size, whole.dtype)
+            old = ops.full(whole.shape, 0, whole.dtype) if covers else self.buffer.read()
+            value = views.write(self.steps, old, value)
         if self.size:
-            whole = views.write(self.steps, self.buffer.read(), value) if self.steps else value
-            self.buffer.write(whole)
+            self.buffer.write(value)
 
     def through(
         self, step: Step, shape: Shape, dtype: DType | None = None, *, writeable: bool = True
@@ -136,11 +142,11 @@ class Traced(ArrayLike):
             return np.array(self.buffer.lend(self.known()), dtype, copy=copy)
         if self.carries_derivative:
             raise TracingError.at_line(
-                "a traced array is turned into a plain ndarray (by a store into one from outside "
-                "the function, or by a library that is not traced), which would lose its "
-                "derivative.",
-                "Make the target with `np.zeros` or `np.array` inside the function, use NumPy's "
-                "own functions, or pass `ad.stop_gradient(x)` if no derivative should flow.",
+                "a traced array is turned into a plain ndarray (by a store into one, by one of "
+                "its methods, or by a library that is not traced), and would lose its derivative.",
+                "For a captured array `a`, write `a @ x` for `a.dot(x)`, and store into "
+                "`np.array(a)`, not into `a` or `a.copy()`. For a library, use NumPy's functions, "
+                "or pass `ad.stop_gradient(x)` if no derivative should flow.",
             )
         array = np.array(self.concrete("a conversion to a plain ndarray"), dtype)
         array.flags.writeable = bool(copy)  # a write would not reach this array
@@ -205,7 +211,7 @@ class Traced(ArrayLike):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
-        if self.is_known:
+        if self.is_known and name not in ("resize", "setflags"):  # which would change a temporary
             return getattr(self.__array__(), name)
         raise TracingError.at_line(
             f"`ndarray.{name}` is not supported on traced arrays.",
@@ -226,6 +232,12 @@ class TracedArray(Traced, Sized):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return np.ndarray  # for isinstance; compiled code looks at the real type
+
+    def __getitem__(self, key: Any) -> Any:
+        item = super().__getitem__(key)
+        if type(key) is int and self.ndim > 1 and "shuffle" in site_of(sys._getframe(1)).callee:
+            return item.copy()  # NumPy's shuffle takes us for a list, and would swap two views
+        return item
 
     @property
     def shape(self) -> Shape:

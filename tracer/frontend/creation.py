@@ -246,3 +246,8 @@ def iscomplexobj(x: Array) -> bool:
 @implements_exactly(np.isrealobj)
 def isrealobj(x: Array) -> bool:
     return not iscomplexobj(x)
+
+
+@implements_exactly(np.can_cast)
+def can_cast(from_: Array, to: Any, casting: Any = "safe") -> bool:
+    return np.can_cast(from_.dtype, to, casting)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.arrays.base import ArrayLike, Flat
-from tracer.arrays.conversion import as_array, as_value
+from tracer.arrays.conversion import as_array, as_value, astype
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.traced import Traced, adopted, array_or_scalar
 from tracer.errors import TracingError
@@ -128,5 +128,8 @@ def _store(result: Any, out: Any) -> Any:
     target = as_array(out)
     if target.shape != np.shape(result):
         raise ValueError(f"output array has the shape {target.shape}, not {np.shape(result)}")
-    target.write(as_value(result, target.dtype))
+    value = as_value(result)
+    if not np.can_cast(value.dtype, target.dtype, "same_kind"):
+        raise TypeError(f"Cannot cast the output from {value.dtype} to {target.dtype}")
+    target.write(astype(value, target.dtype))
     return out

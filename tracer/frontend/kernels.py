@@ -66,14 +66,6 @@ def _skipping_nan(kernel: Kernel) -> Kernel:
     return lambda a, b: ops.select(ops.is_nan(a), b, ops.select(ops.is_nan(b), a, kernel(a, b)))
 
 
-def _magnitude(z: Value) -> Value:
-    return ops.hypot(ops.real(z), ops.imag(z))
-
-
-def _direction(z: Value) -> Value:
-    return ops.select(ops.equal(z, 0), 0, z / ops.cast(_magnitude(z), z.dtype))
-
-
 def _truncate(x: Value) -> Value:
     return ops.select(x < 0, ops.ceil(x), ops.floor(x))
 
@@ -159,9 +151,9 @@ KERNELS: dict[np.ufunc, Kernel] = {
     np.square: lambda x: x * x,
     np.reciprocal: _reciprocal,
     np.conjugate: ops.conjugate,
-    np.absolute: _by_kind(ops.absolute, bu=_identity, c=_magnitude),
+    np.absolute: _by_kind(ops.magnitude, bu=_identity),
     np.fabs: ops.absolute,
-    np.sign: _by_kind(ops.sign, u=lambda x: ops.minimum(x, 1), c=_direction),
+    np.sign: _by_kind(ops.direction, u=lambda x: ops.minimum(x, 1)),
     np.copysign: _copysign,
     np.heaviside: _heaviside,
     np.maximum: _maximum,

@@ -90,12 +90,8 @@ def det(a: Array) -> Value:
 @implements(np.linalg.slogdet)
 def slogdet(a: Array) -> Any:
     matrices = _matrices(a)
-    factors, _, is_odd = ops.factored(matrices)
-    pivots: Array = fresh(ops.diagonal_of(factors))
-    sign = as_value(np.prod(np.sign(pivots), -1))
-    sign = ops.select(is_odd, -sign, sign)
-    magnitude = as_value(np.sum(np.log(abs(pivots)), -1), matrices.dtype)
-    logarithm = ops.as_log_determinant(matrices, magnitude)
+    sign, magnitude = ops.sign_and_log_determinant(matrices)
+    logarithm = ops.as_log_determinant(matrices, ops.cast(magnitude, matrices.dtype))
     if matrices.kind == "c":  # the imaginary part is zero, but has the derivative of the phase
         sign *= ops.exp(ops.make_complex(0, ops.imag(logarithm)))
     return _SlogdetResult(sign, ops.real_part(logarithm))
@@ -167,12 +163,19 @@ def _significant(s: Array, cutoff: Array) -> Array:
     return s > np.expand_dims(cutoff, -1) * np.max(s, -1, keepdims=True, initial=0)
 
 
-def _pseudoinverse(a: Value, cutoff: Array) -> Value:
-    u, s, vh = _svd(ops.stop_gradient(a))
+def _inverted(s: Value, cutoff: Array) -> Value:
     values: Array = fresh(s)
-    inverted = as_value(np.where(_significant(values, cutoff), 1 / values, 0), s.dtype)
-    v = ops.dagger(vh)
-    return ops.as_pseudoinverse(a, ops.matmul(v * ops.for_each_column(inverted, v), ops.dagger(u)))
+    return as_value(np.where(_significant(values, cutoff), 1 / values, 0), s.dtype)
+
+
+def _pseudoinverse(a: Value, cutoff: Array) -> Value:
+    """Differentiated through its SVD only if the cutoff drops more than rounding noise."""
+    u, s, vh = _svd(a)
+    v, values = ops.dagger(vh), fresh(s)
+    product = ops.matmul(v * ops.for_each_column(_inverted(s, cutoff), v), ops.dagger(u))
+    is_dropped = _significant(values, 4 * _default_cutoff(a)) & ~_significant(values, cutoff)
+    truncates = ops.for_each_matrix(as_value(np.any(is_dropped, -1)), product)
+    return ops.select(truncates, product, ops.as_pseudoinverse(a, ops.stop_gradient(product)))
 
 
 def _default_cutoff(a: Array | Value) -> float:
@@ -194,8 +197,12 @@ def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, ...]:
     matrix = _matrices(a, square=False, dtype=_lapack_dtype(a, b))
     rcond = _default_cutoff(matrix) if rcond is None else rcond
     rcond = rcond if rcond >= 0 else float(np.finfo(matrix.dtype).eps) / 2
-    solution = fresh(_pseudoinverse(matrix, rcond)) @ b
-    s = svdvals(fresh(matrix))
+    u, values, vh = _svd(matrix)
+    s, v = fresh(values), ops.dagger(vh)
+    # One factor at a time loses fewer digits; the pseudoinverse only lends its derivative.
+    scaled = fresh(v * ops.for_each_column(_inverted(values, rcond), v))
+    accurate, rough = scaled @ (fresh(ops.dagger(u)) @ b), fresh(_pseudoinverse(matrix, rcond)) @ b
+    solution = rough + fresh(ops.stop_gradient(as_value(accurate - rough)))
     rank = np.sum(_significant(s, rcond), dtype=np.int32)
     squares = np.atleast_1d(squared_magnitude(b - a @ solution).sum(0))
     is_tall = a.shape[0] > a.shape[1]
@@ -287,9 +294,10 @@ def matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array:
 def cond(x: Array, p: Any = None) -> Array:
     if p in (None, 2, -2):
         s = svdvals(x)
-        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
-    product = matrix_norm(x, ord=p) * matrix_norm(fresh(ops.inverse(_matrices(x))), ord=p)
-    return np.where(np.isnan(product) & ~np.isnan(x).any((-2, -1)), np.inf, product)
+        ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    else:
+        ratio = matrix_norm(x, ord=p) * matrix_norm(fresh(ops.inverse(_matrices(x))), ord=p)
+    return np.where(np.isnan(ratio) & ~np.isnan(x).any((-2, -1)), np.inf, ratio)
 
 
 @implements(np.linalg.tensorsolve)

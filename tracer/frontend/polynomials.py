@@ -43,8 +43,9 @@ def polyint(p: Array, m: int = 1, k: Array = None) -> Array:
 
 
 def _aligned(*polynomials: Array) -> list[Array]:
-    length = max(p.size for p in polynomials)
-    return [np.pad(p.reshape(-1), (length - p.size, 0)) for p in polynomials]
+    arrays = np.atleast_1d(*polynomials)
+    length = max(map(len, arrays))
+    return [np.pad(p, [(length - len(p), 0), *[(0, 0)] * (p.ndim - 1)]) for p in arrays]
 
 
 @implements(np.polyadd)
@@ -68,5 +69,5 @@ def polyfit(x: Array, y: Array, deg: int, rcond: float | None = None, *, w: Arra
         design, columns = design * w[:, None], columns * w[:, None]
     scale = np.linalg.norm(design, axis=0)  # for the conditioning, as in NumPy
     rcond = len(x) * float(np.finfo(result_type(x, 1.0)).eps) if rcond is None else rcond
-    fit = np.linalg.pinv(design / scale, rcond) @ columns / scale[:, None]
+    fit = np.linalg.lstsq(design / scale, columns, rcond)[0] / scale[:, None]
     return fit.reshape(deg + 1, *y.shape[1:])

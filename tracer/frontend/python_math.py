@@ -1,4 +1,4 @@
-"""The `math` module and the built-in `min` and `max`, which would force a traced value."""
+"""The `math` module and the built-ins that would force a traced value or see through it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from tracer import dtypes
 from tracer.arrays.base import ArrayLike, Form
 from tracer.arrays.conversion import as_array, as_value, result_type
+from tracer.arrays.traced import Traced
 from tracer.frontend.registry import (
     Array,
     Function,
@@ -109,7 +110,24 @@ def _choice(builtin: Function, beats: Callable[[Any, Any], Any]) -> Function:
     return without_branching
 
 
+class _TypeOfType(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls is not _Type:
+            return super().__call__(*args, **kwargs)
+        if len(args) == 1 and isinstance(args[0], Traced):
+            return args[0].__class__
+        return type(*args, **kwargs)
+
+    def __instancecheck__(cls, x: object) -> bool:
+        return isinstance(x, type) if cls is _Type else super().__instancecheck__(x)
+
+
+class _Type(type, metaclass=_TypeOfType):
+    """`type`, except that `type(x) is np.ndarray` holds for a traced array."""
+
+
 BUILTINS: dict[str, Function] = {
     "max": _choice(builtins.max, np.greater),
     "min": _choice(builtins.min, np.less),
+    "type": _Type,
 }

@@ -130,8 +130,8 @@ def name_of(function: Any) -> str:
     if owner is np.r_ or owner is np.c_:
         return "numpy.r_" if owner is np.r_ else "numpy.c_"
     for module in (np, special):  # ufuncs do not always know their module
-        if getattr(module, function.__name__, None) is function:
-            return f"{module.__name__}.{function.__name__}"
+        if vars(module).get(name := function.__name__) is function:
+            return f"{module.__name__}.{name}"
     path = (getattr(function, "__module__", None) or "").split(".")
     public = [part for part in path if part and not part.startswith("_")]
     return ".".join([*public, getattr(function, "__qualname__", function.__name__)])

@@ -8,7 +8,7 @@ from numpy.linalg import LinAlgError
 
 from tracer import ops
 from tracer.arrays.conversion import as_array, as_value
-from tracer.frontend.linalg import cholesky, like_right_side, linear_system, solve
+from tracer.frontend.linalg import cholesky, inv, like_right_side, linear_system, solve
 from tracer.frontend.registry import Array, Operand, Raw, Returns, implements
 from tracer.ir import Value
 from tracer.tracing import raise_if
@@ -78,3 +78,9 @@ def cho_factor(
 def scipy_solve(a: Array, b: Array, *, check_finite: bool = True) -> Value:
     _require_finite(check_finite, a, b)
     return solve(a, b)
+
+
+@implements(scipy.linalg.inv, returns=Returns.NEW_ANY_ORDER)
+def scipy_inv(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Value:
+    _require_finite(check_finite, a)
+    return inv(a)

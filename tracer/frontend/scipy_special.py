@@ -60,10 +60,6 @@ def _gamma_sign(x: Value) -> Value:
     return ops.select(ops.is_nan(x) | (x < 0) & ops.equal(ops.floor(x), x), math.nan, sign)
 
 
-def _log_beta(a: Value, b: Value) -> Value:
-    return ops.lgamma(a) + ops.lgamma(b) - ops.lgamma(a + b)
-
-
 def _relative_entropy(x: Value, y: Value) -> Value:
     apart = _xlogy(x, x) - _xlogy(x, y)
     is_outside = ((x < 0) | (y < 0) | (x > 0) & ops.equal(y, 0)) & ~(ops.is_nan(x) | ops.is_nan(y))
@@ -96,7 +92,6 @@ _KERNELS: dict[np.ufunc, Kernel] = {
     special.gammaln: lambda x: ops.select(ops.is_inf(x), x, ops.lgamma(x)),
     special.gammasgn: _gamma_sign,
     special.digamma: lambda x: ops.select(ops.equal(x, 0), -1 / x, ops.digamma(x)),
-    special.betaln: _log_beta,
     special.xlogy: _xlogy,
     special.xlog1py: lambda x, y: _times_log(x, y, ops.log1p(y)),
     special.entr: lambda x: ops.select(x < 0, -math.inf, -_xlogy(x, x)),

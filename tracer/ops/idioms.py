@@ -49,6 +49,19 @@ def conjugate(x: Value) -> Value:
     return pointwise.make_complex(pointwise.real(x), -pointwise.imag(x)) if x.kind == "c" else x
 
 
+def magnitude(x: Value) -> Value:
+    if x.kind == "c":
+        return pointwise.hypot(pointwise.real(x), pointwise.imag(x))
+    return pointwise.absolute(x)
+
+
+def direction(x: Value) -> Value:
+    """The sign, also of a complex number."""
+    if x.kind == "c":
+        return pointwise.select(equal(x, 0), 0, x / cast(magnitude(x), x.dtype))
+    return pointwise.sign(x)
+
+
 def cast(x: Value, dtype: DType) -> Value:
     """Convert between any two types, for values that fit. Complex to real keeps the real part."""
     if x.type.dtype == dtype:

@@ -7,7 +7,7 @@ from tracer.ops import factorising, indexing, pointwise, reductions
 from tracer.ops.arranging import moved_axis, positions, spread
 from tracer.ops.constants import zeros_like
 from tracer.ops.contraction import DotDimensions, dot_general
-from tracer.ops.idioms import cast, conjugate, equal
+from tracer.ops.idioms import cast, conjugate, direction, equal, magnitude
 
 
 def matmul(*factors: Value) -> Value:
@@ -83,7 +83,16 @@ def inverse(a: Value) -> Value:
     return factorising.solve(a, identity_like(a), factors, rows, transposed=False)
 
 
-def determinant(a: Value) -> Value:
+def sign_and_log_determinant(a: Value) -> tuple[Value, Value]:
+    """Neither has a derivative."""
     factors, _, is_odd = factored(a)
-    product = reductions.reduce_prod(diagonal_of(factors), dimensions=(a.ndim - 2,))
-    return factorising.as_determinant(a, pointwise.select(is_odd, -product, product))
+    pivots, last = diagonal_of(factors), (a.ndim - 2,)
+    sign = reductions.reduce_prod(direction(pivots), dimensions=last)
+    logarithm = reductions.reduce_sum(pointwise.log(magnitude(pivots)), dimensions=last)
+    return pointwise.select(is_odd, -sign, sign), logarithm
+
+
+def determinant(a: Value) -> Value:
+    """Through logarithms, as in NumPy: the product of the pivots may overflow on the way."""
+    sign, logarithm = sign_and_log_determinant(a)
+    return factorising.as_determinant(a, sign * cast(pointwise.exp(logarithm), a.dtype))

@@ -1,0 +1,76 @@
+"""Places where plain XLA differs from NumPy without a word."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+from tests.references import wave
+
+WHOLE = np.arange(1.0, 400)
+GAPPY = np.where(np.arange(10_000) == 7_000, np.nan, wave(10_000))
+SIGNED = np.array([-7, 7, 0, -(2**63)])
+
+CASES = {
+    "max keeps NaN": (lambda x: (x.max(), x.min(), x.reshape(2, -1).max(1)), GAPPY),
+    "max keeps NaN in float32": (lambda x: (x.max(), x.min()), GAPPY.astype(np.float32)),
+    "argmax finds the first NaN": (lambda x: (x.argmax(), x.argmin()), np.tile(GAPPY, 2)),
+    "argmax finds the first tie": (np.argmax, np.ones(10_000)),
+    "divide by a constant": (lambda x: (x * 49 / 49, np.floor(x * 49 / 49)), WHOLE),
+    "divide by a run-time scalar": (lambda x: x / x[48], 49 * np.arange(400.0) / 48 * 48),
+    "divide by a row": (lambda x: np.stack([x, x]) / x, WHOLE),
+    "divide twice": (lambda x: x / x[0] / x[1], np.array([1e200, 1e200, 1e300])),
+    "mean is exact": (lambda x: x.reshape(-1, 49).mean(1), np.ones(98)),
+    "floor division": (lambda n: [(n // k, n % k) for k in (2, -2, 0, -1)], SIGNED),
+    "large integer powers": (lambda n: (3**n, 2**n, n**65), np.array([5, 64, 65, 200])),
+    "64-bit integers": (lambda n: n + 1, np.array([2**40 + 5])),
+    "float to narrow integer": (lambda x: x.astype(np.uint8), np.array([300.0, 2.9, 255.0])),
+    "NaN to integer": (lambda x: x.astype(np.int64), np.array([np.nan, -2.9])),
+    "complex to bool": (lambda z: z.astype(bool), np.array([1j, 0])),
+    "round half to even": (np.round, np.array([0.5, 1.5, 2.5, -2.5])),
+    "sort with NaN and zeros": (
+        lambda x: np.argsort(x, stable=True),
+        np.array([1, np.nan, 0.0, -0.0, -np.nan, -1]),
+    ),
+    "negative indices": (lambda i: np.take(WHOLE, i), np.array([-1, -399])),
+    "the last write wins": (
+        lambda i: (y := np.zeros(3), y.__setitem__(i, WHOLE))[0],
+        np.arange(399) % 3,
+    ),
+    "whole logarithms": (lambda n: (np.log2(2**n), np.log10(10**n), np.exp2(n)), np.arange(22.0)),
+    "overflow stays overflow": (lambda x: np.log(np.exp(x)), np.array([1000.0, 0.0])),
+    "two exponentials": (lambda x: np.exp(x) * np.exp(-x), np.array([1000.0, 0.0])),
+    "logarithm of a power": (lambda x: np.log(x**2.5), np.array([-2.0, 1.0])),
+    "rounding by a large constant": (lambda x: (x + 2.0**53) - 2.0**53, np.array([0.4, 6.3])),
+    "two tiny factors": (lambda m: m * 2.0**-100 * 2.0**-90, np.float32([2.0**100])),
+    "determinant of a wide range": (
+        lambda d: np.round(np.linalg.det(np.diag(d))),
+        np.repeat([1e200, 1e-200], 2),
+    ),
+    "complex powers of zero": (lambda z: (z**0, z**2, z ** (z + 2.5)), np.zeros(2, complex)),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_exactly_as_in_numpy(name):
+    f, x = CASES[name]
+    with warnings.catch_warnings(action="ignore"):
+        expected = f(x)
+    np.testing.assert_equal(ad.compile(f)(x), expected)
+
+
+def test_the_maximum_of_a_fused_expression_is_found_again():
+    """Were `a * b + c` rounded differently the second time, no element would equal the maximum."""
+    a, b, c = (wave(64, 300, phase=i, dtype=np.float32) for i in range(3))
+    *_, gradient = ad.gradient(lambda a, b, c: np.sum(np.max(a * b + c, 1) * a[:, 0]), a, b, c)
+    np.testing.assert_allclose(gradient.sum(1), a[:, 0], rtol=1e-6)
+
+
+def test_a_long_unrolled_stencil_does_not_multiply_in_fusion():
+    def diffuse(u):
+        for _ in range(12):
+            u[1:-1] += 0.1 * (u[2:] - 2 * u[1:-1] + u[:-2])
+        return np.sum(u**2)
+
+    assert ad.analyze(ad.grad(diffuse), wave(1000)).flops < 12 * 1000 * 200
