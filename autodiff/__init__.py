@@ -1,8 +1,11 @@
 """Automatic differentiation of ordinary NumPy code, compiled through StableHLO and XLA."""
 
-from autodiff import nn
-from autodiff.markers import Const
-from autodiff.zygote import grad, gradient, pullback, stop_gradient, value_and_grad, withgradient
+from autodiff import nn, testing
+from autodiff.controls import checkpoint, custom_adjoint, stop_gradient
+from autodiff.enzyme import Forward, ForwardWithPrimal, Reverse, ReverseWithPrimal, autodiff
+from autodiff.mapping import hessian, hvp, jacobian, vmap
+from autodiff.markers import Active, BatchDuplicated, Const, Duplicated
+from autodiff.zygote import grad, gradient, pullback, pushforward, value_and_grad, withgradient
 from lowering.cache import cache_info, clear_cache
 from lowering.compiled import compile
 from lowering.device_array import DeviceArray
@@ -15,29 +18,48 @@ from tracer.errors import (
     PerformanceWarning,
     TracingError,
 )
+from tracer.settings import config, with_config
 
 __all__ = [
+    "Active",
+    "BatchDuplicated",
     "CompileError",
     "Const",
     "DeviceArray",
     "DifferentiationError",
+    "Duplicated",
     "Error",
+    "Forward",
+    "ForwardWithPrimal",
     "PerformanceWarning",
+    "Reverse",
+    "ReverseWithPrimal",
     "TracingError",
     "analyze",
+    "autodiff",
     "block_until_ready",
     "cache_info",
+    "checkpoint",
     "clear_cache",
     "code_hlo",
     "compile",
+    "config",
+    "custom_adjoint",
     "devices",
     "grad",
     "gradient",
+    "hessian",
+    "hvp",
+    "jacobian",
     "nn",
     "pullback",
+    "pushforward",
     "stop_gradient",
+    "testing",
     "to_device",
     "to_host",
     "value_and_grad",
+    "vmap",
+    "with_config",
     "withgradient",
 ]

@@ -24,6 +24,9 @@ class Adjoints:
     def take(self, x: Value) -> Value | None:
         return self._sums.pop(x, None)
 
+    def total(self, x: Value) -> Value:
+        return self._sums[x] if x in self._sums else ops.zeros_like(x)
+
     def add(self, x: Value, d: Value) -> None:
         assert d.type == x.type, f"the adjoint of a {x.type} cannot be a {d.type}"
         if self.wants(x):
@@ -37,12 +40,9 @@ class Adjoints:
             high = [size - part - at for size, part, at in zip(x.shape, d.shape, low, strict=True)]
             self.add(x, ops.padded(d, low, high))
             return
-        total = self._so_far(x)
+        total = self.total(x)
         window = ops.dynamic_slice(total, *starts, slice_sizes=d.shape)
         self._sums[x] = ops.dynamic_update_slice(total, window + d, *starts)
 
     def scatter_add(self, x: Value, indices: Sequence[Value], axes: Axes, d: Value) -> None:
-        self._sums[x] = ops.scatter_add(self._so_far(x), d, *indices, axes=axes)
-
-    def _so_far(self, x: Value) -> Value:
-        return self._sums[x] if x in self._sums else ops.zeros_like(x)
+        self._sums[x] = ops.scatter_add(self.total(x), d, *indices, axes=axes)

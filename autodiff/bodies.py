@@ -2,39 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autodiff.markers import Const
 from lowering.device_array import is_on_device
-from tracer import dtypes, trees
-from tracer.arrays.base import Form
-from tracer.arrays.conversion import argument
+from tracer import dtypes, ops, trees
+from tracer.arrays.base import PYTHON_NUMBERS
+from tracer.arrays.conversion import argument, as_array, as_value, form_of
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.packing import Package, Slot
-from tracer.arrays.traced import Traced, in_form
-from tracer.errors import TracingTypeError
+from tracer.arrays.traced import Traced, in_form, scalar
+from tracer.errors import TracingTypeError, explain
 from tracer.interception import run_traced
 from tracer.ir import Region, Value
+from tracer.source import definition_line
 from tracer.tracing import current_scope
+
+Function = Callable[..., Any]
 
 
 def any_on_device(tree: Any) -> bool:
     return any(map(is_on_device, trees.flatten(tree)[0]))
 
 
+def is_differentiable(leaf: Any) -> bool:
+    return isinstance(leaf, Traced) and dtypes.is_inexact(leaf.dtype)
+
+
+def private_copy(tree: Any) -> Any:
+    """`tree` as run-time values that the function may write into, with every `Const` unwrapped."""
+    leaves, structure = trees.flatten(tree, stop_at=Const)
+    copies = (private_copy(x.val) if isinstance(x, Const) else argument(x) for x in leaves)
+    return trees.unflatten(structure, copies)
+
+
+def distinct(x: Value) -> Value:
+    """A new value equal to `x`, which can be told from other uses of `x`."""
+    return ops.reshape(x, shape=x.shape)
+
+
 class Variables:
     """Private copies of a call's arguments, and which of their leaves are differentiated."""
 
-    def __init__(self, args: tuple[Any, ...]) -> None:
+    def __init__(self, args: tuple[Any, ...], *, may_be_empty: bool = False) -> None:
         leaves, self.structure = trees.flatten(args, stop_at=Const)
-        self.leaves = list(map(_private_copy, leaves))
+        self.leaves = [private_copy(x) if isinstance(x, Const) else argument(x) for x in leaves]
         self.places = [
             i
             for i, (given, copy) in enumerate(zip(leaves, self.leaves, strict=True))
-            if not isinstance(given, Const) and _is_differentiable(copy)
+            if not isinstance(given, Const) and is_differentiable(copy)
         ]
-        if not self.places:
+        if not self.places and not may_be_empty:
             raise TracingTypeError.at_line(
                 "there is nothing to differentiate: no argument holds a float or a float array.",
                 "Write `5.0` for `5`, or `x.astype(float)`; keep parameters in tuples, lists, "
@@ -42,25 +62,19 @@ class Variables:
             )
         self.values = [self.leaves[i].read() for i in self.places]
 
+    def arguments(self, values: Sequence[Value]) -> Any:
+        """The arguments, with `values` for the variables."""
+        leaves = list(self.leaves)
+        for i, value in zip(self.places, values, strict=True):
+            leaves[i] = in_form(value, leaves[i].form, leaves[i].order)
+        return trees.unflatten(self.structure, leaves)
+
     def package(self) -> Package:
         """The arguments' containers, with a slot for each variable and None for all else."""
         leaves: list[Any] = [None] * len(self.leaves)
         for i in self.places:
-            leaf = self.leaves[i]
-            form = Form.ARRAY if leaf.form is Form.ARRAY else Form.SCALAR
-            leaves[i] = Slot(form, C_ORDER[leaf.ndim])
-        return Package(self.structure, leaves)
-
-
-def _private_copy(leaf: Any) -> Any:
-    if not isinstance(leaf, Const):
-        return argument(leaf)
-    leaves, structure = trees.flatten(leaf.val, stop_at=Const)
-    return trees.unflatten(structure, map(_private_copy, leaves))
-
-
-def _is_differentiable(leaf: Any) -> bool:
-    return isinstance(leaf, Traced) and dtypes.is_inexact(leaf.dtype)
+            leaves[i] = Slot(self.leaves[i].form, C_ORDER[self.leaves[i].ndim])
+        return Package(self.structure, leaves).for_derivatives(self.values)
 
 
 class Body(NamedTuple):
@@ -69,25 +83,91 @@ class Body(NamedTuple):
     """Where the region's results go in what the function returned."""
 
 
-def trace_body(
-    f: Callable[..., Any],
-    variables: Variables,
-    kwargs: dict[str, Any],
-    prepare: Callable[[Any], Any] = lambda result: result,
-) -> Body:
-    """Run `f` once. `prepare` may check and convert its result."""
-    kwargs = _private_copy(Const(kwargs)) if kwargs else kwargs
+@contextlib.contextmanager
+def _differentiating(parameters: Sequence[Value]) -> Iterator[None]:
+    trace = current_scope().trace
+    trace.escapes.add_variables(parameters)
+    trace.derivatives_open += 1
+    try:
+        yield
+    finally:
+        trace.derivatives_open -= 1
+        trace.escapes.drop_variables(parameters)
+
+
+def trace_body(run: Function, variables: Variables) -> Body:
+    """Record `run(*arguments)` in a region of its own."""
     with current_scope().nested() as scope:
-        leaves = list(variables.leaves)
-        for i, value in zip(variables.places, variables.values, strict=True):
-            parameter = scope.parameter(value.type)
-            scope.trace.bindings[parameter] = value
-            scope.trace.escapes.add_variable(parameter)
-            leaves[i] = in_form(parameter, leaves[i].form, leaves[i].order)
-        result = run_traced(f, *trees.unflatten(variables.structure, leaves), **kwargs)
-        package, results = Package.of(prepare(result))
+        parameters = [scope.stand_in(value, value.type) for value in variables.values]
+        with _differentiating(parameters):
+            package, results = Package.of(run(*variables.arguments(parameters)))
         return Body(scope.finish(results), package)
+
+
+def tape_body(run: Function, variables: Variables) -> Body:
+    """Run `run(*arguments)` in the current scope. The region is the stretch that it recorded."""
+    parameters, nodes = list(map(distinct, variables.values)), current_scope().nodes
+    start = len(nodes)
+    with _differentiating(parameters):
+        package, results = Package.of(run(*variables.arguments(parameters)))
+    return Body(Region(parameters, nodes[start:], results), package)
+
+
+def with_traced_floats(tree: Any) -> Any:
+    """A plain float among the results has a derivative too: zero, unless it came from `float()`."""
+    return trees.map_leaves(
+        lambda x: scalar(as_value(x)) if type(x) in (float, complex) else x, tree
+    )
+
+
+def trace_function(f: Function, variables: Variables) -> Body:
+    """Record `f`, all of whose results are differentiated."""
+    body = trace_body(lambda *args: with_traced_floats(run_traced(f, *args)), variables)
+    require_derivatives_kept(body.region.results)
+    return body
 
 
 def require_derivatives_kept(outputs: Sequence[Value]) -> None:
     current_scope().trace.escapes.require_none_reach(outputs)
+
+
+def as_loss(f: Function, result: Any) -> Traced:
+    if type(result) in PYTHON_NUMBERS or form_of(result):
+        loss = as_array(result)
+        if loss.ndim:
+            found = f"an array of shape {loss.shape}"
+            way_out = "Reduce it, as with `np.sum`, or use `jacobian` or `pullback`."
+        elif loss.type.kind == "c":
+            found, way_out = "a complex number", "Return `np.real(z)` or `np.abs(z)`."
+        else:
+            return scalar(loss.read())
+    elif isinstance(result, tuple):
+        found, way_out = "a tuple", "`withgradient` differentiates the first item of a tuple."
+    else:
+        found = "None" if result is None else f"a `{type(result).__name__}`"
+        way_out = "Return the loss; for several results, use `jacobian` or `pullback`."
+    cause = f"the function must return a real scalar, but returns {found}."
+    raise TracingTypeError.at_line(cause, way_out, definition_line(f))
+
+
+def matched(given: Any, package: Package, like: Sequence[Value], what: str) -> list[Value | None]:
+    """What `given` holds for each slot of `package`, in the type of its value in `like`."""
+    try:
+        leaves = trees.leaves_like(package.structure, given)
+    except ValueError as error:
+        raise ValueError(explain(f"{what} has the wrong structure: {error}.", "")) from None
+    found = [d for d, place in zip(leaves, package.leaves, strict=True) if type(place) is Slot]
+    values: list[Value | None] = []
+    for d, x in zip(found, like, strict=True):
+        if d is None or not dtypes.is_inexact(x.dtype):
+            values.append(None)
+            continue
+        value = as_array(argument(d)).read()
+        if value.shape != x.shape:
+            raise ValueError(explain(f"{what} has the shape {value.shape}, not {x.shape}.", ""))
+        values.append(ops.cast(value, x.dtype))
+    return values
+
+
+def or_zeros(given: Sequence[Value | None], like: Sequence[Value]) -> list[Value]:
+    return [ops.zeros_like(x) if d is None else d for d, x in zip(given, like, strict=True)]

@@ -1,30 +1,30 @@
-"""The Zygote style: `gradient(f, x)` and its kin, overlaid on the IR transform."""
+"""The Zygote style: `gradient(f, x)` and its kin, overlaid on the IR transform or on a tape."""
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.bodies import Variables, any_on_device, require_derivatives_kept, trace_body
+from autodiff import bodies
+from autodiff.bodies import Function, Variables, any_on_device
+from autodiff.forward import with_tangents
 from autodiff.markers import Const
-from autodiff.reverse import reverse
-from lowering.staging import run_now
+from autodiff.reverse import pull_back, with_gradients
+from lowering.staging import run_eagerly, run_now
 from lowering.transfer import to_host
-from tracer import dtypes, ops, trees
-from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike
-from tracer.arrays.conversion import argument, as_array, as_operand, as_value, form_of
-from tracer.arrays.packing import Package, Slot
-from tracer.arrays.traced import Traced, fresh, in_form, scalar
-from tracer.errors import TracingTypeError
-from tracer.ir import Builder, Region, Tensor, Value, build_region, replay
-from tracer.source import definition_line
+from tracer import ops
+from tracer.arrays.conversion import as_value
+from tracer.arrays.packing import Package
+from tracer.arrays.traced import Traced, fresh
+from tracer.interception import run_traced
+from tracer.ir import Region, Value, build_region, closed, replay
+from tracer.settings import config
 from tracer.tracing import active_scope
 
-Function = Callable[..., Any]
+Runner = Callable[[Callable[[], Any], bool], Any]
 
 
 class WithGradient(NamedTuple):
@@ -32,44 +32,34 @@ class WithGradient(NamedTuple):
     grad: tuple[Any, ...]
 
 
-def _as_loss(f: Function, result: Any) -> Traced:
-    if type(result) in PYTHON_NUMBERS or form_of(result):
-        loss = as_array(result)
-        if loss.ndim:
-            found = f"an array of shape {loss.shape}"
-            way_out = "Reduce it, as with `np.sum`, or use `jacobian` or `pullback`."
-        elif loss.type.kind == "c":
-            found, way_out = "a complex number", "Return `np.real(z)` or `np.abs(z)`."
-        else:
-            return scalar(loss.read())
-    elif isinstance(result, tuple):
-        found, way_out = "a tuple", "`withgradient` differentiates the first item of a tuple."
-    else:
-        found = "None" if result is None else f"a `{type(result).__name__}`"
-        way_out = "Return the loss; for several results, use `jacobian` or `pullback`."
-    cause = f"the function must return a real scalar, but returns {found}."
-    raise TracingTypeError.at_line(cause, way_out, definition_line(f))
+def _runner() -> Runner:
+    return run_now if config().overlay_zygote_calls else run_eagerly
 
 
 def _value_and_gradients(
     f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], *, wants_value: bool
 ) -> WithGradient:
-    def loss_first(result: Any) -> Any:
+    def loss_first(*arguments: Any) -> Any:
+        result = run_traced(f, *arguments, **(bodies.private_copy(kwargs) if kwargs else {}))
         if wants_value and isinstance(result, tuple) and result:
             rebuild = getattr(result, "_make", tuple)
-            return rebuild([_as_loss(f, result[0]), *result[1:]])
-        return _as_loss(f, result)
+            return rebuild([bodies.as_loss(f, result[0]), *result[1:]])
+        return bodies.as_loss(f, result)
 
     def differentiate() -> WithGradient:
-        variables = Variables(args)
-        region, package = trace_body(f, variables, kwargs, loss_first)
-        require_derivatives_kept(region.results[:1])
-        seed = ops.full_like(region.results[0], 1)
-        results = reverse.emit(*variables.values, seed, regions=(region,), seeded=(0,))
+        variables, is_overlaid = Variables(args), config().overlay_zygote_calls
+        record = bodies.trace_body if is_overlaid else bodies.tape_body
+        region, package = record(loss_first, variables)
+        bodies.require_derivatives_kept(region.results[:1])
+        seeds = {0: ops.full_like(region.results[0], 1)}
+        if is_overlaid:
+            results, gradients = with_gradients(region, variables.values, seeds)
+        else:
+            results, gradients = region.results, pull_back(region, seeds)
         value = package.unpack(results) if wants_value else None
-        return WithGradient(value, variables.package().unpack(results[len(region.results) :]))
+        return WithGradient(value, variables.package().unpack(gradients))
 
-    result: WithGradient = run_now(differentiate, any_on_device((args, kwargs)))
+    result: WithGradient = _runner()(differentiate, any_on_device((args, kwargs)))
     return result
 
 
@@ -116,47 +106,57 @@ def value_and_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
     return _selecting(f, argnums, wants_value=True)
 
 
-class _Pullback:
-    """Holds the program and a copy of its inputs. Each call recomputes what the sweep needs."""
+class _Linearisation:
+    """A traced call and a copy of its inputs. Each use recomputes the values that it needs."""
 
-    def __init__(self, region: Region, results: Package, gradients: Package, count: int) -> None:
-        self.region, self.results, self.gradients = region, results, gradients
-        self.count = count
-        """The region's first parameters are the variables; the rest are what `f` captured."""
-        self.inputs: list[Any] = []
-        self.on_device = False
+    def __init__(
+        self, f: Function, args: tuple[Any, ...], run: Runner, *, wants_value: bool
+    ) -> None:
+        def record() -> tuple[Any, list[Traced]]:
+            variables = Variables(args)
+            region, self._results = bodies.trace_function(f, variables)
+            self._region, self._arguments = closed(region), variables.package()
+            self._count = len(variables.values)
+            inputs = [*variables.values, *region.captures]
+            value = self._results.unpack(replay(self._region, inputs)) if wants_value else None
+            return value, list(map(fresh, inputs))
 
-    def __call__(self, dy: Any) -> tuple[Any, ...]:
+        self._run, self._on_device = run, any_on_device(args)
+        value, self._inputs = run(record, self._on_device or run is run_now)
+        self.value = value if self._on_device or active_scope() else to_host(value)
+
+    def _reopened(self) -> tuple[Region, list[Value]]:
+        """The body in the present trace, and its arguments."""
+        inputs = [as_value(x) for x in self._inputs]
+        variables, captured = inputs[: self._count], inputs[self._count :]
+        types = [x.type for x in variables]
+        return build_region(types, lambda *xs: replay(self._region, [*xs, *captured])), variables
+
+    def back(self, dy: Any) -> tuple[Any, ...]:
         def sweep() -> Any:
-            inputs = [as_value(x) for x in self.inputs]
-            variables, captured = inputs[: self.count], inputs[self.count :]
-            body = build_region(
-                [x.type for x in variables], lambda *xs: replay(self.region, [*xs, *captured])
-            )
-            seeds = _seeds(dy, self.results, body.result_types)
-            results = reverse.emit(
-                *variables, *seeds.values(), regions=(body,), seeded=tuple(seeds)
-            )
-            return self.gradients.unpack(results[len(body.results) :])
+            body, variables = self._reopened()
+            given = bodies.matched(dy, self._results, body.results, "the seed")
+            seeds = {i: seed for i, seed in enumerate(given) if seed is not None}
+            return self._arguments.unpack(with_gradients(body, variables, seeds)[1])
 
-        gradients: tuple[Any, ...] = run_now(sweep, self.on_device or any_on_device(dy))
+        gradients: tuple[Any, ...] = self._run(sweep, self._on_device or any_on_device(dy))
         return gradients
 
+    def push(self, *tangents: Any) -> Any:
+        def sweep() -> Any:
+            body, variables = self._reopened()
+            return pushed(body, self._results, variables, self._arguments, tangents)
 
-def _seeds(dy: Any, results: Package, types: Sequence[Tensor]) -> dict[int, Value]:
-    try:
-        leaves = trees.leaves_like(results.structure, dy)
-    except ValueError as error:
-        raise ValueError(f"the seed must have the structure of the result: {error}") from None
-    given = [d for d, place in zip(leaves, results.leaves, strict=True) if type(place) is Slot]
-    seeds = {}
-    for i, (d, type_) in enumerate(zip(given, types, strict=True)):
-        if d is not None and dtypes.is_inexact(type_.dtype):
-            seed = as_array(argument(d)).read()
-            if seed.shape != type_.shape:
-                raise ValueError(f"a result has the shape {type_.shape}, but its seed {seed.shape}")
-            seeds[i] = ops.cast(seed, type_.dtype)
-    return seeds
+        return self._run(sweep, self._on_device or any_on_device(tangents))
+
+
+def pushed(
+    body: Region, results: Package, variables: list[Value], arguments: Package, tangents: Any
+) -> Any:
+    """The tangent of the result of `body`, given a tree of tangents for its arguments."""
+    given = bodies.or_zeros(bodies.matched(tangents, arguments, variables, "a tangent"), variables)
+    _, found = with_tangents(body, variables, given)
+    return results.unpack_derivatives(found)
 
 
 def pullback(f: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -164,33 +164,10 @@ def pullback(f: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, .
 
     `back` can be called many times, and does not run `f` again.
     """
-
-    def forward() -> tuple[Any, _Pullback, list[Traced]]:
-        variables = Variables(args)
-        region, package = trace_body(f, variables, {})
-        require_derivatives_kept(region.results)
-        count, inputs = len(variables.values), [*variables.values, *region.captures]
-
-        def closed_body(*parameters: Value) -> list[Value]:
-            captures = dict(zip(region.captures, parameters[count:], strict=True))
-            return replay(region, parameters[:count], captures)
-
-        closed = Builder().build([x.type for x in inputs], closed_body)
-        back = _Pullback(closed, package, variables.package(), count)
-        return package.unpack(replay(closed, inputs)), back, list(map(fresh, inputs))
-
-    y, back, inputs = run_now(forward, on_device=True)
-    back.inputs, back.on_device = inputs, any_on_device(args)
-    return (y if back.on_device or active_scope() else to_host(y)), back
+    linearisation = _Linearisation(f, args, _runner(), wants_value=True)
+    return linearisation.value, linearisation.back
 
 
-def stop_gradient(tree: Any) -> Any:
-    """A copy of `tree` through which no derivative flows."""
-
-    def stop(leaf: Any) -> Any:
-        x = as_operand(leaf) if type(leaf) is float else leaf  # which `float(traced)` may have made
-        if isinstance(x, Traced) and not x.is_known:
-            return in_form(ops.stop_gradient(x.read()), x.form, x.order)
-        return copy.copy(x) if isinstance(x, (ArrayLike, np.ndarray)) else x
-
-    return trees.map_leaves(stop, tree)
+def pushforward(f: Function, *args: Any) -> Function:
+    """A function from a tangent for each argument (None for zero) to that of `f(*args)`."""
+    return _Linearisation(f, args, run_now, wants_value=False).push

@@ -54,7 +54,7 @@ def record(function: Callable[..., Any], arguments: Arguments) -> Recording:
         buffers = {i: leaves[i].buffer for i in initial}
         args, kwargs = trees.unflatten(arguments.structure, leaves)
         package, results = Package.of(run_traced(function, *args, **kwargs))
-        _refuse_changed_containers(function, (args, kwargs), leaves, arguments.structure)
+        refuse_changed_containers(function, (args, kwargs), leaves, arguments.structure)
         refuse_writes_to_captured(trace)
         final = {i: buffer.read() for i, buffer in buffers.items()}
         written = [i for i in initial if final[i] is not initial[i]]
@@ -63,7 +63,7 @@ def record(function: Callable[..., Any], arguments: Arguments) -> Recording:
         return Recording(region, dict(trace.inputs), written, package, verdicts)
 
 
-def _refuse_changed_containers(
+def refuse_changed_containers(
     function: object, tree: Any, leaves: list[Any], structure: trees.Structure
 ) -> None:
     leaves_now, structure_now = trees.flatten(tree)
@@ -71,7 +71,7 @@ def _refuse_changed_containers(
         a is not b for a, b in zip(leaves, leaves_now, strict=True)
     ):
         raise TracingError.at_line(
-            "the compiled function changes a list, dictionary or dataclass among its arguments, "
+            "the function changes a list, dictionary or dataclass among its arguments, "
             "and the caller would not see that.",
             "Return the new value, or write into an array in place, as in `state.x[...] = new`.",
             definition_line(function),

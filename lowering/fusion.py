@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import Counter
 
-from lowering.spelling.registry import raw
 from tracer import ops
 from tracer.ir import Builder, Region, Value, current
 from tracer.ir.builder import replay_node
@@ -58,9 +57,7 @@ def with_barriers(region: Region) -> Region:
         for node in region.nodes:
             replay_node(current(), node, copies)
             for value in stored.intersection(node.results):
-                (copies[value],) = raw(
-                    "stablehlo.optimization_barrier", [copies[value]], [value.type]
-                )
+                copies[value] = ops.barrier(copies[value])
         return [copies.get(value, value) for value in region.results]
 
     return Builder().build(region.parameter_types, body)

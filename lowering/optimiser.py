@@ -13,26 +13,11 @@ import numpy as np
 from lowering.rewrites import REWRITES
 from tracer import ops
 from tracer.dtypes import NDArray
-from tracer.ir import Attributes, Builder, Constant, Op, Region, Tensor, Value
+from tracer.ir import Attributes, Builder, Constant, Expander, Op, Region, Tensor, Value
 from tracer.ir.evaluation import compute
 
 LARGEST_CONSTANT = 1024
 """In elements. Beyond it, a literal costs more in the module's text than it saves."""
-
-
-class Expander(Builder):
-    """Replaces each transform by the ops that it stands for."""
-
-    def emit(
-        self,
-        op: Op,
-        operands: tuple[Value, ...],
-        attrs: Attributes,
-        regions: tuple[Region, ...] = (),
-    ) -> tuple[Value, ...]:
-        if op.expand:
-            return tuple(op.expand(*operands, *regions, **attrs))
-        return super().emit(op, operands, attrs, regions)
 
 
 class Optimiser(Expander):
@@ -61,7 +46,7 @@ class Optimiser(Expander):
     ) -> tuple[Value, ...]:
         if regions:
             return super().emit(op, operands, attrs, regions)
-        key = op, operands, *attrs.items()
+        key = op, operands, self.origin.settings.config, *attrs.items()
         for scope in self._numbered:
             if key in scope:
                 return scope[key]
@@ -75,7 +60,7 @@ class Optimiser(Expander):
         self, op: Op, operands: tuple[Value, ...], attrs: Attributes
     ) -> tuple[Value, ...] | None:
         is_filling = op is ops.broadcast_in_dim and not operands[0].ndim
-        if not is_filling and not op.effect:
+        if not is_filling and not op.effect and op is not ops.barrier:
             types = op.result_types(operands, attrs, ())
             if not any(type.size for type in types):
                 return tuple([ops.full(type.shape, 0, type.dtype) for type in types])

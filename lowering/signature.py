@@ -19,6 +19,7 @@ from tracer.arrays.layout import C_ORDER, Order
 from tracer.arrays.traced import Traced
 from tracer.errors import TracingTypeError
 from tracer.ir import Tensor
+from tracer.settings import config
 
 
 class Dynamic(NamedTuple):
@@ -40,7 +41,7 @@ class Arguments:
         self.verdicts: list[Verdict] = []
         self.on_device = False
         self.kinds = [self._describe(leaf) for leaf in self.leaves]
-        self.signature: Hashable = self.structure, *self.kinds
+        self.signature: Hashable = config(), self.structure, *self.kinds
         if self.on_device:  # the call will not wait, and the caller may go on to change these
             self.inputs = [host_copy(x) if type(x) is np.ndarray else x for x in self.inputs]
 
@@ -91,8 +92,20 @@ def _static(leaf: Any) -> tuple[Any, Any]:
 
 def overlap(a: Any, b: Any) -> bool:
     """Whether two arguments share memory."""
-    if isinstance(a, DeviceArray) and isinstance(b, DeviceArray) and a.storage is b.storage:
-        blank = np.empty(a.storage.array.shape, a.storage.array.dtype)
-        a, b = views.view(a.steps, blank), views.view(b.steps, blank)
-    a, b = (x.known() if isinstance(x, Traced) else x for x in (a, b))
-    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
+    if isinstance(a, DeviceArray) and isinstance(b, DeviceArray):
+        if a.storage is not b.storage:
+            return False
+        whole = Tensor(a.storage.array.shape, a.storage.array.dtype)
+    elif isinstance(a, Traced) and isinstance(b, Traced) and a.buffer is b.buffer:
+        whole = a.buffer.type
+    else:
+        a, b = (x.known() if isinstance(x, Traced) and x.is_known else x for x in (a, b))
+        are_plain = not isinstance(a, Traced) and not isinstance(b, Traced)
+        return (
+            are_plain
+            and isinstance(a, np.ndarray)
+            and isinstance(b, np.ndarray)
+            and np.shares_memory(a, b)
+        )
+    blank = np.empty(*whole)
+    return bool(np.shares_memory(views.view(a.steps, blank), views.view(b.steps, blank)))

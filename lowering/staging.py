@@ -11,7 +11,7 @@ import numpy as np
 from lowering.cache import adaptive_executable
 from lowering.device_array import DeviceArray, Storage, StorageBuffer, storage_buffers
 from lowering.executable import Run
-from lowering.transfer import on_host
+from lowering.transfer import on_host, to_device
 from tracer import trees
 from tracer.arrays.base import Form, Method
 from tracer.arrays.packing import Package
@@ -70,6 +70,20 @@ def run_now(body: Callable[[], Any], on_device: bool) -> Any:
         refuse_writes_to_captured(trace)
         launch = _launcher(trace, values, on_device)
     return deliver(package, launch(), on_device)
+
+
+def run_eagerly(body: Callable[[], Any], on_device: bool) -> Any:
+    """Like `run_now`, but each operation runs at once in NumPy, and nothing is compiled."""
+    if active_scope():
+        return body()
+    with Trace(is_eager=True) as trace:
+        package, values = Package.of(body())
+        refuse_writes_to_captured(trace)
+        for buffer in storage_buffers(trace):
+            buffer.storage.settled()
+        outputs = [trace.compute(value, "the result") for value in values]
+    result = deliver(package, Run(outputs, ()), on_device=False)
+    return to_device(result) if on_device else result
 
 
 def run_operation(function: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

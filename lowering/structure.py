@@ -29,7 +29,9 @@ class Structure:
         words.append((len(region.nodes), *region.parameter_types))
         numbers.update(zip(region.parameters, self._counter, strict=False))
         for node in region.nodes:
-            words.append((node.op, self._uses(node.operands), *node.attrs.items()))
+            words.append(
+                (node.op, self._uses(node.operands), node.origin.settings, *node.attrs.items())
+            )
             for inner in node.regions:
                 self._describe(inner)
             numbers.update(zip(node.results, self._counter, strict=False))

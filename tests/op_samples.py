@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.references import wave
 from tracer import dtypes, ops
-from tracer.ir import REGISTRY, Builder, InvalidIR, Op, Tensor
+from tracer.ir import REGISTRY, Builder, InvalidIR, Op, Tensor, build_region
 
 
 class Sample(NamedTuple):
@@ -54,6 +54,11 @@ def elementwise_samples(op):
             continue
         sample(op, *operands[:count])
     return None
+
+
+def sine_by_hand(x):
+    back = build_region([x.type] * 2, lambda d, y: [d * ops.cos(x)])
+    return ops.custom_adjoint.emit(ops.stop_gradient(ops.sin(x)), x, regions=(back,), count=1)
 
 
 M, T, Z = wave(3, 4), wave(2, 3, 4), wave(3, 4, dtype=complex)
@@ -106,6 +111,8 @@ sample(
     wave(2, 2, 6),
     geometry=ops.Geometry((2,), ((2, -1),), (2,), (3,), 2),
 )
+sample(ops.barrier, M, POINTS[0], Z)
+sample(ops.custom_adjoint, M, around=sine_by_hand)
 sample(ops.check, False, 3, failure=ops.Failure(ValueError, "{}", ("here", 1)))
 
 

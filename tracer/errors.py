@@ -71,5 +71,9 @@ class CompileError(Error):
     """XLA cannot compile the program."""
 
 
+class NaNError(Error, FloatingPointError):
+    """`debug_nans` found a NaN."""
+
+
 class PerformanceWarning(UserWarning):
     """The result is right, but the code took a slow path."""

@@ -8,7 +8,7 @@ The float itself is recognised by identity, and stands for the value that it was
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from types import FrameType, ModuleType
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ class Escapes:
         self._bindings = bindings
         self._escapes: dict[int, Escape] = {}
         self._suspects: dict[Value, Escape] = {}
+        self._variables: set[Value] = set()
         self._carriers: set[Value] = set()
         self._inert: set[Value] = set()
         self._older_floats: dict[int, float] = {}
@@ -58,9 +59,14 @@ class Escapes:
     def __len__(self) -> int:
         return len(self._escapes)
 
-    def add_variable(self, value: Value) -> None:
-        """Note that a derivative is being taken with respect to `value`."""
-        self._carriers.add(value)
+    def add_variables(self, values: Collection[Value]) -> None:
+        """Note that a derivative is being taken with respect to `values`."""
+        self._variables.update(values)
+        self._carriers.update(values)
+
+    def drop_variables(self, values: Iterable[Value]) -> None:
+        self._variables.difference_update(values)
+        self._carriers = set(self._variables)
 
     def carries_derivative(self, value: Value) -> bool:
         seen: set[Value] = set()
@@ -70,6 +76,11 @@ class Escapes:
                 return True
         self._inert |= seen
         return False
+
+    def derivative_bypasses(self, values: Iterable[Value], gates: Collection[Value]) -> bool:
+        """Whether a derivative reaches `values` by a way that avoids all of `gates`."""
+        sources = self._sources(values, set(), skip=gates.__contains__)
+        return any(source in self._variables for source in sources)
 
     def record(self, number: complex, value: Value) -> None:
         frames = bytecode.traced_frames()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -12,12 +13,26 @@ from tracer import bytecode, dtypes, ops
 from tracer.dtypes import NDArray
 from tracer.errors import PerformanceWarning, TracingError
 from tracer.escapes import Escapes
-from tracer.ir import Builder, Constant, Tensor, Value, active_builder, evaluate_node
-from tracer.source import Source, user_frame, user_line
+from tracer.ir import (
+    Attributes,
+    Builder,
+    Constant,
+    Node,
+    Op,
+    Region,
+    Tensor,
+    Value,
+    active_builder,
+    evaluate_node,
+)
+from tracer.ir.graph import NOWHERE, Origin
+from tracer.settings import current_settings
+from tracer.source import user_frame, user_line
 
 _NO_VALUE_YET = (
-    "Under `compile` only shapes and dtypes are known. Use `np.where` for a choice and "
-    "`np.take(table, i)` to index a captured array, or call without `compile`."
+    "Under `compile` and `vmap`, and in the `back` of a custom adjoint, only shapes and dtypes "
+    "are known. Use `np.where` for a choice and `np.take(table, i)` to index a captured array, "
+    "or call the function without them."
 )
 
 
@@ -38,11 +53,31 @@ class Scope(Builder):
         self.is_open = False
         super().__exit__()
 
-    def locate(self) -> Source:
-        return user_line()
+    def locate(self) -> Origin:
+        if self.origin is not NOWHERE:  # a region is being replayed or swept
+            return self.origin
+        return Origin(user_line(), current_settings())
+
+    def emit(
+        self,
+        op: Op,
+        operands: tuple[Value, ...],
+        attrs: Attributes,
+        regions: tuple[Region, ...] = (),
+    ) -> tuple[Value, ...]:
+        results = super().emit(op, operands, attrs, regions)
+        if self.trace.is_eager:
+            self.trace.execute(self.nodes[-1])
+        return results
 
     def nested(self) -> Scope:
         return Scope(self, self.trace)
+
+    def stand_in(self, value: Value, type: Tensor) -> Value:
+        """A parameter for `value`, or for one item of it."""
+        parameter = self.parameter(type)
+        self.trace.bindings[parameter] = value
+        return parameter
 
     def outwards(self) -> Iterator[Scope]:
         scope: Builder | None = self
@@ -65,17 +100,22 @@ def current_scope() -> Scope:
 class Trace(Scope):
     """The outermost scope. Its parameters are the arguments and every captured array."""
 
-    def __init__(self, *, warns: bool = True) -> None:
+    def __init__(self, *, warns: bool = True, is_eager: bool = False) -> None:
         super().__init__(None, self)
         self.inputs: dict[Value, Any] = {}
         """The array for each parameter. Arguments of a compiled function have none."""
         self.bindings: dict[Value, Value] = {}
-        """What each parameter of a nested scope stands for."""
+        """What each parameter of a nested scope stands for: a value, or one item of a batch."""
         self.stand_ins: dict[int, tuple[Any, Any]] = {}
         """By identity, each outside object that was met, and what stands for it here."""
         self.escapes = Escapes(self.bindings)
         self._computed: dict[Value, Value] = {}
-        self._warns = warns
+        self._warns = warns and not is_eager
+        self.is_eager = is_eager
+        """Whether each op runs at once, in NumPy."""
+        self.derivatives_open = 0
+        """How many transforms are differentiating the code that runs just now."""
+        self.checkpoint_numbers = itertools.count()
 
     def __exit__(self, *_: object) -> None:
         # The IR points back to its scope and may live on in a cache; the arrays must not.
@@ -116,6 +156,13 @@ class Trace(Scope):
             _warn_of_slow_path(purpose)
         return array
 
+    def execute(self, node: Node) -> None:
+        """Run `node` now, unless it is inside `vmap`, where no one value stands for its inputs."""
+        if all(
+            x in self._computed or (not x.producer and self.can_compute(x)) for x in node.inputs
+        ):
+            evaluate_node(node, self._computed)
+
     def can_compute(self, value: Value) -> bool:
         return self._evaluate(value) is not None
 
@@ -130,7 +177,9 @@ class Trace(Scope):
                 computed[value] = value
             elif value in self.inputs:
                 computed[value] = Constant(np.asarray(self.inputs[value]))
-            elif node is None and value not in self.bindings:
+            elif node is None and (
+                value not in self.bindings or self.bindings[value].type != value.type
+            ):
                 return None
             else:
                 needed = node.inputs if node else (self.bindings[value],)

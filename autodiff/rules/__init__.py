@@ -3,6 +3,7 @@
 from autodiff.rules import (
     contraction,
     convolving,
+    custom,
     factorising,
     fourier,
     indexing,
@@ -17,6 +18,7 @@ __all__ = [
     "RULES",
     "contraction",
     "convolving",
+    "custom",
     "factorising",
     "fourier",
     "indexing",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from autodiff.adjoints import Adjoints
 from autodiff.rules.registry import general, transposes_to
 from tracer import dtypes, ops
@@ -21,7 +23,7 @@ def share_among_ties(adjoints: Adjoints, d: Value, y: Value, x: Value, *, dimens
     ties = ops.reduce_sum(ops.cast(wins, wide), dimensions=dimensions)
     share = ops.cast(ops.strong_divide(ops.cast(d, wide), ties), x.dtype)
     # With no winner the result is NaN, and so is its gradient unless the adjoint is zero.
-    rest = ops.select(ops.equal(ties, 0), share - share, 0)
+    rest = ops.select(ops.equal(ties, 0), ops.strong_multiply(d, math.nan), 0)
     adjoints.add(x, ops.select(wins, *(ops.spread(v, x.shape, dimensions) for v in (share, rest))))
 
 

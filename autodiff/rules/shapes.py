@@ -56,3 +56,11 @@ def crop(adjoints: Adjoints, d: Value, x: Value, filler: Value, **widths: Axes) 
         inside = ops.padded(ops.full(x.shape, True, dtypes.bool_), low, high, gaps)
         outside = ops.select(inside, 0, d)
         adjoints.add(filler, ops.reduce_sum(outside, dimensions=tuple(range(d.ndim))))
+
+
+@linear(ops.barrier)
+def pass_through(adjoints: Adjoints, *values: Value | None) -> None:
+    seeds, operands = values[: len(values) // 2], values[len(values) // 2 :]
+    for x, d in zip(operands, seeds, strict=True):
+        if x is not None and d is not None:
+            adjoints.add(x, d)

@@ -149,3 +149,30 @@ def rejoin_parts(real: Value, imaginary: Value) -> Value | None:
 @rewrite(ops.check)
 def check_that_cannot_fail(failed: Value, culprit: Value, **_: object) -> tuple[()] | None:
     return () if is_all(failed, False) else None
+
+
+def _is_sum_of_squares(x: Value, depth: int = 6) -> bool:
+    match x.producer:
+        case Node(ops.multiply, [a, b]) if a is b:
+            return x.kind == "f"
+        case Node(ops.add | ops.reduce_sum | ops.reshape, terms) if depth:
+            return all(_is_sum_of_squares(term, depth - 1) for term in terms)
+        case Node(ops.divide, [total, count]) if depth:
+            divisor = ops.uniform_element(count)
+            return (
+                divisor is not None and _is_sum_of_squares(total, depth - 1) and bool(divisor > 0)
+            )
+    return False
+
+
+@rewrite(ops.multiply)
+def square_of_a_length(a: Value, b: Value) -> Value | None:
+    """`abs(r) ** 2` and `norm(r) ** 2` are smooth, but the kink would hide their curvature at 0."""
+    match a.producer if a is b else None:
+        case Node(ops.absolute, [x]):
+            return x * x
+        case Node(ops.hypot, [x, y]):
+            return x * x + y * y
+        case Node(ops.sqrt, [total]) if _is_sum_of_squares(total):
+            return total
+    return None

@@ -1,4 +1,4 @@
-"""Our gather and scatters, in StableHLO's dimension numbers."""
+"""Reads and writes at run-time positions."""
 
 from __future__ import annotations
 
@@ -13,6 +13,18 @@ from lowering.spelling.registry import (
 )
 from tracer import ops
 from tracer.ir import Axes, Shape, Value
+
+
+def _stored(update: Value) -> Value:
+    """XLA writes in place while it computes an update, and behind a reshape it misses that the
+    update reads the same memory. `a[1:] = a[:-1]` would then repeat the first row."""
+    is_safe = update.size < 2 or ops.uniform_element(update) is not None
+    return update if is_safe else ops.barrier(update)
+
+
+@spells(ops.dynamic_update_slice)
+def dynamic_update_slice(x: Value, update: Value, *starts: Value) -> Value:
+    return raw(ops.dynamic_update_slice.name, (x, _stored(update), *starts), [x.type])[0]
 
 
 def _index_vectors(indices: Sequence[Value]) -> Value:
@@ -50,7 +62,7 @@ def _scatter(
     ]
     return raw(
         "stablehlo.scatter",
-        (x, _index_vectors(clamped), updates),
+        (x, _index_vectors(clamped), _stored(updates)),
         [x.type],
         combiner([x.dtype], combine),
         scatter_dimension_numbers=structure(

@@ -17,6 +17,7 @@ from tracer import dtypes, ops
 from tracer.ir import Op, Value
 
 spells(ops.stop_gradient)(lambda x: x)
+spells(ops.custom_adjoint)(lambda *inputs, count: inputs[:count])
 
 
 @spells(ops.strong_multiply)

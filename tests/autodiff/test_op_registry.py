@@ -1,8 +1,12 @@
 """Every op, through every pass, against its NumPy evaluation and finite differences."""
 
+import itertools
+
 import numpy as np
 import pytest
 
+from autodiff.batching import BATCHING_RULES, mapped
+from autodiff.forward import linearise
 from autodiff.reverse import differentiate
 from autodiff.rules import INACTIVE, RULES
 from lowering import xla
@@ -12,7 +16,7 @@ from lowering.optimiser import optimise
 from lowering.writer import write
 from tests.op_samples import SAMPLES
 from tests.references import assert_gradients, assert_same, is_float, wave
-from tracer.ir import REGISTRY, Builder, evaluate, verify
+from tracer.ir import REGISTRY, Builder, Tensor, evaluate, replay, verify
 
 DIFFERENTIABLE = [s for s in SAMPLES if s.op in RULES and any(map(is_float, s.arrays))]
 DIFFERENTIABLE = [s for s in DIFFERENTIABLE if any(map(is_float, s.region().results))]
@@ -25,6 +29,7 @@ def each(samples):
 def test_every_op_has_a_sample_and_a_rule_or_a_mark():
     assert {s.op for s in SAMPLES} == {op for op in REGISTRY.values() if not op.expand}
     for sample in SAMPLES:
+        assert sample.op in BATCHING_RULES or not sample.arrays, sample.op
         if any(map(is_float, sample.arrays)) and any(map(is_float, sample.region().results)):
             assert (sample.op in RULES) != (sample.op in INACTIVE), sample.op
 
@@ -76,4 +81,66 @@ def test_reverse_mode(sample):
 @pytest.mark.breadth
 @each(DIFFERENTIABLE)
 def test_second_order(sample):
-    assert_reverse_mode_is_right(*adjoint_of(sample.region(), sample.arrays))
+    adjoint, arrays = adjoint_of(sample.region(), sample.arrays)
+    assert_reverse_mode_is_right(adjoint, arrays)
+    assert_modes_agree(adjoint, arrays)
+
+
+def assert_modes_agree(region, arrays):
+    """<seed, J t> = <J* seed, t>, and reverse mode is held to finite differences above."""
+    tangents = [
+        wave(*x.shape, phase=i + 7, dtype=x.dtype) if is_float(x) else x
+        for i, x in enumerate(arrays)
+    ]
+    with Builder():
+        linear = linearise(region)
+    verify(linear)
+    pushed = evaluate(linear, [*arrays, *tangents])[len(region.results) :]
+    pulled = evaluate(*adjoint_of(region, arrays))[len(region.results) :]
+    forward = sum(np.vdot(seed, pushed[i]).real for i, seed in seeds_for(region).items())
+    reverse = sum(np.vdot(g, t).real for g, t in zip(pulled, tangents, strict=True) if is_float(t))
+    assert forward == pytest.approx(reverse, rel=1e-10, abs=1e-12)
+
+
+@each(DIFFERENTIABLE)
+def test_forward_mode(sample):
+    assert_modes_agree(sample.region(), sample.arrays)
+
+
+def another(x):
+    """A different operand that is just as valid."""
+    return x * 0.97 + 0.01 if is_float(x) else x if x.dtype == bool else np.maximum(x - 1, 0)
+
+
+def assert_batches(region, arrays, which):
+    items = [arrays, [another(x) if i in which else x for i, x in enumerate(arrays)], arrays]
+    stacks = [np.stack([item[i] for item in items]) for i in which]
+
+    def body(*parameters):
+        def one(*batched):
+            given = dict(zip(which, batched, strict=True))
+            return replay(region, [given.get(i, parameters[i]) for i in range(len(arrays))])
+
+        return mapped(one, *parameters[len(arrays) :])
+
+    inputs = [*arrays, *stacks]
+    batched = optimise(Builder().build([Tensor(x.shape, x.dtype) for x in inputs], body))
+    verify(batched)
+    expected = zip(*(evaluate(region, item) for item in items), strict=True)
+    assert_same(evaluate(batched, inputs), [np.stack(ys) for ys in expected])
+
+
+@each([s for s in SAMPLES if s.arrays])
+def test_batching_any_subset_of_the_operands(sample):
+    places = range(len(sample.arrays))
+    for count in places:
+        for which in itertools.combinations(places, count + 1):
+            assert_batches(sample.region(), sample.arrays, which)
+
+
+@pytest.mark.breadth
+@each(DIFFERENTIABLE)
+def test_batching_the_adjoint(sample):
+    adjoint, arrays = adjoint_of(sample.region(), sample.arrays)
+    for which in (range(len(sample.arrays)), range(len(sample.arrays), len(arrays))):
+        assert_batches(adjoint, arrays, which)

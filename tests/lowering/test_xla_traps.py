@@ -60,6 +60,15 @@ def test_exactly_as_in_numpy(name):
     np.testing.assert_equal(ad.compile(f)(x), expected)
 
 
+def test_an_overlapping_write_behind_a_reshape():
+    def shift(a):
+        a.flat[2] = 7.0
+        a[1:] = a[:-1]
+        return a
+
+    np.testing.assert_array_equal(ad.compile(shift)(wave(4, 2)), shift(wave(4, 2)))
+
+
 def test_the_maximum_of_a_fused_expression_is_found_again():
     """Were `a * b + c` rounded differently the second time, no element would equal the maximum."""
     a, b, c = (wave(64, 300, phase=i, dtype=np.float32) for i in range(3))

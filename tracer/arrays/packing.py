@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tracer import trees
+from tracer import dtypes, trees
 from tracer.arrays.base import PYTHON_NUMBERS, Form
 from tracer.arrays.conversion import as_operand, form_of
 from tracer.arrays.layout import Order
@@ -45,3 +45,18 @@ class Package(NamedTuple):
         remaining = iter(arrays)
         leaves = [wrap(next(remaining), x) if type(x) is Slot else x for x in self.leaves]
         return trees.unflatten(self.structure, leaves)
+
+    def for_derivatives(self, values: Sequence[Value]) -> Package:
+        """The same containers, with a slot where `values` are floats, and None for all else."""
+        remaining = iter(values)
+        leaves: list[Any] = []
+        for x in self.leaves:
+            if type(x) is Slot and dtypes.is_inexact(next(remaining).dtype):
+                leaves.append(x._replace(form=Form.SCALAR) if x.form is Form.NUMBER else x)
+            else:
+                leaves.append(None)
+        return Package(self.structure, leaves)
+
+    def unpack_derivatives(self, values: Sequence[Value]) -> Any:
+        floats = [value for value in values if dtypes.is_inexact(value.dtype)]
+        return self.for_derivatives(values).unpack(floats)

@@ -221,11 +221,26 @@ class Traced(ArrayLike):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.__array__().__reduce_ex__(protocol)
 
+    def _shown(self, show: Callable[[Any], str]) -> str:
+        scope = active_scope()
+        if self.is_known:
+            return show(self.known())
+        if not (scope and scope.trace.is_eager and scope.trace.can_compute(self.read())):
+            return f"Traced<{self.type}>"
+        array = self.concrete("`print`")
+        return show(
+            array.item()
+            if self.form is Form.NUMBER
+            else array[()]
+            if self.form is Form.SCALAR
+            else array
+        )
+
     def __repr__(self) -> str:
-        return repr(self.known()) if self.is_known else f"Traced<{self.type}>"
+        return self._shown(repr)
 
     def __str__(self) -> str:
-        return str(self.known()) if self.is_known else repr(self)
+        return self._shown(str)
 
 
 class TracedArray(Traced, Sized):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from tracer import ops
 from tracer.arrays.base import ArrayLike, Flat
 from tracer.arrays.conversion import as_array, as_value, astype
 from tracer.arrays.layout import C_ORDER
@@ -17,10 +19,29 @@ from tracer.errors import TracingError
 from tracer.frontend import native
 from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
 from tracer.ir import Value
+from tracer.settings import config
+from tracer.source import user_line
 from tracer.tracing import active_scope, current_scope
+
+_WATCHING = ContextVar("watching for NaN", default=False)
 
 
 def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not config().debug_nans or _WATCHING.get() or active_scope() is None:
+        return _route(function, args, kwargs)
+    # Only the user's own calls are watched: ours make and discard NaN on purpose.
+    token = _WATCHING.set(True)
+    try:
+        result = _route(function, args, kwargs)
+    finally:
+        _WATCHING.reset(token)
+    for item in result if isinstance(result, (tuple, list)) else [result]:
+        if isinstance(item, (Traced, np.inexact)):
+            ops.check_for_nan(as_value(item), name_of(function), "primal", user_line())
+    return result
+
+
+def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     arrays: list[Any] = []
     _find_arrays((*args, *kwargs.values()), arrays)
     stand_ins = [array for array in arrays if isinstance(array, ArrayLike)]

@@ -14,6 +14,7 @@ from tracer.arrays.conversion import as_array, as_value, holds_traced
 from tracer.arrays.views import Span, Window
 from tracer.frontend.registry import Array
 from tracer.ir import Axes, Shape, Value
+from tracer.settings import config
 from tracer.tracing import raise_if
 
 _BAD_INDEX = (
@@ -191,13 +192,12 @@ def _position(index: Any, size: int, axis: int) -> int | Value:
 
 def wrapped(index: Array, size: int, axis: int) -> Value:
     """`index` counted from the front, and checked: XLA would clamp it without a word."""
+    value = as_value(index, dtypes.int64)
     if index.is_known:
         known = index.known()
         for extreme in (known.min(), known.max()) if known.size else ():
             _position(int(extreme), size, axis)
-        value = as_value(index, dtypes.int64)
-    else:
-        value = as_value(index, dtypes.int64)
+    elif config().bounds_check:
         every_axis = tuple(range(value.ndim))
         low, high = (op(value, dimensions=every_axis) for op in (ops.reduce_min, ops.reduce_max))
         failed, culprit = (low < -size) | (high >= size), ops.select(high >= size, high, low)

@@ -1,6 +1,14 @@
 """A typed SSA IR with regions and static shapes, close to StableHLO."""
 
-from tracer.ir.builder import Builder, active_builder, build_region, current, replay
+from tracer.ir.builder import (
+    Builder,
+    Expander,
+    active_builder,
+    build_region,
+    closed,
+    current,
+    replay,
+)
 from tracer.ir.evaluation import evaluate, evaluate_node
 from tracer.ir.graph import Attributes, Axes, Constant, Node, Region, Shape, Tensor, Value
 from tracer.ir.op import REGISTRY, InvalidIR, Op, op, require
@@ -12,6 +20,7 @@ __all__ = [
     "Axes",
     "Builder",
     "Constant",
+    "Expander",
     "InvalidIR",
     "Node",
     "Op",
@@ -21,6 +30,7 @@ __all__ = [
     "Value",
     "active_builder",
     "build_region",
+    "closed",
     "current",
     "evaluate",
     "evaluate_node",

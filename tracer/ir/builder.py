@@ -10,8 +10,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Self
 
 from tracer.dtypes import NDArray
-from tracer.ir.graph import Attributes, Constant, Node, Region, Tensor, Value
-from tracer.source import UNKNOWN, Source
+from tracer.ir.graph import NOWHERE, Attributes, Constant, Node, Origin, Region, Tensor, Value
 
 if TYPE_CHECKING:
     from tracer.ir.op import Op
@@ -31,7 +30,7 @@ class Builder:
 
     def __init__(self, parent: Builder | None = None) -> None:
         self.parent = parent
-        self.source: Source = parent.source if parent else UNKNOWN
+        self.origin: Origin = parent.origin if parent else NOWHERE
         self.parameters: list[Value] = []
         self.nodes: list[Node] = []
 
@@ -42,9 +41,9 @@ class Builder:
     def __exit__(self, *_: object) -> None:
         _BUILDER.reset(self._token)
 
-    def locate(self) -> Source:
-        """The source line of the next node."""
-        return self.source
+    def locate(self) -> Origin:
+        """The origin of the next node."""
+        return self.origin
 
     def nested(self) -> Builder:
         """A builder for a region inside this one."""
@@ -53,6 +52,11 @@ class Builder:
     def parameter(self, type: Tensor) -> Value:
         self.parameters.append(Value(type, None, self))
         return self.parameters[-1]
+
+    def adopt(self, region: Region) -> None:
+        """Go on from the end of `region`, with its very values."""
+        self.parameters += region.parameters
+        self.nodes += region.nodes
 
     def constant(self, array: NDArray) -> Value:
         return Constant(array)
@@ -80,6 +84,21 @@ class Builder:
         return self.build(region.parameter_types, lambda *arguments: replay(region, arguments))
 
 
+class Expander(Builder):
+    """Replaces each transform by the ops that it stands for."""
+
+    def emit(
+        self,
+        op: Op,
+        operands: tuple[Value, ...],
+        attrs: Attributes,
+        regions: tuple[Region, ...] = (),
+    ) -> tuple[Value, ...]:
+        if op.expand:
+            return tuple(op.expand(*operands, *regions, **attrs))
+        return super().emit(op, operands, attrs, regions)
+
+
 def build_region(types: Iterable[Tensor], body: Callable[..., Sequence[Value]]) -> Region:
     """A region nested in the current one."""
     return current().nested().build(types, body)
@@ -95,15 +114,23 @@ def replay(
     builder = current()
     copies = {} if copies is None else copies
     copies.update(zip(region.parameters, arguments, strict=True))
-    outer_source = builder.source
-    for node in region.nodes:
-        replay_node(builder, node, copies)
-    builder.source = outer_source
+    outer_origin = builder.origin
+    try:
+        for node in region.nodes:
+            replay_node(builder, node, copies)
+    finally:
+        builder.origin = outer_origin
     return [_copy_of(value, builder, copies) for value in region.results]
 
 
+def closed(region: Region) -> Region:
+    """`region`, taking what it captures as further parameters."""
+    inputs = [*region.parameters, *region.captures]
+    return Builder().rebuild(Region(inputs, region.nodes, region.results))
+
+
 def replay_node(builder: Builder, node: Node, copies: dict[Value, Value]) -> None:
-    builder.source = node.source
+    builder.origin = node.origin
     operands = tuple([_copy_of(value, builder, copies) for value in node.operands])
     regions = tuple([_replay_nested(region, copies) for region in node.regions])
     results = builder.emit(node.op, operands, node.attrs, regions)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracer.dtypes import NDArray
-from tracer.ir.builder import Builder, replay, replay_node
+from tracer.ir.builder import Builder, Expander, replay, replay_node
 from tracer.ir.graph import Attributes, Constant, Node, Region, Value
 from tracer.ir.op import Op, require
 
@@ -36,7 +36,7 @@ class Evaluator(Builder):
     """A builder that computes each op at once, so that all of its values are constants."""
 
     def nested(self) -> Builder:
-        return Builder(self)
+        return Expander(self)
 
     def emit(
         self,

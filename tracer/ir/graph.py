@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from tracer.dtypes import KINDS, DType, NDArray
-from tracer.source import Source
+from tracer.settings import DEFAULTS, Settings
+from tracer.source import UNKNOWN, Source
 
 if TYPE_CHECKING:
     from tracer.ir.builder import Builder
@@ -126,10 +127,20 @@ class Constant(Value):
         return f"<{self.type} constant>"
 
 
+class Origin(NamedTuple):
+    """Where an operation was traced. Whatever a pass makes of it has the same origin."""
+
+    source: Source = UNKNOWN
+    settings: Settings = DEFAULTS
+
+
+NOWHERE = Origin()
+
+
 class Node:
     """One use of an op."""
 
-    __slots__ = ("attrs", "op", "operands", "regions", "results", "source")
+    __slots__ = ("attrs", "op", "operands", "origin", "regions", "results")
     __match_args__ = ("op", "operands", "attrs")
 
     def __init__(
@@ -145,8 +156,12 @@ class Node:
         self.operands: Final = operands
         self.attrs: Final = attrs
         self.regions: Final = regions
-        self.source: Final[Source] = scope.locate()
+        self.origin: Final[Origin] = scope.locate()
         self.results: Final[tuple[Value, ...]] = tuple([Value(t, self, scope) for t in types])
+
+    @property
+    def source(self) -> Source:
+        return self.origin.source
 
     @property
     def inputs(self) -> tuple[Value, ...]:

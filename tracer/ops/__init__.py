@@ -5,6 +5,7 @@ from tracer.ops.checks import *
 from tracer.ops.constants import *
 from tracer.ops.contraction import *
 from tracer.ops.convolving import *
+from tracer.ops.custom import *
 from tracer.ops.factorising import *
 from tracer.ops.fourier import *
 from tracer.ops.idioms import *

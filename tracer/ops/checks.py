@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from tracer import dtypes
 from tracer.dtypes import NDArray
-from tracer.errors import explain
-from tracer.ir import Tensor, op, require
+from tracer.errors import NaNError, explain
+from tracer.ir import Tensor, Value, op, require
+from tracer.ops.constants import constant
+from tracer.ops.idioms import any_true, is_nan
 from tracer.source import Source
 
 
@@ -32,3 +34,9 @@ def _check(failed: NDArray, culprit: NDArray, failure: Failure) -> tuple[()]:
 def check(failed: Tensor, culprit: Tensor, *, failure: Failure) -> list[Tensor]:
     require((failed, culprit) == (Tensor((), dtypes.bool_), Tensor((), dtypes.int64)), "scalars")
     return []
+
+
+def check_for_nan(x: Value, operation: str, sweep: str, source: Source) -> None:
+    if dtypes.is_inexact(x.dtype):
+        failure = Failure(NaNError, f"`{operation}` gave NaN in the {sweep} sweep.", source)
+        check.emit(any_true(is_nan(x)), constant(0, dtypes.int64), failure=failure)

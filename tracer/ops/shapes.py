@@ -138,3 +138,9 @@ def iota(*, shape: Shape, dtype: DType, iota_dimension: int) -> Tensor:
     """Each element is its own index along `iota_dimension`."""
     require_axes((iota_dimension,), len(shape))
     return Tensor(shape, dtype)
+
+
+@op("stablehlo.optimization_barrier", lambda *arrays: arrays if len(arrays) != 1 else arrays[0])
+def barrier(*values: Tensor) -> list[Tensor]:
+    """The operands themselves. No optimiser sees that, and none is ready before all are."""
+    return list(values)

@@ -1,0 +1,146 @@
+"""Check the derivatives of your own functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from autodiff.markers import Const
+from autodiff.zygote import pullback, pushforward
+from lowering.transfer import to_host
+from tracer import dtypes, trees
+from tracer.arrays.conversion import form_of
+from tracer.dtypes import NDArray
+from tracer.frontend import dispatch
+from tracer.interception import run_traced
+from tracer.tracing import active_scope
+
+__all__ = ["check_gradients"]
+
+_DIRECTIONS = 2
+_Flat = Callable[..., list[Any]]
+"""A function from float leaves to float leaves."""
+
+
+def _is_float(leaf: Any) -> bool:
+    return bool(form_of(leaf)) and dtypes.is_inexact(dtypes.native(np.result_type(leaf)))
+
+
+def _noise(rng: np.random.Generator, like: Any) -> NDArray:
+    real, imaginary = rng.standard_normal((2, *np.shape(like)))
+    dtype = dtypes.native(np.result_type(like))
+    return np.asarray(real + 1j * imaginary if dtype.kind == "c" else real, dtype)
+
+
+def _joined(arrays: Sequence[Any]) -> NDArray:
+    return np.concatenate([np.zeros(0, complex), *(np.ravel(a).astype(complex) for a in arrays)])
+
+
+def _epsilon(arrays: Sequence[Any]) -> float:
+    return max(float(ml_dtypes.finfo(np.result_type(a)).eps) for a in arrays)  # type: ignore[no-untyped-call]
+
+
+def _differences(
+    f: _Flat, point: list[Any], i: int, direction: NDArray
+) -> list[tuple[NDArray, float]]:
+    """Central differences in plain NumPy at several steps, each with a bound on its rounding."""
+
+    def at(offset: float) -> list[Any]:
+        moved = [np.array(x)[()] if not isinstance(x, np.ndarray) else x.copy() for x in point]
+        # In double precision, or the step would be too large to show anything.
+        shifted = point[i] + offset * direction.astype(np.promote_types(direction.dtype, float))
+        moved[i] = np.asarray(shifted) if isinstance(point[i], np.ndarray) else shifted[()]
+        return f(*moved)
+
+    size = float(np.max(abs(_joined([point[i]])), initial=0))
+    estimates = []
+    for step in (scale * 10.0**-n for scale in {size or 1.0, 1.0} for n in (3, 5, 7)):
+        ahead, behind = at(step), at(-step)
+        rounding = 10 * _epsilon(ahead) * float(np.linalg.norm(_joined(ahead))) / step
+        estimates.append(((_joined(ahead) - _joined(behind)) / (2 * step), rounding))
+    return estimates
+
+
+def _check(f: _Flat, point: list[Any], names: list[str], order: int, path: str) -> None:
+    rng = np.random.default_rng(0)
+    results, back = pullback(f, *point)
+    if not results:
+        raise ValueError("the function returns no float, so there is no gradient to check")
+    push, weights = pushforward(f, *point), [_noise(rng, y) for y in results]
+    gradients, weight = back(weights), _joined(weights)
+    tolerance = _epsilon([*point, *results]) ** 0.4
+
+    def require(is_close: Any, name: str, what: str, got: Any, expected: Any) -> None:
+        if not is_close:
+            error = np.linalg.norm(np.atleast_1d(got - expected))
+            raise AssertionError(
+                f"{name}: {path}{what}: the error is {error:.3g}, "
+                f"in a derivative of size {np.linalg.norm(np.atleast_1d(expected)):.3g}"
+            )
+
+    for i, name in enumerate(names):
+        for _ in range(_DIRECTIONS):
+            direction = _noise(rng, point[i])
+            tangent = _joined(push(*(direction if j == i else None for j in range(len(point)))))
+            terms = (_joined([gradients[i]]).conj() * _joined([direction])).real
+            size = np.linalg.norm(tangent)
+            # The step is best where the error, beyond what rounding explains, is least.
+            estimate, rounding = min(
+                _differences(f, point, i, direction),
+                key=lambda e: np.nan_to_num(np.linalg.norm(e[0] - tangent) + e[1], nan=np.inf),
+            )
+            slope, spread = np.vdot(weight, estimate).real, np.linalg.norm(terms) + size
+            is_close = abs(terms.sum() - slope) <= 5 * (tolerance * spread + rounding)
+            require(
+                is_close, name, "reverse mode and finite differences disagree", terms.sum(), slope
+            )
+            is_close = np.linalg.norm(tangent - estimate) <= tolerance * size + rounding
+            require(
+                is_close, name, "forward mode and finite differences disagree", tangent, estimate
+            )
+            slope = np.vdot(weight, tangent).real
+            is_close = abs(terms.sum() - slope) <= tolerance * spread
+            require(is_close, name, "reverse and forward mode disagree", terms.sum(), slope)
+    if order > 1:
+        tangents = [_noise(rng, x) for x in point]
+        derivatives: dict[str, _Flat] = {
+            "gradient": lambda *xs: list(pullback(f, *xs)[1](weights)),
+            "tangent": lambda *xs: pushforward(f, *xs)(*tangents),
+        }
+        for kind, derivative in derivatives.items():
+            _check(derivative, point, names, order - 1, f"{path}in the derivative of the {kind}, ")
+
+
+def check_gradients(f: Callable[..., Any], *args: Any, order: int = 1) -> None:
+    """Check both modes against finite differences and each other, up to derivatives of `order`.
+
+    Raises `AssertionError`, naming the argument and the error. Choose a point where `f` is smooth.
+    """
+    if order < 1:
+        raise ValueError(f"order must be 1 or more, not {order}")
+    groups = [trees.flatten(x, stop_at=Const) for x in to_host(args)]
+    places = [
+        (i, j) for i, (leaves, _) in enumerate(groups) for j, x in enumerate(leaves) if _is_float(x)
+    ]
+    names = [f"argument {i}" + (f", leaf {j}" if groups[i][1] else "") for i, j in places]
+
+    def flat(*values: Any) -> list[Any]:
+        given = dict(zip(places, values, strict=True))
+        arguments = [
+            trees.unflatten(structure, [given.get((i, j), _fixed(x)) for j, x in enumerate(leaves)])
+            for i, (leaves, structure) in enumerate(groups)
+        ]
+        result = run_traced(f, *arguments) if active_scope() else f(*arguments)
+        return [y for y in trees.flatten(result)[0] if _is_float(y)]
+
+    _check(flat, [groups[i][0][j] for i, j in places], names, order, "")
+
+
+def _fixed(leaf: Any) -> Any:
+    """A copy that the function may write into, whether it is being traced or not."""
+    if isinstance(leaf, Const):
+        return trees.map_leaves(_fixed, leaf.val)
+    return dispatch.call(np.array, (leaf,), {}) if isinstance(leaf, np.ndarray) else leaf

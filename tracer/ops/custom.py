@@ -1,0 +1,23 @@
+"""A value with a derivative that the user supplied."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracer.ir import Tensor, op, require
+
+
+def _results(*inputs: Any, count: int) -> Any:
+    return inputs[0] if count == 1 else inputs[:count]
+
+
+@op("ad.custom_adjoint", _results)
+def custom_adjoint(*inputs: Any, count: int) -> list[Tensor]:
+    """The first `count` operands, as a function of the rest.
+
+    The region takes their gradients and then themselves, and returns the gradients of the rest.
+    """
+    *operands, back = inputs
+    require(back.parameter_types == operands[:count] * 2, "a gradient for each result")
+    require(back.result_types == operands[count:], "a gradient for each argument")
+    return operands[:count]
