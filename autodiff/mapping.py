@@ -110,6 +110,12 @@ def _nodes_within(region: Region) -> list[Any]:
     return [*region.nodes, *itertools.chain(*inner)]
 
 
+def _unit_vectors(like: Value, count: int, first: int) -> Value:
+    grid = (count, like.size)
+    is_one = ops.equal(ops.positions(grid, 0) + first, ops.positions(grid, 1))
+    return ops.reshaped(ops.cast(is_one, like.dtype), (count, *like.shape))
+
+
 def _over_basis(
     sweep: Callable[..., Sequence[Value]], like: Sequence[Value], body: Region
 ) -> list[Value]:
@@ -119,14 +125,13 @@ def _over_basis(
     chunks: list[list[Value]] = []
     length = _chunk_length(body, count)
     for start in range(0, max(count, 1), length):
-        numbers = ops.positions((min(length, count - start),), 0) + start
+        size = min(length, count - start)
+        units = [
+            _unit_vectors(x, size, start - offset) for x, offset in zip(like, offsets, strict=True)
+        ]
         if chunks:  # one after the other, or their intermediates would all be alive at once
-            numbers, *chunks[-1] = ops.barrier.emit(numbers, *chunks[-1])
-        units = []
-        for x, offset in zip(like, offsets, strict=True):
-            grid = (numbers.size, x.size)
-            is_one = ops.equal(ops.spread(numbers - offset, grid, (1,)), ops.positions(grid, 1))
-            units.append(ops.reshaped(ops.cast(is_one, x.dtype), (numbers.size, *x.shape)))
+            guarded = ops.barrier.emit(*units, *chunks[-1])
+            units, chunks[-1] = list(guarded[: len(units)]), list(guarded[len(units) :])
         chunks.append(list(mapped(sweep, *units)))
     return [ops.concatenate(*parts, dimension=0) for parts in zip(*chunks, strict=True)]
 

@@ -154,6 +154,8 @@ class _UserModules:
     def _is_numerical(namespace: dict[str, Any]) -> bool:
         if namespace.get("__name__") == "__main__":
             return False  # a notebook's changes all the time, so it is searched for each trace
+        if "__builtins__" not in namespace:
+            return False  # no Python code has run in it
         if "-packages" not in (namespace.get("__file__") or ""):
             return True
         values = list(namespace.values())

@@ -1,6 +1,6 @@
 """Local simplifications, a file for each family. Importing one registers it."""
 
-from lowering.rewrites import arithmetic, shapes, windows
+from lowering.rewrites import arithmetic, products, shapes, windows
 from lowering.rewrites.registry import REWRITES
 
-__all__ = ["REWRITES", "arithmetic", "shapes", "windows"]
+__all__ = ["REWRITES", "arithmetic", "products", "shapes", "windows"]

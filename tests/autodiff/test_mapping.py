@@ -84,6 +84,13 @@ def test_jacobian_sweeps_in_the_cheaper_direction():
         assert "500x500" not in ad.code_hlo(lambda x: ad.jacobian(f, x), x)  # noqa: B023
 
 
+def test_the_seed_of_a_jacobian_costs_no_product():
+    w = wave(40, 40)
+    jacobian = lambda x: ad.jacobian(lambda x: np.sin(x @ w), x)[0]  # noqa: E731
+    assert ad.code_hlo(jacobian, wave(40)).count("dot_general") == 1
+    assert_same(jacobian(wave(40)), (np.cos(wave(40) @ w) * w).T)
+
+
 def test_chunks_bound_the_memory(monkeypatch):
     def temp_bytes():
         f = lambda x: np.cumsum(np.sin(np.outer(x, x)), 0).sum(0)  # noqa: E731
