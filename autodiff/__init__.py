@@ -1,8 +1,10 @@
 """Automatic differentiation of ordinary NumPy code, compiled through StableHLO and XLA."""
 
+from autodiff import loops as _loops  # noqa: F401  (registers their rules)
 from autodiff import nn, testing
 from autodiff.controls import checkpoint, custom_adjoint, stop_gradient
 from autodiff.enzyme import Forward, ForwardWithPrimal, Reverse, ReverseWithPrimal, autodiff
+from autodiff.flow import cond, fori_loop, trace, while_loop
 from autodiff.mapping import hessian, hvp, jacobian, vmap
 from autodiff.markers import Active, BatchDuplicated, Const, Duplicated
 from autodiff.zygote import grad, gradient, pullback, pushforward, value_and_grad, withgradient
@@ -18,11 +20,13 @@ from tracer.errors import (
     PerformanceWarning,
     TracingError,
 )
+from tracer.ops import Binomial, Periodic
 from tracer.settings import config, with_config
 
 __all__ = [
     "Active",
     "BatchDuplicated",
+    "Binomial",
     "CompileError",
     "Const",
     "DeviceArray",
@@ -32,6 +36,7 @@ __all__ = [
     "Forward",
     "ForwardWithPrimal",
     "PerformanceWarning",
+    "Periodic",
     "Reverse",
     "ReverseWithPrimal",
     "TracingError",
@@ -43,9 +48,11 @@ __all__ = [
     "clear_cache",
     "code_hlo",
     "compile",
+    "cond",
     "config",
     "custom_adjoint",
     "devices",
+    "fori_loop",
     "grad",
     "gradient",
     "hessian",
@@ -58,8 +65,10 @@ __all__ = [
     "testing",
     "to_device",
     "to_host",
+    "trace",
     "value_and_grad",
     "vmap",
+    "while_loop",
     "with_config",
     "withgradient",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from autodiff.rules import INACTIVE
 from tracer import dtypes, ops
@@ -14,17 +14,37 @@ def _sources(node: Node) -> Iterable[Value]:
     return node.operands if node.op is ops.custom_adjoint else node.inputs
 
 
+def _varied(region: Region, variables: Iterable[Value]) -> set[Value]:
+    varied = {value for value in variables if dtypes.is_inexact(value.dtype)}
+    for node in region.nodes:
+        if node.op not in INACTIVE and not varied.isdisjoint(_sources(node)):
+            results: Iterable[Value] = node.results
+            if node.op is ops.loop:
+                places = varied_state(node, varied.intersection(node.inputs))
+                results = [node.results[i] for i in places]
+            varied.update(value for value in results if dtypes.is_inexact(value.dtype))
+    return varied
+
+
 def active_values(
     region: Region, variables: Iterable[Value], outputs: Iterable[Value]
 ) -> set[Value]:
     """An op with no active result gets no derivative code, and so needs no rule."""
-    nodes = [node for node in region.nodes if node.op not in INACTIVE]
-    varied = {value for value in variables if dtypes.is_inexact(value.dtype)}
-    for node in nodes:
-        if not varied.isdisjoint(_sources(node)):
-            varied.update(value for value in node.results if dtypes.is_inexact(value.dtype))
+    varied = _varied(region, variables)
     active = varied.intersection(outputs)
-    for node in reversed(nodes):
+    for node in reversed(region.nodes):
         if not active.isdisjoint(node.results):
             active.update(varied.intersection(_sources(node)))
     return active
+
+
+def varied_state(loop: Node, varied: Collection[Value]) -> list[int]:
+    """Which of a loop's operands come to depend on its `varied` inputs, in some iteration."""
+    (body,) = loop.regions
+    places = {i for i, x in enumerate(loop.operands) if x in varied and dtypes.is_inexact(x.dtype)}
+    while True:
+        reached = _varied(body, [*varied, *(body.parameters[i] for i in places)])
+        more = {i for i, y in enumerate(body.results) if y in reached}
+        if more <= places:
+            return sorted(places)
+        places |= more

@@ -27,6 +27,12 @@ class Adjoints:
     def total(self, x: Value) -> Value:
         return self._sums[x] if x in self._sums else ops.zeros_like(x)
 
+    def take_total(self, x: Value) -> Value:
+        """The sum so far, for a nested region to add to and hand back."""
+        total = self.total(x)
+        self.take(x)
+        return total
+
     def add(self, x: Value, d: Value) -> None:
         assert d.type == x.type, f"the adjoint of a {x.type} cannot be a {d.type}"
         if self.wants(x):

@@ -19,7 +19,7 @@ from tracer.arrays.traced import Traced, in_form
 from tracer.errors import TracingError, TracingTypeError
 from tracer.interception import run_traced
 from tracer.ir import Builder, Region, Value, build_region, replay
-from tracer.settings import current_settings, using
+from tracer.settings import current_settings, prepared, using
 from tracer.source import definition_line
 from tracer.tracing import active_scope, current_scope
 
@@ -63,7 +63,7 @@ def custom_adjoint(f: Function) -> Function:
     def with_own_rule(*args: Any, **kwargs: Any) -> Any:
         scope = active_scope()
         if scope is None or not scope.trace.derivatives_open:
-            return _value_and_back(f, f(*args, **kwargs))[0]
+            return _value_and_back(f, prepared(f)(*args, **kwargs))[0]
         variables = Variables(args, may_be_empty=True)
         # For a first derivative none flows inside, so `f` is free to call code that we cannot see.
         gate = ops.stop_gradient if scope.trace.derivatives_open == 1 else bodies.distinct

@@ -7,31 +7,38 @@ from typing import Any
 
 from autodiff.activity import active_values
 from autodiff.rules import rule_for
+from autodiff.sweeps import Sweep
 from tracer import ops
-from tracer.ir import Builder, Region, Value, current, op, replay, require
+from tracer.ir import Region, Value, current, op, replay, require
+
+
+def carry_tangents(region: Region, tangents: dict[Value, Value]) -> list[Value]:
+    """Emit the very nodes of `region`, each followed by its tangent; return the results'."""
+    active, builder = active_values(region, tangents, region.results), current()
+    for node in region.nodes:
+        builder.nodes.append(node)
+        wanted = [y in active for y in node.results]
+        given = [tangents.get(x) for x in node.inputs]
+        if not any(wanted) or all(t is None for t in given):
+            continue
+        builder.origin, start = node.origin, len(builder.nodes)
+        found = rule_for(node).forward(node, given, wanted)
+        if isinstance(builder, Sweep) and node in builder.replacements:
+            builder.nodes.append(builder.nodes.pop(start - 1))  # after what its stand-in needs
+        for y, tangent in zip(node.results, found, strict=True):
+            if tangent is not None and y in active:
+                tangents[y] = tangent
+                if node.origin.settings.config.debug_nans:
+                    ops.check_for_nan(tangent, node.op.name, "forward", node.source)
+    return [tangents[y] if y in tangents else ops.zeros_like(y) for y in region.results]
 
 
 def linearise(region: Region) -> Region:
     """A region that also takes a tangent for each parameter, and returns one for each result."""
-    active = active_values(region, region.parameters, region.results)
-    with Builder(current()) as builder:
+    with Sweep(current()) as builder:
         builder.parameters += region.parameters
         tangents = {x: builder.parameter(x.type) for x in region.parameters}
-        for node in region.nodes:
-            builder.nodes.append(node)  # each tangent follows its value, which can then be freed
-            wanted = [y in active for y in node.results]
-            given = [tangents.get(x) for x in node.operands]
-            if not any(wanted) or all(t is None for t in given):
-                continue
-            builder.origin = node.origin
-            found = rule_for(node).forward(node, given, wanted)
-            for y, tangent in zip(node.results, found, strict=True):
-                if tangent is not None and y in active:
-                    tangents[y] = tangent
-                    if node.origin.settings.config.debug_nans:
-                        ops.check_for_nan(tangent, node.op.name, "forward", node.source)
-        results = [tangents[y] if y in tangents else ops.zeros_like(y) for y in region.results]
-        return builder.finish([*region.results, *results])
+        return builder.finish([*region.results, *carry_tangents(region, tangents)])
 
 
 def _expand(*inputs: Any) -> list[Value]:

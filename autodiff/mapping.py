@@ -99,15 +99,11 @@ def _number_as_array(leaf: Any) -> Any:
 
 
 def _chunk_length(body: Region, count: int) -> int:
-    values = itertools.chain(body.parameters, *(node.results for node in _nodes_within(body)))
+    nodes = (inner for node in body.nodes for inner in node.and_nested())
+    values = itertools.chain(body.parameters, *(node.results for node in nodes))
     largest = max(value.size * value.dtype.itemsize for value in values)
     fitting = SWEEP_BYTES // max(_LIVE_INTERMEDIATES * largest, 1)
     return max(fitting, math.ceil(count / _MOST_CHUNKS), 1)
-
-
-def _nodes_within(region: Region) -> list[Any]:
-    inner = (_nodes_within(nested) for node in region.nodes for nested in node.regions)
-    return [*region.nodes, *itertools.chain(*inner)]
 
 
 def _unit_vectors(like: Value, count: int, first: int) -> Value:

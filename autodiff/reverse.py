@@ -9,8 +9,9 @@ from typing import Any
 from autodiff.activity import active_values
 from autodiff.adjoints import Adjoints
 from autodiff.rules import rule_for
+from autodiff.sweeps import Sweep
 from tracer import ops
-from tracer.ir import Builder, Expander, Node, Region, Value, current, op, replay, require
+from tracer.ir import Expander, Node, Region, Value, current, op, replay, require
 
 
 def pull_back(region: Region, seeds: dict[int, Value], depth: int = 0) -> list[Value]:
@@ -18,16 +19,21 @@ def pull_back(region: Region, seeds: dict[int, Value], depth: int = 0) -> list[V
 
     Inside the sweep a complex adjoint is the conjugate of the gradient, so that every rule is a
     plain transpose and one table of partials serves real and complex numbers alike.
-    `depth` counts the checkpoints that are being recomputed.
     """
     outputs = [region.results[i] for i in seeds]
     adjoints = Adjoints(active_values(region, region.parameters, outputs))
     for output, seed in zip(outputs, seeds.values(), strict=True):
         adjoints.add(output, ops.conjugate(seed))
+    sweep_back(adjoints, region.nodes, depth)
+    return [ops.conjugate(adjoints.total(x)) for x in region.parameters]
+
+
+def sweep_back(adjoints: Adjoints, nodes: Sequence[Node], depth: int) -> None:
+    """`depth` counts the checkpoints that are being recomputed already."""
     builder = current()
     outer_origin = builder.origin
     by_checkpoint = itertools.groupby(
-        reversed(region.nodes), lambda node: node.origin.settings.checkpoints[depth : depth + 1]
+        reversed(nodes), lambda node: node.origin.settings.checkpoints[depth : depth + 1]
     )
     for checkpoint, backwards in by_checkpoint:
         if checkpoint:
@@ -35,12 +41,11 @@ def pull_back(region: Region, seeds: dict[int, Value], depth: int = 0) -> list[V
             continue
         for node in backwards:
             builder.origin = node.origin
-            if node.op.expand:  # only a tape still holds these
+            if any(inner.op.expand for inner in node.and_nested()):  # only a tape still holds these
                 _recompute(adjoints, [node], depth)
             else:
                 _apply_rule(adjoints, node)
     builder.origin = outer_origin
-    return [ops.conjugate(adjoints.total(x)) for x in region.parameters]
 
 
 def _apply_rule(adjoints: Adjoints, node: Node) -> None:
@@ -77,7 +82,7 @@ def _recompute(adjoints: Adjoints, nodes: list[Node], depth: int) -> None:
 
 def differentiate(region: Region, seeded: Sequence[int], depth: int = 0) -> Region:
     """A region that also takes a seed for each `seeded` result, and also returns the gradients."""
-    with Builder(current()) as builder:
+    with Sweep(current()) as builder:
         builder.adopt(region)
         seeds = {i: builder.parameter(region.results[i].type) for i in seeded}
         return builder.finish([*region.results, *pull_back(region, seeds, depth)])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering import xla
-from lowering.fusion import with_barriers
+from lowering.fusion import is_better_unfused, with_barriers
 from lowering.legaliser import legalise
 from lowering.writer import write
 from tracer import ops
@@ -52,10 +52,12 @@ class Run(NamedTuple):
 
 class Executable:
     def __init__(self, optimised: Region, shardings: Sequence[xla.Sharding | None]) -> None:
-        region, self._failures = legalise(with_barriers(optimised))
-        text = write(region, xla.platform_of(shardings))
+        platform = xla.platform_of(shardings)
+        is_unfused = platform == "cpu" and is_better_unfused(optimised)
+        region, self._failures = legalise(optimised if is_unfused else with_barriers(optimised))
+        text = write(region, platform)
         types = region.parameter_types, region.result_types
-        self.loaded = xla.Loaded(text, *types, _on_one_set(shardings))
+        self.loaded = xla.Loaded(text, *types, _on_one_set(shardings), is_unfused)
 
     def __call__(self, inputs: Sequence[Any], inherited: Sequence[Verdict]) -> Run:
         """Start a run. Its results owe whatever errors its inputs owe."""

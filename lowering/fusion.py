@@ -1,27 +1,27 @@
-"""Keep XLA's fusion from running away on long unrolled programs.
+"""Steer XLA's fusion, where left alone it would make a program asymptotically slower.
 
-XLA fuses a cheap producer into each of its readers. Along a chain of stencils every step is read
-at several offsets, so the work multiplies with each step, and compiling or running never ends.
+XLA fuses a cheap producer into each of its readers. Along an unrolled chain of stencils the work
+then multiplies with each step. And in a loop, a read that is fused into something after a write to
+the same array makes XLA copy that array in every iteration.
 """
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from tracer import ops
-from tracer.ir import Builder, Region, Value, current
+from tracer.ir import Builder, Node, Region, Value, build_region, current
 from tracer.ir.builder import replay_node
 
 _MOST_COPIES = 8
 """How often one element may be recomputed before it is stored instead."""
-
-
 _LONGEST_CHAIN = 24
 """In ops. Each fusion that reads a shared value gets its own copy of the chain behind it."""
 
-_SHIFTING = frozenset(
-    {ops.static_slice, ops.dynamic_slice, ops.pad, ops.concatenate, ops.reverse, ops.gather}
-)
+_READS = frozenset({ops.static_slice, ops.dynamic_slice, ops.gather})
+_WRITES = frozenset({ops.dynamic_update_slice, ops.scatter_add, ops.scatter_set, ops.scatter_max})
+_SHIFTING = _READS | {ops.pad, ops.concatenate, ops.reverse}
 _FUSED = _SHIFTING | {ops.broadcast_in_dim, ops.reshape, ops.transpose, ops.dynamic_update_slice}
 
 
@@ -46,18 +46,68 @@ def _worth_storing(region: Region) -> set[Value]:
     return stored
 
 
+def _is_sparse_read(node: Node) -> bool:
+    return node.op in _READS and 8 * node.results[0].size <= node.operands[0].size
+
+
+def _copy(
+    region: Region, arguments: Sequence[Value], copies: dict[Value, Value], in_loop: bool
+) -> list[Value]:
+    copies.update(zip(region.parameters, arguments, strict=True))
+    stored, builder = _worth_storing(region), current()
+    reads: dict[Value, list[Value]] = defaultdict(list)
+    for node in region.nodes:
+        builder.origin = node.origin
+        if in_loop and _is_sparse_read(node):
+            reads[node.operands[0]] += node.results
+        written = node.operands[:1] if node.op in _WRITES else node.inputs if node.regions else ()
+        for array in written:
+            if earlier := reads.pop(array, None):  # finish these reads before the write
+                values = [array, *earlier]
+                guarded = ops.barrier.emit(*(copies.get(x, x) for x in values))
+                copies.update(zip(values, guarded, strict=True))
+        _copy_node(node, copies, in_loop)
+        for value in stored.intersection(node.results):
+            copies[value] = ops.barrier(copies[value])
+    return [copies.get(value, value) for value in region.results]
+
+
+def _copy_node(node: Node, copies: dict[Value, Value], in_loop: bool) -> None:
+    if node.op not in (ops.loop, ops.case):
+        replay_node(current(), node, copies)
+        return
+
+    def nested(inner: Region) -> Region:
+        # What a region puts behind barriers is not visible after it.
+        outer = {x: copies.get(x, x) for x in inner.captures}
+        is_repeated = in_loop or node.op is ops.loop
+        return build_region(inner.parameter_types, lambda *xs: _copy(inner, xs, outer, is_repeated))
+
+    operands = [copies.get(x, x) for x in node.operands]
+    results = node.op.emit(*operands, regions=tuple(map(nested, node.regions)), **node.attrs)
+    copies.update(zip(node.results, results, strict=True))
+
+
 def with_barriers(region: Region) -> Region:
-    """`region`, with the values that would be recomputed too often forced into memory."""
-    stored = _worth_storing(region)
-    if not stored:
-        return region
+    return Builder().build(region.parameter_types, lambda *xs: _copy(region, xs, {}, False))
 
-    def body(*arguments: Value) -> list[Value]:
-        copies = dict(zip(region.parameters, arguments, strict=True))
-        for node in region.nodes:
-            replay_node(current(), node, copies)
-            for value in stored.intersection(node.results):
-                copies[value] = ops.barrier(copies[value])
-        return [copies.get(value, value) for value in region.results]
 
-    return Builder().build(region.parameter_types, body)
+def _work(region: Region, repeats: int = 1) -> tuple[int, int, int]:
+    """Ops in all, runs of ops on one element, and elements made by other ops."""
+    count, scalar, bulk = len(region.nodes), 0, 0
+    for node in region.nodes:
+        for inner in node.regions:
+            more = _work(inner, repeats * (node.attrs.get("bound") or 1))
+            count, scalar, bulk = count + more[0], scalar + more[1], bulk + more[2]
+        if node.results and not node.regions:
+            size = (node.operands[1] if node.op in _WRITES else node.results[0]).size
+            scalar, bulk = (
+                (scalar + repeats, bulk) if size == 1 else (scalar, bulk + size * repeats)
+            )
+    return count, scalar, bulk
+
+
+def is_better_unfused(region: Region) -> bool:
+    """For a short program that spends its time in scalar loops, where fusion only hinders."""
+    count, scalar, bulk = _work(region)
+    return count < 2000 and scalar > 10_000 and scalar > bulk / 4

@@ -6,21 +6,36 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowering.spelling import SPELLINGS
+from lowering.spelling.registry import raw
 from tracer import dtypes, ops
-from tracer.ir import Attributes, Builder, Op, Region, Value, replay
+from tracer.ir import Attributes, Builder, Op, Region, Value, build_region, replay
 
 
 class Legal(NamedTuple):
     region: Region
     failures: tuple[ops.Failure, ...]
-    """If there are any, the region has one more result: the number of the first that occurred,
-    counted from 1, and its culprit."""
+    """If there are any, the region has one more result: a status, as a vector."""
+
+
+class _Status(NamedTuple):
+    number: Value
+    """Of the first failure that occurred, counted from 1; 0 for none."""
+    culprit: Value
+
+
+def _all_well() -> _Status:
+    return _Status(*[ops.constant(0, dtypes.int64)] * 2)
 
 
 class _Legaliser(Builder):
+    """A region that can fail gets its status as two more results."""
+
     def __init__(self, parent: Builder | None = None) -> None:
         super().__init__(parent)
-        self.checks: list[tuple[Value, Value, ops.Failure]] = []
+        outer = parent if isinstance(parent, _Legaliser) else None
+        self.failures: list[ops.Failure] = outer.failures if outer else []
+        self._can_fail: set[Region] = outer._can_fail if outer else set()
+        self._status: _Status | None = None
 
     def emit(
         self,
@@ -30,27 +45,75 @@ class _Legaliser(Builder):
         regions: tuple[Region, ...] = (),
     ) -> tuple[Value, ...]:
         if op is ops.check:
-            self.checks.append((operands[0], operands[1], attrs["failure"]))
+            failed, culprit = operands
+            self.failures.append(attrs["failure"])
+            self._note(_Status(ops.select(failed, len(self.failures), _all_well().number), culprit))
             return ()
+        if op is ops.loop or op is ops.case:
+            can_fail = not self._can_fail.isdisjoint(regions)
+            results = (_while if op is ops.loop else self._case)(operands, regions, can_fail)
+            if can_fail:
+                self._note(_Status(*results[-2:]))
+            return tuple(results[:-2] if can_fail else results)
         if op not in SPELLINGS:
             return super().emit(op, operands, attrs, regions)
-        results = SPELLINGS[op](*operands, *regions, **attrs)
-        return (results,) if isinstance(results, Value) else tuple(results)
+        spelled = SPELLINGS[op](*operands, *regions, **attrs)
+        return (spelled,) if isinstance(spelled, Value) else tuple(spelled)
+
+    def _note(self, later: _Status) -> None:
+        if self._status is not None:
+            was_well = ops.equal(self._status.number, 0)
+            later = _Status(*map(ops.select, [was_well] * 2, later, self._status))
+        self._status = later
+
+    def finish(self, results: Sequence[Value]) -> Region:
+        region = super().finish([*results, *(self._status or ())])
+        if self._status is not None:
+            self._can_fail.add(region)
+        return region
+
+    def _case(
+        self, operands: Sequence[Value], branches: Sequence[Region], can_fail: bool
+    ) -> Sequence[Value]:
+        well = _all_well() if can_fail else ()
+        branches = [
+            b if b in self._can_fail else Region((), b.nodes, [*b.results, *well]) for b in branches
+        ]
+        types = branches[0].result_types
+        return raw(ops.case.name, operands, types, *branches) if types else ()
 
 
-def _status(checks: Sequence[tuple[Value, Value, ops.Failure]]) -> Value:
-    number = culprit = ops.constant(0, dtypes.int64)
-    for count, (failed, offender, _) in reversed(list(enumerate(checks, 1))):
-        number, culprit = ops.select(failed, count, number), ops.select(failed, offender, culprit)
-    return ops.concatenate(*(ops.reshaped(x, (1,)) for x in (number, culprit)), dimension=0)
+def _while(operands: Sequence[Value], regions: Sequence[Region], can_fail: bool) -> Sequence[Value]:
+    """A loop stops at its first failure, or a clamped index might keep it going for ever."""
+    (count, *state), (body,) = operands, regions
+    flags = [ops.constant(True, dtypes.bool_)] if ops.may_stop_early(body) else []
+    carried = [ops.constant(0, dtypes.int64), *state, *(_all_well() if can_fail else ()), *flags]
+    types = [x.type for x in carried]
+
+    def test(i: Value, *rest: Value) -> list[Value]:
+        goes_on = i < count
+        if can_fail:
+            goes_on &= ops.equal(rest[len(state)], 0)
+        return [goes_on & rest[-1] if flags else goes_on]
+
+    def step(i: Value, *rest: Value) -> list[Value]:
+        goes_on, *after = replay(body, [i, *rest[: len(state)]])
+        return [i + 1, *after, *([goes_on] if flags else [])]
+
+    results = raw(
+        "stablehlo.while", carried, types, *(build_region(types, f) for f in (test, step))
+    )
+    return results[: len(carried) - len(flags)]
 
 
 def legalise(region: Region) -> Legal:
-    builder = _Legaliser()
-
-    def body(*arguments: Value) -> list[Value]:
-        results = replay(region, arguments)
-        return [*results, _status(builder.checks)] if builder.checks else results
-
-    legal = builder.build(region.parameter_types, body)
-    return Legal(legal, tuple(failure for _, _, failure in builder.checks))
+    builder, count = _Legaliser(), len(region.results)
+    legal = builder.rebuild(region)
+    if len(legal.results) == count:
+        return Legal(legal, ())
+    with Builder() as ending:
+        ending.adopt(legal)
+        status = ops.concatenate(
+            *(ops.reshaped(x, (1,)) for x in legal.results[count:]), dimension=0
+        )
+        return Legal(ending.finish([*legal.results[:count], status]), tuple(builder.failures))

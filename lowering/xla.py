@@ -51,8 +51,11 @@ _splice.def_abstract_eval(_abstract_results)
 mlir.register_lowering(_splice, _emit_call)
 
 
-# The oldest supported XLA would drop our barriers before it fuses.
-_OPTIONS: dict[str, Any] = {"cpu": {"xla_disable_hlo_passes": "cse_barrier_expander"}}
+def _options(platform: str, is_unfused: bool) -> dict[str, Any]:
+    if platform != "cpu":
+        return {}
+    # The oldest supported XLA would drop our barriers before it fuses.
+    return {"xla_disable_hlo_passes": "fusion" if is_unfused else "cse_barrier_expander"}
 
 
 def platform_of(shardings: Sequence[Sharding | None]) -> str:
@@ -74,6 +77,7 @@ class Loaded:
         parameter_types: Sequence[Tensor],
         result_types: Sequence[Tensor],
         shardings: Sequence[Sharding | None],
+        is_unfused: bool,
     ) -> None:
         module = _Module(text, result_types)
 
@@ -88,7 +92,7 @@ class Loaded:
             ]
             try:
                 lowered = jax.jit(program, keep_unused=True).lower(*inputs)
-                self._compiled = lowered.compile(_OPTIONS.get(platform_of(shardings)))
+                self._compiled = lowered.compile(_options(platform_of(shardings), is_unfused))
             except jax.errors.JaxRuntimeError as error:
                 raise CompileError.at_line(
                     f"XLA cannot compile this program: {str(error).splitlines()[0]}",

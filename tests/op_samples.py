@@ -1,5 +1,6 @@
 """Operands and attributes for every op in the registry."""
 
+import functools
 import inspect
 from typing import Any, NamedTuple
 
@@ -61,6 +62,24 @@ def sine_by_hand(x):
     return ops.custom_adjoint.emit(ops.stop_gradient(ops.sin(x)), x, regions=(back,), count=1)
 
 
+def relaxation(bound, schedule, count, u, k):
+    def step(i, u):
+        new = ops.sin(ops.dynamic_slice(u * k, i, slice_sizes=(1,)))
+        return [i < 3, ops.dynamic_update_slice(ops.tanh(u), new, i + 1)]
+
+    body = build_region([count.type, u.type], step)
+    return ops.loop.emit(count, u, regions=(body,), bound=bound, schedule=schedule)
+
+
+def three_ways(index, a, b):
+    bodies = (
+        lambda: [ops.exp(a * b), a],
+        lambda: [ops.sin(a) * a, b * b],
+        lambda: [b, ops.log(a - 9)],
+    )
+    return ops.case.emit(index, regions=tuple(build_region([], body) for body in bodies))
+
+
 M, T, Z = wave(3, 4), wave(2, 3, 4), wave(3, 4, dtype=complex)
 SQUARE, COMPLEX_SQUARE = wave(2, 3, 3) + 2 * np.eye(3), wave(3, 3, dtype=complex) + 2 * np.eye(3)
 POINTS = np.array([[2, 0], [2, 1]]), np.array([[1, 3], [1, 0]])
@@ -113,6 +132,12 @@ sample(
 )
 sample(ops.barrier, M, POINTS[0], Z)
 sample(ops.custom_adjoint, M, around=sine_by_hand)
+for _schedule in (None, ops.Periodic(2), ops.Binomial(2)):
+    sample(
+        ops.loop, 5, wave(4), wave(4, phase=1), around=functools.partial(relaxation, 5, _schedule)
+    )
+sample(ops.loop, 9, wave(4), wave(4, phase=1), around=functools.partial(relaxation, None, None))
+sample(ops.case, np.int32(1), wave(4), wave(4, phase=1), around=three_ways)
 sample(ops.check, False, 3, failure=ops.Failure(ValueError, "{}", ("here", 1)))
 
 

@@ -104,11 +104,12 @@ class Escapes:
         self.record(number, value)
         self._placeholder = self._escapes[id(number)]
 
-    def settle(self, result: object) -> None:
-        """Note that the user's function has returned `result`."""
+    def settle(self, result: object) -> Value | None:
+        """The user's function has returned `result`. If that is the placeholder: its value."""
         placeholder, self._placeholder = self._placeholder, None
         if placeholder and result is not placeholder.number:
             raise _lost(placeholder)
+        return placeholder.value if placeholder else None
 
     def origin(self, number: object) -> Value | None:
         """The value that `number` was converted from, if it is that very object."""

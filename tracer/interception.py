@@ -22,10 +22,13 @@ import scipy.linalg
 import scipy.special
 
 from tracer import bytecode
+from tracer.arrays.base import Form
+from tracer.arrays.traced import scalar
 from tracer.errors import refusals_kept
 from tracer.frontend import dispatch
 from tracer.frontend.python_math import BUILTINS
 from tracer.frontend.registry import IMPLEMENTATIONS, Function
+from tracer.settings import prepared
 from tracer.source import is_user_code
 from tracer.tracing import active_scope, current_scope
 
@@ -251,11 +254,21 @@ def intercepting(function: object) -> Iterator[None]:
                 _PATCHES.undo()
 
 
+def is_intercepted(function: object) -> bool:
+    return isinstance(function, _Wrapper)
+
+
+def intercepted(function: Function) -> Function:
+    """The wrapper for `function`, if it has one."""
+    return _wrappers().get(id(function), function)
+
+
 def run_traced(function: Function, *args: Any, **kwargs: Any) -> Any:
     """Run the user's `function` on traced arguments."""
     with intercepting(function), refusals_kept():
-        if id(function) in _wrappers():  # `gradient(math.sin, x)` has no user code to intercept
-            return dispatch.call(function, args, kwargs)
-        result = bytecode.call_user_function(function, *args, **kwargs)
-        current_scope().trace.escapes.settle(result)
-        return result
+        wrapper = intercepted(function)
+        if isinstance(wrapper, _Wrapper):  # `gradient(math.sin, x)` has no user code to intercept
+            return dispatch.call(wrapper.__wrapped__, args, kwargs)
+        result = bytecode.call_user_function(prepared(function), *args, **kwargs)
+        value = current_scope().trace.escapes.settle(result)
+        return result if value is None else scalar(value, Form.NUMBER)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,11 +28,15 @@ from tracer.ir import (
 )
 from tracer.ir.graph import NOWHERE, Origin
 from tracer.settings import current_settings
-from tracer.source import user_frame, user_line
+from tracer.source import Source, user_frame, user_line
+from tracer.trials import CannotRoll, Trial
+
+LONG_TRACE = 20_000
 
 _NO_VALUE_YET = (
     "Under `compile` and `vmap`, and in the `back` of a custom adjoint, only shapes and dtypes "
-    "are known. Use `np.where` for a choice and `np.take(table, i)` to index a captured array, "
+    "are known. Use `ad.trace` for a branch or a loop, and "
+    " `np.take(table, i)` to index a captured array, "
     "or call the function without them."
 )
 
@@ -48,6 +53,10 @@ class Scope(Builder):
         self.trace = trace
         self.is_open = True
         self._checked = 0
+
+    def __enter__(self) -> Self:
+        self.is_open = True
+        return super().__enter__()
 
     def __exit__(self, *_: object) -> None:
         self.is_open = False
@@ -66,8 +75,7 @@ class Scope(Builder):
         regions: tuple[Region, ...] = (),
     ) -> tuple[Value, ...]:
         results = super().emit(op, operands, attrs, regions)
-        if self.trace.is_eager:
-            self.trace.execute(self.nodes[-1])
+        self.trace.note(self.nodes[-1])
         return results
 
     def nested(self) -> Scope:
@@ -89,6 +97,11 @@ class Scope(Builder):
 def active_scope() -> Scope | None:
     builder = active_builder()
     return builder if isinstance(builder, Scope) else None
+
+
+def active_trial() -> Trial | None:
+    scope = active_scope()
+    return scope.trace.trials[-1] if scope and scope.trace.trials else None
 
 
 def current_scope() -> Scope:
@@ -116,6 +129,13 @@ class Trace(Scope):
         self.derivatives_open = 0
         """How many transforms are differentiating the code that runs just now."""
         self.checkpoint_numbers = itertools.count()
+        self.trials: list[Trial] = []
+        self.ranges: dict[Value, tuple[int, int]] = {}
+        """The least and the greatest value of each loop counter."""
+        self.unrolled_loops: list[tuple[Source, str]] = []
+        """The loops under `ad.trace` that are running as Python just now, and why."""
+        self._host_constants: set[Value] = set()
+        self._length = 0
 
     def __exit__(self, *_: object) -> None:
         # The IR points back to its scope and may live on in a cache; the arrays must not.
@@ -143,25 +163,51 @@ class Trace(Scope):
             return earlier  # type: ignore[no-any-return]
         value = self.input(np.array(array, dtype, order="C"))
         self.stand_ins[id(array)] = array, value
+        self._host_constants.add(value)
         return self.escapes.watch(value)
 
     def compute(self, value: Value, purpose: str) -> NDArray:
         """Work out `value` in NumPy now, because the user's Python needs it for `purpose`."""
+        if self.trials:
+            raise CannotRoll(f"{purpose} needs a traced value")
         array = self._evaluate(value)
         if array is None:
             raise TracingError.at_line(f"{purpose} needs a traced value now.", _NO_VALUE_YET)
         self._run_checks()
         if self._warns:
             self._warns = False
-            _warn_of_slow_path(purpose)
+            _warn(
+                user_line(),
+                f"{purpose} needs a traced value, so it was computed in NumPy as well, and each "
+                "new outcome compiles a new program. `np.where` or `ad.trace` may avoid both.",
+            )
         return array
 
-    def execute(self, node: Node) -> None:
-        """Run `node` now, unless it is inside `vmap`, where no one value stands for its inputs."""
-        if all(
-            x in self._computed or (not x.producer and self.can_compute(x)) for x in node.inputs
-        ):
-            evaluate_node(node, self._computed)
+    def is_host_constant(self, value: Value) -> bool:
+        node = value.producer
+        source = node.operands[0] if node and node.op is ops.broadcast_in_dim else value
+        return isinstance(source, Constant) or source in self._host_constants
+
+    @property
+    def has_all_values(self) -> bool:
+        return len(self.inputs) == len(self.parameters)
+
+    def note(self, node: Node) -> None:
+        self._length += 1
+        if self.is_eager:
+            # Inside `vmap` or a loop body, no one value stands for the inputs.
+            if all(
+                x in self._computed or (not x.producer and self.can_compute(x)) for x in node.inputs
+            ):
+                evaluate_node(node, self._computed)
+        elif self._length > LONG_TRACE and not self.trials:
+            self._length = -sys.maxsize
+            unknown = node.source, "it is not under `ad.trace`, which compiles a loop once"
+            source, reason = self.unrolled_loops[0] if self.unrolled_loops else unknown
+            _warn(
+                source,
+                f"over {LONG_TRACE:,} operations were traced. This loop is unrolled: {reason}.",
+            )
 
     def can_compute(self, value: Value) -> bool:
         return self._evaluate(value) is not None
@@ -209,7 +255,7 @@ def raise_if(
     failed = ops.any_true(failed) if failed.ndim else failed
     culprit = ops.constant(0, dtypes.int64) if culprit is None else culprit
     failure, trace = ops.Failure(error, cause, user_line()), current_scope().trace
-    if bytecode.may_catch_errors() and trace.can_compute(failed):
+    if not trace.trials and bytecode.may_catch_errors() and trace.can_compute(failed):
         if trace.compute(failed, "an error that `except` may catch"):
             raise failure.exception(int(trace.compute(culprit, "an error")))
     else:
@@ -221,12 +267,11 @@ def _same_bits(snapshot: NDArray, array: NDArray) -> bool:
     return same_type and snapshot.tobytes() == array.tobytes()
 
 
-def _warn_of_slow_path(purpose: str) -> None:
-    frame, source = user_frame(), user_line()
+def _warn(source: Source, message: str) -> None:
+    frame = user_frame()
     namespace = frame.f_globals if frame else {}
     warnings.warn_explicit(
-        f"{source}: {purpose} needs a traced value, so it was computed in NumPy as well, and "
-        "each new outcome compiles a new program. `np.where` avoids both.",
+        f"{source}: {message}",
         PerformanceWarning,
         *source,
         module=namespace.get("__name__", source.file),

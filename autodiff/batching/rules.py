@@ -60,15 +60,6 @@ def pad(x: Operand, filler: Operand, **widths: Axes) -> Value:
     return ops.select(is_inside, padded, fillers)
 
 
-@batches(ops.check)
-def check(failed: Operand, culprit: Operand, *, failure: ops.Failure) -> Sequence[Value]:
-    if not failed.size:
-        return ()
-    first = ops.argmax(failed.stacked, dimension=0)
-    blamed = ops.gather(culprit.stacked, first, axes=(0,))
-    return ops.check.emit(ops.any_true(failed.stacked), blamed, failure=failure)
-
-
 @batches(ops.dot_general)
 def dot_general(lhs: Operand, rhs: Operand, *, dot_dimension_numbers: ops.DotDimensions) -> Value:
     """A side that is not batched stays as it is, so the batch makes one larger product."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tracer import ops
-from tracer.ir import Constant, Op, Region, Tensor, Value, build_region, current, op, require
+from tracer.ir import Constant, Node, Op, Region, Tensor, Value, build_region, current, op, require
 from tracer.ir.builder import replay_node
 
 
@@ -41,45 +41,73 @@ def stacked_type(type: Tensor, size: int) -> Tensor:
     return Tensor((size, *type.shape), type.dtype)
 
 
-class _Batcher:
+class Batcher:
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size = size
+        self.live: Value | None = None
+        """Inside a branch or a loop that only some items take: which ones."""
         self._copies: dict[Value, Value] = {}
         self._batched: set[Value] = set()
 
-    def run(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
+    def run(self, region: Region, arguments: Sequence[Operand]) -> list[Operand]:
         builder = current()
         outer_origin = builder.origin
         self._bind(region.parameters, arguments)
         for node in region.nodes:
-            if self._batched.isdisjoint(node.inputs):
-                replay_node(builder, node, self._copies)
-                continue
             builder.origin = node.origin
-            regions = map(self._nested, node.regions)
-            results = BATCHING_RULES[node.op](
-                *map(self._operand, node.operands), *regions, **node.attrs
-            )
-            self._bind(node.results, [results] if isinstance(results, Value) else results)
+            is_guarded = self.live is not None and (node.has_effects or node.op is ops.loop)
+            if self._batched.isdisjoint(node.inputs) and not is_guarded:
+                replay_node(builder, node, self._copies)
+                self._batched.difference_update(node.results)
+            elif node.op in CONTROL_RULES:
+                self._bind(node.results, CONTROL_RULES[node.op](self, node))
+            else:
+                inputs = [*map(self.operand, node.operands), *map(self._nested, node.regions)]
+                results = BATCHING_RULES[node.op](*inputs, **node.attrs)
+                self._bind(
+                    node.results, self.stacks([results] if isinstance(results, Value) else results)
+                )
         builder.origin = outer_origin
-        return [self._operand(y).stacked for y in region.results]
+        return list(map(self.operand, region.results))
 
-    def _bind(self, old: Sequence[Value], new: Iterable[Value]) -> None:
-        self._copies.update(zip(old, new, strict=True))
-        self._batched.update(old)
+    def stacks(self, values: Iterable[Value]) -> list[Operand]:
+        return [Operand(value, True, self.size) for value in values]
 
-    def _operand(self, x: Value) -> Operand:
+    def batched_results(self, region: Region, parameters: Iterable[Value]) -> set[int]:
+        """Which results may be batched if these parameters are."""
+        reached = {*parameters, *self._batched.intersection(region.captures)}
+        for node in region.nodes:
+            has_masked_loop = self.live is not None and any(
+                n.op is ops.loop for n in node.and_nested()
+            )
+            if has_masked_loop or not reached.isdisjoint(node.inputs):
+                reached.update(node.results)
+        return {i for i, y in enumerate(region.results) if y in reached}
+
+    def _bind(self, old: Sequence[Value], new: Iterable[Operand]) -> None:
+        for x, operand in zip(old, new, strict=True):
+            self._copies[x] = operand.value
+            (self._batched.add if operand.is_batched else self._batched.discard)(x)
+
+    def operand(self, x: Value) -> Operand:
         copy = ops.constant(x.array, x.dtype) if isinstance(x, Constant) else self._copies.get(x, x)
-        return Operand(copy, x in self._batched, self._size)
+        return Operand(copy, x in self._batched, self.size)
 
     def _nested(self, region: Region) -> Region:
-        types = [stacked_type(type, self._size) for type in region.parameter_types]
-        return build_region(types, lambda *arguments: self.run(region, arguments))
+        types = [stacked_type(type, self.size) for type in region.parameter_types]
+        return build_region(
+            types, lambda *xs: [y.stacked for y in self.run(region, self.stacks(xs))]
+        )
+
+
+CONTROL_RULES: dict[Op, Callable[[Batcher, Node], Sequence[Operand]]] = {}
+"""For the ops that must know which items are live."""
 
 
 def _expand(*inputs: Any) -> list[Value]:
     *operands, body = inputs
-    return _Batcher(operands[0].shape[0]).run(body, operands)
+    batcher = Batcher(operands[0].shape[0])
+    return [y.stacked for y in batcher.run(body, batcher.stacks(operands))]
 
 
 @op("ad.batch", expand=_expand)

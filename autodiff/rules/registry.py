@@ -21,7 +21,7 @@ class Rule(Protocol):
         """Pass the adjoints of the node's results, `seeds`, on to its operands."""
 
     def forward(self, node: Node, tangents: Tangents, wanted: Sequence[bool]) -> Tangents:
-        """The tangents of the `wanted` results, from those of the operands. None is zero."""
+        """The tangents of the `wanted` results, from those of `node.inputs`. None is zero."""
 
 
 RULES: dict[Op, Rule] = {}
@@ -141,7 +141,7 @@ class _General:
         """The reverse rule is linear in its seeds, and the forward rule is its transpose."""
         from autodiff.reverse import transposed  # which looks up rules here
 
-        given = {x: t for x, t in zip(node.operands, tangents, strict=True) if t is not None}
+        given = {x: t for x, t in zip(node.operands, tangents, strict=False) if t is not None}
 
         def spread(found: Sequence[Value]) -> Tangents:
             remaining = iter(found)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from autodiff.batching import BATCHING_RULES, mapped
+from autodiff.batching import BATCHING_RULES, CONTROL_RULES, mapped
 from autodiff.forward import linearise
 from autodiff.reverse import differentiate
 from autodiff.rules import INACTIVE, RULES
@@ -29,7 +29,7 @@ def each(samples):
 def test_every_op_has_a_sample_and_a_rule_or_a_mark():
     assert {s.op for s in SAMPLES} == {op for op in REGISTRY.values() if not op.expand}
     for sample in SAMPLES:
-        assert sample.op in BATCHING_RULES or not sample.arrays, sample.op
+        assert sample.op in BATCHING_RULES | CONTROL_RULES or not sample.arrays, sample.op
         if any(map(is_float, sample.arrays)) and any(map(is_float, sample.region().results)):
             assert (sample.op in RULES) != (sample.op in INACTIVE), sample.op
 

@@ -13,7 +13,8 @@ from tracer.dtypes import NDArray
 from tracer.errors import TracingError
 from tracer.ir import Tensor, Value
 from tracer.source import Source, user_line
-from tracer.tracing import Scope, Trace, active_scope, current_scope
+from tracer.tracing import Scope, Trace, active_scope, active_trial, current_scope
+from tracer.trials import CannotRoll, next_serial
 
 
 class Buffer:
@@ -29,6 +30,7 @@ class Buffer:
     def __init__(self, contents: Value | NDArray, order: Order, owner: Trace | None = None) -> None:
         self.contents = contents
         self.order = order
+        self.serial = next_serial()
         self.owner = owner
         """The trace that made the ndarray. Any other may read it, but must not take it over."""
 
@@ -56,6 +58,8 @@ class Buffer:
     def write(self, value: Value) -> None:
         self.note_write()
         trace = current_scope().trace
+        if trace.trials and trace.trials[-1].predates(self):
+            trace.trials[-1].written.setdefault(self, self.contents)
         if isinstance(self.contents, Value) or (self.owner is trace and not self._loans):
             self.contents = value
         elif trace.escapes.carries_derivative(value) or not trace.can_compute(value):
@@ -89,6 +93,8 @@ class Buffer:
 
     def note_write(self) -> None:
         for other in self._lookalikes:
+            if (trial := active_trial()) and trial.predates(other):
+                raise CannotRoll("it writes into an array that may have another name")
             other._doubtful_write = user_line()
 
     def _require_certain(self) -> None:

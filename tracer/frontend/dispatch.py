@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
@@ -21,7 +22,7 @@ from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, 
 from tracer.ir import Value
 from tracer.settings import config
 from tracer.source import user_line
-from tracer.tracing import active_scope, current_scope
+from tracer.tracing import active_scope, active_trial, current_scope
 
 _WATCHING = ContextVar("watching for NaN", default=False)
 
@@ -50,7 +51,10 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if unknown is None:
         # A view of our array must be ours too, or it would miss a later traced write.
         keeps_alias = stand_ins and implementation and implementation.returns is Returns.VIEW
-        if not (keeps_alias and active_scope()):
+        is_write = stand_ins and (function is operator.setitem or "out" in kwargs)
+        if not (
+            (keeps_alias and active_scope()) or (is_write and implementation and active_trial())
+        ):
             return native.call(function, args, kwargs)
     elif active_scope() is None:
         return unknown.call_untraced(function, args, kwargs)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tracer import dtypes, ops
+from tracer import dtypes, integers, ops
 from tracer.arrays.base import ArrayLike
 from tracer.arrays.conversion import as_array, as_value, holds_traced
+from tracer.arrays.traced import TracedScalar
 from tracer.arrays.views import Span, Window
 from tracer.frontend.registry import Array
 from tracer.ir import Axes, Shape, Value
@@ -133,8 +134,7 @@ def parse(items: list[Any], shape: Shape) -> Key:
             for size in shape[axis : axis + len(shape) - used]:
                 keep(Span(0, size))
         elif type(item) is slice:
-            chosen = range(*item.indices(shape[axis]))
-            keep(Span(chosen.start, len(chosen), chosen.step) if chosen else Span(0, 0))
+            keep(_span(item, shape[axis]))
         else:
             advanced.append((place, len(axes)))
             makes_copy |= isinstance(item, np.ndarray)
@@ -166,6 +166,19 @@ def parse(items: list[Any], shape: Shape) -> Key:
     return Key(window, False, indexed, indices, advanced[0][1] if are_adjacent else 0)
 
 
+def _span(item: slice, size: int) -> Span:
+    ends = item.start, item.stop
+    if all(isinstance(end, TracedScalar) and end.dtype.kind == "i" for end in ends):
+        # As in `a[i : i + 3]`: the length is fixed, provided that neither end is clipped.
+        start, stop = (as_value(end, dtypes.int64) for end in ends)
+        length, step = integers.affine(stop - start), operator.index(item.step or 1)
+        is_inside = all(integers.lies_within(end, 0, size) for end in (start, stop))
+        if is_inside and not length.factors and step > 0:
+            return Span(start, len(range(0, length.offset, step)), step)
+    chosen = range(*item.indices(size))
+    return Span(chosen.start, len(chosen), chosen.step) if chosen else Span(0, 0)
+
+
 def _points_shape(shapes: list[Shape]) -> Shape:
     try:
         return np.broadcast_shapes(*shapes)
@@ -193,11 +206,13 @@ def _position(index: Any, size: int, axis: int) -> int | Value:
 def wrapped(index: Array, size: int, axis: int) -> Value:
     """`index` counted from the front, and checked: XLA would clamp it without a word."""
     value = as_value(index, dtypes.int64)
+    if integers.lies_within(value, 0, size - 1):
+        return value
     if index.is_known:
         known = index.known()
         for extreme in (known.min(), known.max()) if known.size else ():
             _position(int(extreme), size, axis)
-    elif config().bounds_check:
+    elif config().bounds_check and not integers.lies_within(value, -size, size - 1):
         every_axis = tuple(range(value.ndim))
         low, high = (op(value, dimensions=every_axis) for op in (ops.reduce_min, ops.reduce_max))
         failed, culprit = (low < -size) | (high >= size), ops.select(high >= size, high, low)

@@ -11,6 +11,7 @@ from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced, adopted
 from tracer.dtypes import NDArray
 from tracer.frontend.registry import Function
+from tracer.tracing import active_trial
 
 FILLERS: set[Function] = {np.zeros, np.ones, np.full, np.zeros_like, np.ones_like, np.full_like}
 BLANKS: dict[Function, Function] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
@@ -42,7 +43,7 @@ class _Exchange:
     """The ndarrays that one call was given, and what each of them stands for."""
 
     def __init__(self, purpose: str) -> None:
-        self._purpose = purpose
+        self._purpose, self._trial = purpose, active_trial()
         self._given: list[tuple[NDArray, Any]] = []
         self._before: list[tuple[NDArray, Traced, bytes]] = []
 
@@ -53,12 +54,15 @@ class _Exchange:
             return self.unwrap(x.base).flat
         if not isinstance(x, ArrayLike):
             if isinstance(x, np.ndarray):
-                self._given.append((x, x))
+                self._given.append((_protected(x) if self._trial else x, x))
+                return self._given[-1][0]
             return x
         traced = x.as_traced()
         array = traced.known() if traced.is_known else np.array(traced.concrete(self._purpose))
         if traced.form is not Form.ARRAY:
             return array.item() if traced.form is Form.NUMBER else array[()]
+        if self._trial and (traced.buffer.owner is None or self._trial.predates(traced.buffer)):
+            array = _protected(array)
         if not traced.is_known or traced.buffer.has_lookalikes:
             self._before.append((array, traced, array.tobytes()))
         self._given.append((array, x))
@@ -90,6 +94,13 @@ class _Exchange:
                 traced.buffer.note_write()
             else:
                 traced.write(as_value(array))
+
+
+def _protected(array: NDArray) -> NDArray:
+    """A trial could not take back what NumPy writes."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _owns_its_memory(array: NDArray) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
@@ -163,6 +163,17 @@ class Node:
     def source(self) -> Source:
         return self.origin.source
 
+    def and_nested(self) -> Iterator[Node]:
+        """This node, and every node in its regions."""
+        yield self
+        for region in self.regions:
+            for node in region.nodes:
+                yield from node.and_nested()
+
+    @property
+    def has_effects(self) -> bool:
+        return self.op.effect or any(region.has_effects for region in self.regions)
+
     @property
     def inputs(self) -> tuple[Value, ...]:
         """The operands, and whatever the regions use from outside."""
@@ -198,17 +209,13 @@ class Region:
 
     @cached_property
     def has_effects(self) -> bool:
-        return any(map(_has_effects, self.nodes))
+        return any(node.has_effects for node in self.nodes)
 
     def without_dead_code(self) -> Region:
         live = set(self.results)
         kept = []
         for node in reversed(self.nodes):
-            if not live.isdisjoint(node.results) or _has_effects(node):
+            if not live.isdisjoint(node.results) or node.has_effects:
                 live.update(node.inputs)
                 kept.append(node)
         return Region(self.parameters, kept[::-1], self.results)
-
-
-def _has_effects(node: Node) -> bool:
-    return node.op.effect or any(region.has_effects for region in node.regions)

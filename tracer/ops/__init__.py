@@ -4,6 +4,7 @@ from tracer.ops.arranging import *
 from tracer.ops.checks import *
 from tracer.ops.constants import *
 from tracer.ops.contraction import *
+from tracer.ops.control import *
 from tracer.ops.convolving import *
 from tracer.ops.custom import *
 from tracer.ops.factorising import *

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from tracer import dtypes
@@ -16,11 +17,17 @@ from tracer.source import Source
 class Failure(NamedTuple):
     """An exception in waiting. A `{}` in the cause stands for the offending number."""
 
-    error: type[Exception]
+    error: type[BaseException]
     cause: str
     source: Source
+    arguments: tuple[Hashable, ...] | None = None
+    """Those of an exception that the user's own `raise` made."""
 
-    def exception(self, culprit: int) -> Exception:
+    def exception(self, culprit: int) -> BaseException:
+        if self.arguments is not None:
+            error = self.error(*self.arguments)
+            error.add_note(explain("raised here, in a compiled branch.", "", self.source))
+            return error
         return self.error(explain(self.cause.format(culprit), "", self.source))
 
 

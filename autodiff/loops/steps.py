@@ -1,0 +1,124 @@
+"""One pass through a body with its adjoint, and the choice of what to keep between the two."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+from scipy.sparse import csgraph, csr_array
+
+from autodiff.activity import active_values
+from autodiff.adjoints import Adjoints
+from autodiff.reverse import sweep_back
+from autodiff.sweeps import Sweep
+from lowering.optimiser import optimise
+from tracer import ops
+from tracer.ir import Constant, Node, Region, Value, current, replay
+
+_COSTLY = frozenset(
+    {ops.dot_general, ops.convolution, ops.fft, ops.argsort, ops.solve, ops.triangular_solve}
+    | {ops.lu, ops.cholesky, ops.eigh, ops.svd, ops.qr, ops.loop, ops.case}
+)
+"""Never recomputed just to save memory."""
+_OVERHEAD_BYTES = 16  # for each value kept, so that fewer of them win a tie
+_INFINITE = 2**30
+
+
+def bytes_of(values: Iterable[Value]) -> int:
+    return sum(value.size * value.dtype.itemsize for value in values)
+
+
+class Step:
+    """A body followed by its adjoint.
+
+    The adjoint takes a seed for each `seeded` result, then the sum so far for each of the captured
+    `outer` values. It returns the adjoint of each `varied` parameter, then the new sums.
+    """
+
+    def __init__(
+        self,
+        owner: Node,
+        body: Region,
+        varied: Sequence[int],
+        seeded: Sequence[int],
+        outer: Sequence[Value],
+    ) -> None:
+        variables = [*(body.parameters[i] for i in varied), *outer]
+        outputs = [body.results[i] for i in seeded]
+        adjoints = Adjoints({*variables, *active_values(body, variables, outputs)})
+        with Sweep(current()) as builder:
+            builder.adopt(body)
+            seeds = [(x, builder.parameter(x.type)) for x in (*outputs, *outer)]
+            for x, seed in reversed(seeds):
+                adjoints.add(x, seed)
+            sweep_back(adjoints, body.nodes, len(owner.origin.settings.checkpoints))
+            whole = builder.finish([*body.results, *map(adjoints.total, variables)])
+        whole = optimise(whole)
+        self.parameters = whole.parameters[: len(body.parameters)]
+        self._seeds = whole.parameters[len(body.parameters) :]
+        self._results = whole.results[: len(body.results)]
+        self._adjoints = whole.results[len(body.results) :]
+        self._nodes, self.captures = whole.nodes, whole.captures
+        late = set(self._seeds)
+        self._early: list[Node] = []
+        self._needed = set(self._adjoints)
+        for node in whole.nodes:
+            if late.isdisjoint(node.inputs):
+                self._early.append(node)
+            else:
+                late.update(node.results)
+                self._needed.update(node.inputs)
+        self._needed -= late
+
+    def forwards(self, arguments: Sequence[Value], kept: Sequence[Value]) -> list[Value]:
+        """Emit the body; return its results, then the values to keep."""
+        region = Region(self.parameters, self._early, [*self._results, *kept])
+        return replay(region.without_dead_code(), arguments)
+
+    def backwards(self, known: dict[Value, Value], seeds: Sequence[Value]) -> list[Value]:
+        """Emit the adjoint, recomputing whatever it needs from the `known` values."""
+        live, nodes, early = set(self._adjoints), [], set(self._early)
+        for node in reversed(self._nodes):
+            has_effects = node.has_effects and node not in early
+            if has_effects or any(y in live and y not in known for y in node.results):
+                live.update(node.inputs)
+                nodes.append(node)
+        return replay(Region(self._seeds, nodes[::-1], self._adjoints), seeds, dict(known))
+
+    def cheapest_to_keep(self, sources: Collection[Value]) -> list[Value]:
+        """The fewest bytes from which the adjoint can be computed once `sources` are gone.
+
+        That is a minimum cut, with each value as an edge whose capacity is its size.
+        """
+        numbers = {x: i for i, x in enumerate(x for x in sources if not isinstance(x, Constant))}
+        edges = [(0, _head(i)) for i in numbers.values()]
+        for node in self._early:
+            if inputs := [numbers[x] for x in node.inputs if x in numbers]:
+                tails = [0] if node.op in _COSTLY else [_head(i) + 1 for i in inputs]
+                for y in node.results:
+                    numbers[y] = len(numbers)
+                    edges += ((tail, _head(numbers[y])) for tail in tails)
+        edges += ((_head(i) + 1, 1) for x, i in numbers.items() if x in self._needed)
+        sizes = [bytes_of([x]) + _OVERHEAD_BYTES for x in numbers]
+        unit = sum(sizes) // (_INFINITE // 2) + 1
+        capacities = dict.fromkeys(edges, _INFINITE)
+        capacities.update(
+            ((_head(i), _head(i) + 1), -(-size // unit)) for i, size in enumerate(sizes)
+        )
+        late = _sink_side(capacities, _head(len(numbers)))
+        return [x for x, i in numbers.items() if _head(i) not in late and _head(i) + 1 in late]
+
+
+def _head(number: int) -> int:
+    """The vertex where a value's edge begins. The source is vertex 0, and the sink is 1."""
+    return 2 * number + 2
+
+
+def _sink_side(capacities: dict[tuple[int, int], int], size: int) -> set[int]:
+    """Of the minimum cuts, the one nearest the sink: it leaves the least to recompute."""
+    if not capacities:
+        return set()
+    tails, heads = np.array(list(capacities), np.int32).T
+    graph = csr_array((np.array(list(capacities.values()), np.int32), (tails, heads)), (size, size))
+    residual = (graph - csgraph.maximum_flow(graph, 0, 1).flow) > 0
+    return set(csgraph.breadth_first_order(residual.T, 1, return_predecessors=False).tolist())

@@ -1,0 +1,106 @@
+"""Two Python blocks as one IR branch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tracer import dtypes, ops, trees
+from tracer.arrays.buffer import Buffer
+from tracer.control.attempts import attempt
+from tracer.control.state import UNBOUND, Kind, Variables, aligned, is_same, note_aliases, shown
+from tracer.ir import Region, Value
+from tracer.source import Source
+from tracer.tracing import Scope, current_scope
+from tracer.trials import CannotRoll
+
+
+class Raised(BaseException):
+    """A `raise` statement was reached in a trial."""
+
+    def __init__(self, error: BaseException, source: Source) -> None:
+        self.failure = ops.Failure(type(error), "", source, error.args)
+
+
+class _Arm(NamedTuple):
+    scope: Scope
+    values: dict[str, Any] | None
+    """None if it raises."""
+    contents: dict[Buffer, Any]
+
+
+def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
+    scope = current_scope().nested()
+    with attempt(scope, variables) as trial:
+        try:
+            block()
+        except Raised as raised:
+            hash(raised.failure)
+            failed, culprit = ops.constant(True, dtypes.bool_), ops.constant(0, dtypes.int64)
+            ops.check.emit(failed, culprit, failure=raised.failure)
+            return _Arm(scope, None, {})
+        return _Arm(scope, variables.read(), {buffer: buffer.contents for buffer in trial.written})
+
+
+def _finished(
+    arm: _Arm, variables: Variables, leaves: Sequence[tuple[Kind, Any]], buffers: Sequence[Buffer]
+) -> Region:
+    with attempt(arm.scope, variables) as trial:
+        for buffer, contents in arm.contents.items():
+            trial.written[buffer], buffer.contents = buffer.contents, contents
+        values = [kind.value_of(leaf) for kind, leaf in leaves]
+        return arm.scope.finish([*values, *(buffer.read() for buffer in buffers)])
+
+
+def branch(
+    condition: Value,
+    blocks: tuple[Callable[[], Any], Callable[[], Any]],
+    variables: Variables,
+    *,
+    may_be_unbound: bool = False,
+) -> None:
+    """Emit `if condition: blocks[0]() else: blocks[1]()`, or raise `CannotRoll` and do nothing."""
+    arms = [_traced_arm(block, variables) for block in blocks]
+    if all(arm.values is None for arm in arms):
+        raise CannotRoll("both of its branches raise")
+    merged: dict[str, tuple[list[Any], trees.Structure]] = {}
+    places: list[tuple[list[Any], int, Kind, Sequence[Any]]] = []
+    for name in variables.live:
+        a, b = (UNBOUND if arm.values is None else arm.values[name] for arm in arms)
+        is_unbound = any(arm.values is not None and arm.values[name] is UNBOUND for arm in arms)
+        if a is b:
+            merged[name] = [a], None
+            continue
+        if is_unbound and not (may_be_unbound or name.startswith("_ad_")):
+            raise CannotRoll(f"{shown(name)} is set in only one branch")
+        before = variables.read()[name]
+        if (
+            before is not UNBOUND
+            and any(x is UNBOUND for x in (a, b))
+            and any(x is before for x in (a, b))
+        ):
+            merged[name] = [before], None
+            continue
+        left, right, structure = aligned(name, a, b)
+        merged[name] = (
+            [y if x is UNBOUND else x for x, y in zip(left, right, strict=True)],
+            structure,
+        )
+        for i, pair in enumerate(zip(left, right, strict=True)):
+            bound = [x for x in pair if x is not UNBOUND]
+            is_static = len(bound) == 1 and not hasattr(bound[0], "dtype")
+            if not is_same(*pair) and not is_static:
+                kind = Kind.of(name, bound[0]).joined(name, Kind.of(name, bound[-1]))
+                places.append((merged[name][0], i, kind, pair))
+    buffers = list(dict.fromkeys(buffer for arm in arms for buffer in arm.contents))
+    regions = [
+        _finished(arm, variables, [(kind, pair[side]) for _, _, kind, pair in places], buffers)
+        for side, arm in enumerate(arms)
+    ]
+    results = ops.case.emit(ops.cast(condition, dtypes.int32), regions=(regions[1], regions[0]))
+    for (leaves, i, kind, _), value in zip(places, results, strict=False):
+        leaves[i] = kind.holding(value)
+    for buffer, value in zip(buffers, results[len(places) :], strict=True):
+        buffer.write(value)
+    note_aliases([leaves[i] for leaves, i, _, _ in places], [pair for *_, pair in places])
+    variables.write({name: trees.unflatten(s, leaves) for name, (leaves, s) in merged.items()})

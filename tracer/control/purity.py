@@ -1,0 +1,173 @@
+"""Stop a trial before it has any effect on the host, since it runs once where Python runs often."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import dis
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracer.arrays.base import ArrayLike, Flat
+from tracer.frontend.python_math import BUILTINS
+from tracer.interception import is_intercepted
+from tracer.settings import ConfigScope
+from tracer.source import is_user_code
+from tracer.tracing import active_trial
+from tracer.trials import CannotRoll
+
+T = TypeVar("T")
+RUNTIME = "_ad_runtime"
+"""The variable through which rewritten code calls us. Other names of ours start alike."""
+
+IS_POLICED = ContextVar("policed", default=False)
+"""True in rewritten code. The combinators alone promise nothing about host effects."""
+
+_PURE: set[Any] = {
+    *(abs, all, any, bool, callable, complex, dict, divmod, enumerate, float, getattr, hasattr),
+    *(int, isinstance, issubclass, len, list, map, max, min, pow, range, reversed, round, slice),
+    *(
+        sorted,
+        sum,
+        super,
+        tuple,
+        type,
+        zip,
+        functools.partial,
+        functools.reduce,
+        *BUILTINS.values(),
+    ),
+    *(np.dtype, np.errstate, np.finfo, np.iinfo, np.isscalar, np.issubdtype, np.ix_, np.ndindex),
+    *(np.diag_indices, np.tril_indices, np.triu_indices, np.broadcast_shapes),
+}
+_READING_METHODS = {
+    dict: {"copy", "get", "items", "keys", "values"},
+    list: {"copy", "count", "index"},
+    np.ndarray: {
+        *("all", "any", "astype", "conj", "copy", "dot", "flatten", "item", "max", "mean", "min"),
+        *("ravel", "reshape", "squeeze", "std", "sum", "swapaxes", "tolist", "transpose"),
+    },
+}
+_IMMUTABLE = (
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    tuple,
+    frozenset,
+    range,
+    np.generic,
+    type(None),
+)
+_EFFECTS = ("CALL", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF")
+
+
+def effect(what: str) -> None:
+    if active_trial():
+        raise CannotRoll(what)
+
+
+def made(x: T) -> T:
+    if trial := active_trial():
+        trial.made[id(x)] = x
+    return x
+
+
+def changed(x: T) -> T:
+    """`x`, into which the user is about to store."""
+    trial = active_trial()
+    if trial and not isinstance(x, (ArrayLike, Flat, *_IMMUTABLE)) and id(x) not in trial.made:
+        raise CannotRoll(f"it changes a `{type(x).__name__}` from outside")
+    return x
+
+
+def iterated(x: T) -> T:
+    return changed(x) if isinstance(x, Iterator) else x
+
+
+def entered(manager: T) -> T:
+    if not isinstance(manager, (np.errstate, ConfigScope)):
+        effect("it has a `with` block")
+    return manager
+
+
+def _is_record(cls: Any) -> bool:
+    if not isinstance(cls, type):
+        return False
+    is_plain_dataclass = dataclasses.is_dataclass(cls) and not hasattr(cls, "__post_init__")
+    return is_plain_dataclass or issubclass(cls, BaseException) or hasattr(cls, "_fields")
+
+
+def _is_pure(function: Any) -> bool:
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    trial = active_trial()
+    if owner is not None and (isinstance(owner, (ArrayLike, Flat, *_IMMUTABLE)) or owner is math):
+        return True
+    if name in _READING_METHODS.get(type(owner), ()) or (trial and id(owner) in trial.made):
+        return True
+    is_listed = any(function is pure for pure in _PURE) or isinstance(function, np.ufunc)
+    return is_listed or _is_record(function)
+
+
+def _is_ours(function: Any) -> bool:
+    """Our own functions have no effects, and police the user's functions that they call."""
+    package = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]
+    return package in ("autodiff", "tracer") or type(function).__module__.startswith("lowering")
+
+
+def policed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that cannot be rewritten: itself, if a trial may call it."""
+    if not active_trial() or is_intercepted(function) or _is_ours(function):
+        return function
+    if not _is_pure(function):
+        raise CannotRoll(f"it calls `{getattr(function, '__name__', function)}`")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for x in (*args, *kwargs.values()):
+            iterated(x)
+            if callable(x) and not isinstance(x, type) and not hasattr(x, "__code__"):
+                policed(x)
+        result = function(*args, **kwargs)
+        is_new = function in (list, dict, sorted) or isinstance(result, Iterator)
+        return made(result) if is_new else result
+
+    return function if function is super else call
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_safe(code: CodeType) -> bool:
+    if RUNTIME in code.co_freevars or "_ad_" in code.co_qualname:
+        return True
+    if (code.co_filename, code.co_name) in (("<string>", "__init__"), ("<string>", "<lambda>")):
+        return True  # the constructor of a dataclass or a named tuple
+    return not any(
+        i.opname in (*_EFFECTS, "CALL_KW", "CALL_FUNCTION_EX") for i in dis.get_instructions(code)
+    )
+
+
+def _watch(frame: FrameType, event: str, _: Any) -> None:
+    if event == "call" and is_user_code(frame.f_globals) and not _is_safe(frame.f_code):
+        raise CannotRoll(f"it runs `{frame.f_code.co_name}` implicitly")
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[None]:
+    """Catch user code that no call in the source leads to: properties, operators, callbacks."""
+    before = sys.getprofile()
+    is_free = before in (None, _watch)  # a real profiler is left alone
+    if is_free and (IS_POLICED.get() or before):
+        sys.setprofile(_watch)
+    try:
+        yield
+    finally:
+        if is_free:
+            sys.setprofile(before)

@@ -1,0 +1,190 @@
+"""A Python loop body as one IR loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracer import dtypes, integers, ops, trees
+from tracer.arrays.base import Form
+from tracer.arrays.buffer import Buffer
+from tracer.arrays.conversion import as_value
+from tracer.arrays.traced import Traced
+from tracer.control.attempts import attempt
+from tracer.control.branching import Raised
+from tracer.control.state import (
+    UNBOUND,
+    Kind,
+    Unsettled,
+    Variables,
+    aligned,
+    buffer_of,
+    is_same,
+    note_aliases,
+    shown,
+)
+from tracer.ir import Constant, Region, Value
+from tracer.tracing import current_scope, raise_if
+from tracer.trials import CannotRoll
+
+_MOST_ROUNDS = 8
+_Place = tuple[str, int]
+"""A variable, and one of its leaves."""
+
+
+@dataclass
+class Loop:
+    """Traces the body until it has found all that changes, and each such value's type."""
+
+    count: Value
+    bound: int | None
+    step: Callable[[Value], Any]
+    """Runs iteration `i`, and returns whether to go on."""
+    variables: Variables
+    schedule: ops.Schedule = None
+    needed_after: Collection[str] = ()
+    owned_since: int | None = None
+    """Buffers younger than this serial were made by earlier iterations of this very loop."""
+    _kinds: dict[_Place, Kind] = field(default_factory=dict)
+    _trees: dict[str, tuple[list[Any], trees.Structure]] = field(default_factory=dict)
+    _finals: dict[_Place, Any] = field(default_factory=dict)
+    _buffers: list[Buffer] = field(default_factory=list)
+
+    def roll(self) -> None:
+        """Emit the loop, or raise `CannotRoll` and do nothing."""
+        for _ in range(_MOST_ROUNDS):
+            if body := self._traced_body():
+                return self._emit(body)
+        raise Unsettled("its state keeps changing type")
+
+    def _initial(self, place: _Place) -> Any:
+        return self._trees[place[0]][0][place[1]]
+
+    def _with_leaves(self, leaves: dict[_Place, Any], names: Collection[str]) -> dict[str, Any]:
+        return {
+            name: trees.unflatten(structure, [leaves.get((name, i), x) for i, x in enumerate(own)])
+            for name, (own, structure) in self._trees.items()
+            if name in names
+        }
+
+    def _traced_body(self) -> Region | None:
+        """One round. None if it found something new, and so must be done again."""
+        scope = current_scope().nested()
+        with attempt(scope, self.variables) as trial:
+            counter = scope.parameter(ops.COUNTER)
+            given = {
+                at: kind.holding(scope.parameter(kind.type)) for at, kind in self._kinds.items()
+            }
+            for buffer in self._buffers:
+                buffer.write(scope.parameter(buffer.type))
+            parameters = scope.parameters[1:]
+            if self.bound:
+                scope.trace.ranges[counter] = 0, self.bound - 1
+            if scope.trace.derivatives_open:
+                scope.trace.escapes.add_variables(parameters)
+            bound = {name for name, x in self.variables.read().items() if x is not UNBOUND}
+            self.variables.write(self._with_leaves(given, bound))
+            before = self.variables.read()
+            try:
+                goes_on = as_value(self.step(counter), dtypes.bool_)
+            except Raised:
+                raise CannotRoll("it raises") from None
+            finally:
+                scope.trace.escapes.drop_variables(parameters)
+            unchanged = dict(zip(self._buffers, parameters[len(given) :], strict=True))
+            written = [b for b in trial.written if b.contents is not unchanged.get(b)]
+            self._buffers = list(dict.fromkeys([*self._buffers, *written]))
+            if not self._learn(before, self.variables.read()) or len(self._buffers) > len(
+                unchanged
+            ):
+                return None
+            self._require_value_semantics(given, parameters, written)
+            state = [kind.value_of(self._finals[at]) for at, kind in self._kinds.items()]
+            return scope.finish([goes_on, *state, *(buffer.read() for buffer in self._buffers)])
+
+    def _learn(self, before: dict[str, Any], after: dict[str, Any]) -> bool:
+        kinds = dict(self._kinds)
+        for name in self.variables.live:
+            if before[name] is after[name] and name not in self._trees:
+                continue
+            old, new, structure = aligned(name, before[name], after[name])
+            self._trees.setdefault(name, (old, structure))
+            for i, (x, y) in enumerate(zip(old, new, strict=True)):
+                self._finals[name, i] = y
+                if x is UNBOUND and y is not UNBOUND and not _is_numeric(y):
+                    self._trees[name][0][i] = y  # nothing that varies can be in it
+                elif (name, i) in kinds or not is_same(x, y):
+                    earlier = kinds.get((name, i)) or Kind.of(name, y if x is UNBOUND else x)
+                    self._kinds[name, i] = (
+                        earlier if y is UNBOUND else earlier.joined(name, Kind.of(name, y))
+                    )
+        return kinds == self._kinds
+
+    def _require_value_semantics(
+        self, given: dict[_Place, Traced], parameters: list[Value], written: list[Buffer]
+    ) -> None:
+        """A carried array is a copy, which is wrong if it is written while it has another name."""
+        initial = [buffer_of(self._initial(at)) for at in given]
+        final = [buffer_of(self._finals[at]) for at in given]
+        is_written = any(
+            x.buffer.contents is not p for x, p in zip(given.values(), parameters, strict=False)
+        )
+        for at, first, last in zip(given, initial, final, strict=True):
+            if given[at].form is not Form.ARRAY:
+                continue
+            is_own = (
+                first is not None
+                and self.owned_since is not None
+                and first.serial > self.owned_since
+            )
+            is_alone = initial.count(first) == final.count(last) == 1 and last not in self._buffers
+            is_safe = self._initial(at) is UNBOUND or (is_own and is_alone)
+            if first in written or last in written or (is_written and not is_safe):
+                raise Unsettled(f"{shown(at[0])} is both rebound and written in place")
+
+    def _emit(self, body: Region) -> None:
+        trace = current_scope().trace
+        state = [kind.value_of(self._initial(at)) for at, kind in self._kinds.items()]
+        state += (buffer.read() for buffer in self._buffers)
+        if all(map(trace.is_host_constant, (self.count, *state, *body.captures))):
+            raise CannotRoll("it uses no traced value")
+        trips, *results = ops.loop.emit(
+            self.count, *state, regions=(body,), bound=self.bound, schedule=self.schedule
+        )
+        leaves = {
+            at: kind.holding(y) for (at, kind), y in zip(self._kinds.items(), results, strict=False)
+        }
+        for buffer, value in zip(self._buffers, results[len(leaves) :], strict=True):
+            buffer.write(value)
+        is_fixed = isinstance(self.count, Constant)
+        candidates = [[self._finals[at], None if is_fixed else self._initial(at)] for at in leaves]
+        note_aliases(list(leaves.values()), candidates)
+        for name in {name for name, i in leaves if self._initial((name, i)) is UNBOUND}:
+            if name in self.needed_after and not name.startswith("_ad_") and not is_fixed:
+                raise_if(
+                    ops.equal(trips, 0),
+                    UnboundLocalError,
+                    f"`{name}` is set only in a loop that never ran",
+                )
+        plain = self._plain_integers(body) if is_fixed and not ops.may_stop_early(body) else {}
+        self.variables.write(self._with_leaves(leaves | plain, self._trees))
+
+    def _plain_integers(self, body: Region) -> dict[_Place, Any]:
+        """A counter's last value needs no run, so Python can go on using it as a size."""
+        trips, found = integers.affine(self.count).offset, {}
+        counter = body.parameters[0]
+        for (at, kind), x, y in zip(
+            self._kinds.items(), body.parameters[1:], body.results[1:], strict=False
+        ):
+            if kind.form is Form.NUMBER and y.kind == "i":
+                offset, factors = integers.affine(y)
+                if factors.keys() <= {counter}:
+                    found[at] = offset + factors.get(counter, 0) * (trips - 1)
+                elif factors == {x: 1} and type(self._initial(at)) is int:
+                    found[at] = self._initial(at) + offset * trips
+        return found
+
+
+def _is_numeric(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") or isinstance(leaf, (int, float, complex))

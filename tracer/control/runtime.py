@@ -1,0 +1,316 @@
+"""What rewritten code calls. A construct becomes IR control flow if it can, or runs as Python."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextvars import ContextVar
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from tracer import bytecode, dtypes, ops
+from tracer.arrays.base import ArrayLike, Form
+from tracer.arrays.conversion import as_value
+from tracer.arrays.traced import scalar
+from tracer.control import branching, purity, sequences
+from tracer.control.attempts import TooDeep
+from tracer.control.purity import changed, effect, entered, iterated, made
+from tracer.control.rolling import Loop
+from tracer.control.sources import rewritten
+from tracer.control.state import Unsettled, Variables
+from tracer.errors import TracingError
+from tracer.interception import intercepted
+from tracer.ir import Value
+from tracer.settings import PREPARE
+from tracer.source import is_user_code, user_line
+from tracer.tracing import active_scope, active_trial, current_scope
+from tracer.trials import CannotRoll, next_serial
+
+__all__ = ["changed", "effect", "entered", "iterated", "made"]
+
+Block = Callable[..., Any]
+SCHEDULE: ContextVar[ops.Schedule] = ContextVar("schedule", default=None)
+_PEELED = 2
+"""How many first iterations may run as Python, for the state to reach its lasting types."""
+
+
+def carry_on() -> bool:
+    """Whether to go on, for a loop with no `break` or `return`."""
+    return True
+
+
+variables = Variables.of
+
+
+@contextlib.contextmanager
+def rewriting(schedule: ops.Schedule) -> Iterator[None]:
+    """Within this, the user's functions that we call are rewritten too."""
+    tokens = (
+        SCHEDULE.set(schedule or SCHEDULE.get()),
+        purity.IS_POLICED.set(True),
+        PREPARE.set(callee),
+    )
+    try:
+        yield
+    finally:
+        for token in tokens:
+            token.var.reset(token)  # type: ignore[arg-type]
+
+
+def lacks_source(function: Any) -> bool:
+    function = getattr(function, "__func__", function)
+    return _is_users(function) and rewritten(function) is None
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of `function`."""
+    if active_scope() is None:
+        return function
+    if type(function) is functools.partial:
+        return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if type(function) is MethodType and _is_users(function.__func__):
+        return MethodType(callee(function.__func__), function.__self__)
+    if _is_users(call := type(function).__call__):
+        return MethodType(callee(call), function)
+    if _is_users(function) and (converted := rewritten(function)):
+        return converted
+    return purity.policed(intercepted(function))
+
+
+def _is_users(function: Any) -> bool:
+    return type(function) is FunctionType and is_user_code(function.__globals__)
+
+
+def sequence(function: Any) -> Any:
+    """Like `callee`, in the header of a `for` loop."""
+    if any(function is wrapper for wrapper in sequences.WRAPPERS):
+        return functools.partial(sequences.Lazy, function)
+    return callee(function)
+
+
+def raised(error: Any) -> Any:
+    if active_trial():
+        raise branching.Raised(error() if isinstance(error, type) else error, user_line())
+    return error
+
+
+def _can_compile() -> bool:
+    """The eager tape runs plain Python, and so must code whose errors an `except` may catch."""
+    scope = active_scope()
+    if scope is None or (scope.trace.is_eager and scope is scope.trace):
+        return False
+    return not scope.trace.has_all_values or not bytecode.may_catch_errors()
+
+
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, ArrayLike) and not x.is_known and x.size == 1 and _can_compile()
+
+
+def _condition(x: Any) -> Value:
+    return ops.reshaped(as_value(x, dtypes.bool_), ())
+
+
+def truth(x: Any) -> Any:
+    return scalar(_condition(x), Form.NUMBER) if _is_traced(x) else bool(x)
+
+
+def negation(x: Any) -> Any:
+    return scalar(~_condition(x), Form.NUMBER) if _is_traced(x) else not x
+
+
+def none_of(*flags: Any) -> Any:
+    traced = [_condition(flag) for flag in flags if _is_traced(flag)]
+    if any(flag for flag in flags if not _is_traced(flag)):
+        return False
+    return scalar(~functools.reduce(ops.bit_or, traced), Form.NUMBER) if traced else True
+
+
+def _giving_up(reason: CannotRoll, needs: Any) -> None:
+    """Go on as Python, which needs the value of `needs`."""
+    trace = current_scope().trace
+    if trace.trials and (isinstance(reason, TooDeep) or _is_traced(needs)):
+        raise reason
+    if _is_traced(needs) and not trace.can_compute(as_value(needs)):
+        raise TracingError.at_line(
+            f"this depends on a traced value, but cannot become compiled control flow: {reason}.",
+            "Move that out of it, or call the function without `compile` and `vmap`.",
+        )
+
+
+def if_else(
+    test: Any, if_true: Block, if_false: Block, variables: Variables, is_guard: bool = False
+) -> None:
+    if _is_traced(test):
+        try:
+            blocks = if_true, if_false
+            return branching.branch(_condition(test), blocks, variables, may_be_unbound=is_guard)
+        except CannotRoll as reason:
+            _giving_up(reason, test)
+    (if_true if test else if_false)()
+    return None
+
+
+def choose(test: Any, if_true: Block, if_false: Block) -> Any:
+    """A conditional expression."""
+    if not _is_traced(test):
+        return if_true() if test else if_false()
+    cell = CellType()
+    blocks = [
+        lambda block=block: setattr(cell, "cell_contents", block()) for block in (if_true, if_false)
+    ]
+    variables = Variables({"_ad_choice": cell}, ["_ad_choice"])
+    if_else(test, blocks[0], blocks[1], variables)
+    return cell.cell_contents
+
+
+def both(first: Any, second: Block) -> Any:
+    return choose(first, second, lambda: first)
+
+
+def either(first: Any, second: Block) -> Any:
+    return choose(first, lambda: first, second)
+
+
+@contextlib.contextmanager
+def _unrolling(reason: object) -> Iterator[None]:
+    """Leave word for the warning about long traces."""
+    scope = active_scope()
+    loops = scope.trace.unrolled_loops if scope else []
+    loops.append((user_line(), str(reason)))
+    try:
+        yield
+    finally:
+        loops.pop()
+
+
+def _roll(
+    count: Value,
+    bound: int | None,
+    step: Callable[[Value], Any],
+    variables: Variables,
+    **options: Any,
+) -> None:
+    schedule = SCHEDULE.get()
+    token = SCHEDULE.set(None)  # it is meant for the outermost loops
+    try:
+        Loop(count, bound, step, variables, schedule, **options).roll()
+    finally:
+        SCHEDULE.reset(token)
+
+
+def _if_going_on(goes_on: Any, count: int | Value) -> Value:
+    limit = count if isinstance(count, Value) else ops.constant(count, dtypes.int64)
+    return ops.select(_condition(goes_on), limit, 0) if _is_traced(goes_on) else limit
+
+
+def while_loop(test: Block, body: Block, variables: Variables, after: Block = carry_on) -> None:
+    """Plain Python for as long as the test is."""
+    options = {"needed_after": after.__code__.co_freevars, "owned_since": next_serial()}
+
+    def step(_: Value) -> Any:
+        body()
+        return truth(test())
+
+    tries = _PEELED + 1
+    with _unrolling("its condition is not traced"):
+        while True:
+            goes_on = test()
+            if tries and _is_traced(goes_on):
+                try:
+                    return _roll(
+                        _if_going_on(goes_on, ops.UNLIMITED), None, step, variables, **options
+                    )
+                except CannotRoll as reason:
+                    _giving_up(reason, goes_on)
+                    tries = tries - 1 if isinstance(reason, Unsettled) else 0
+                    current_scope().trace.unrolled_loops[-1] = user_line(), str(reason)
+            if not goes_on:
+                return None
+            body()
+
+
+def for_loop(
+    iterable: Any, body: Block, goes_on: Block, variables: Variables, after: Block = carry_on
+) -> None:
+    items = sequences.indexed(iterable) if _can_compile() else None
+    if items is None:
+        return _unroll(
+            iterable, "it does not run over a range or an array", body, goes_on, variables
+        )
+    options = {"needed_after": after.__code__.co_freevars, "owned_since": next_serial()}
+
+    def roll(start: int, stride: int, count: int | Value) -> None:
+        def step(k: Value) -> Any:
+            for offset in range(start, start + stride):
+                body(items.at((k * stride if stride > 1 else k) + offset))
+            return goes_on()
+
+        bound = count if isinstance(count, int) else items.bound
+        _roll(_if_going_on(goes_on(), count), bound, step, variables, **options)
+
+    if not isinstance(items.length, int):
+        try:
+            return roll(0, 1, items.length)
+        except CannotRoll as reason:
+            _giving_up(reason, scalar(items.length))
+            return _unroll(iterable, reason, body, goes_on, variables)
+    done, why = 0, CannotRoll("it is short")
+    while items.length - done > 1 and goes_on() is not False:
+        try:
+            return roll(done, 1, items.length - done)
+        except CannotRoll as reason:
+            _giving_up(why := reason, None)
+        if not isinstance(why, Unsettled) or done == _PEELED or goes_on() is not True:
+            break
+        if goes_on is carry_on:  # two arrays that trade places are back after two iterations
+            with contextlib.suppress(CannotRoll):
+                roll(done, 2, (items.length - done) // 2)
+                done = items.length - (items.length - done) % 2
+                break
+        body(items.at(done))
+        done += 1
+    return _unroll(_Rest(items, done), why, body, goes_on, variables)
+
+
+def _unroll(
+    iterable: Iterable[Any], reason: object, body: Block, goes_on: Block, variables: Variables
+) -> None:
+    source = iterable.made() if isinstance(iterable, sequences.Lazy) else iterated(iterable)
+    is_finite = _is_finite(iterable)
+    items = iter(source)
+    with _unrolling(reason):
+        while True:
+            go = goes_on()
+            # Past a traced `break`, the rest of a finite sequence can run under a condition.
+            if not (is_finite and _is_traced(go)) and not go:
+                return
+            for item in itertools.islice(items, 1):
+                if_else(go, functools.partial(body, item), carry_on, variables, is_guard=True)
+                break
+            else:
+                return
+
+
+class _Rest:
+    """The items of a sequence from `start` on, each fetched only when its turn comes."""
+
+    def __init__(self, items: sequences.Indexed, start: int) -> None:
+        self._at, self._positions = items.at, range(start, items.bound or 0)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._at, self._positions)
+
+
+def _is_finite(iterable: Any) -> bool:
+    if isinstance(iterable, sequences.Lazy):
+        return iterable.function is range or all(
+            _is_finite(x) or type(x) is int for x in iterable.args
+        )
+    return isinstance(iterable, (Sized, np.ndarray))
