@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering import xla
-from lowering.fusion import is_better_unfused, with_barriers
+from lowering.fusion import is_better_unfused, steered
 from lowering.legaliser import legalise
 from lowering.writer import write
 from tracer import ops
@@ -54,7 +54,7 @@ class Executable:
     def __init__(self, optimised: Region, shardings: Sequence[xla.Sharding | None]) -> None:
         platform = xla.platform_of(shardings)
         is_unfused = platform == "cpu" and is_better_unfused(optimised)
-        region, self._failures = legalise(optimised if is_unfused else with_barriers(optimised))
+        region, self._failures = legalise(steered(optimised, not is_unfused))
         text = write(region, platform)
         types = region.parameter_types, region.result_types
         self.loaded = xla.Loaded(text, *types, _on_one_set(shardings), is_unfused)

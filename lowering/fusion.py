@@ -7,12 +7,14 @@ the same array makes XLA copy that array in every iteration.
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from tracer import ops
+from tracer import dtypes, ops
 from tracer.ir import Builder, Node, Region, Value, build_region, current
-from tracer.ir.builder import replay_node
+
+_Copies = dict[Value, Value]
 
 _MOST_COPIES = 8
 """How often one element may be recomputed before it is stored instead."""
@@ -47,49 +49,73 @@ def _worth_storing(region: Region) -> set[Value]:
 
 
 def _is_sparse_read(node: Node) -> bool:
-    return node.op in _READS and 8 * node.results[0].size <= node.operands[0].size
+    return node.op in _READS and 0 < 8 * node.results[0].size <= node.operands[0].size
 
 
-def _copy(
-    region: Region, arguments: Sequence[Value], copies: dict[Value, Value], in_loop: bool
-) -> list[Value]:
-    copies.update(zip(region.parameters, arguments, strict=True))
-    stored, builder = _worth_storing(region), current()
-    reads: dict[Value, list[Value]] = defaultdict(list)
-    for node in region.nodes:
-        builder.origin = node.origin
-        if in_loop and _is_sparse_read(node):
-            reads[node.operands[0]] += node.results
-        written = node.operands[:1] if node.op in _WRITES else node.inputs if node.regions else ()
-        for array in written:
-            if earlier := reads.pop(array, None):  # finish these reads before the write
-                values = [array, *earlier]
-                guarded = ops.barrier.emit(*(copies.get(x, x) for x in values))
-                copies.update(zip(values, guarded, strict=True))
-        _copy_node(node, copies, in_loop)
-        for value in stored.intersection(node.results):
-            copies[value] = ops.barrier(copies[value])
-    return [copies.get(value, value) for value in region.results]
+def _overwritten(node: Node) -> Sequence[Value]:
+    """The arrays that `node` may change in place."""
+    return node.operands[:1] if node.op in _WRITES else node.inputs if node.regions else ()
 
 
-def _copy_node(node: Node, copies: dict[Value, Value], in_loop: bool) -> None:
-    if node.op not in (ops.loop, ops.case):
-        replay_node(current(), node, copies)
-        return
-
-    def nested(inner: Region) -> Region:
-        # What a region puts behind barriers is not visible after it.
-        outer = {x: copies.get(x, x) for x in inner.captures}
-        is_repeated = in_loop or node.op is ops.loop
-        return build_region(inner.parameter_types, lambda *xs: _copy(inner, xs, outer, is_repeated))
-
-    operands = [copies.get(x, x) for x in node.operands]
-    results = node.op.emit(*operands, regions=tuple(map(nested, node.regions)), **node.attrs)
-    copies.update(zip(node.results, results, strict=True))
+def _zero_after(reads: Sequence[Value]) -> Value:
+    """Zero, for XLA only once `reads` are done. LLVM sees through it, so it costs nothing."""
+    elements = [ops.slice_axis(ops.reshaped(x, (x.size,)), 0, 0, 1) for x in reads]
+    flags = [(x < 0) & (x > 0) for x in (ops.real_part(ops.reshaped(e, ())) for e in elements)]
+    return ops.cast(functools.reduce(ops.bit_or, flags), dtypes.int64)
 
 
-def with_barriers(region: Region) -> Region:
-    return Builder().build(region.parameter_types, lambda *xs: _copy(region, xs, {}, False))
+class _Steering:
+    """Copies a program, ordering each sparse read in a loop before the write that follows it."""
+
+    def __init__(self, is_fused: bool) -> None:
+        self._is_fused = is_fused
+
+    def copy(
+        self, region: Region, arguments: Sequence[Value], outer: _Copies, in_loop: bool
+    ) -> list[Value]:
+        # What a region puts behind barriers is not visible after it, so it has copies of its own.
+        copies = {x: outer.get(x, x) for x in region.captures}
+        copies.update(zip(region.parameters, arguments, strict=True))
+        stored = _worth_storing(region) if self._is_fused else set()
+        written = {x for node in region.nodes for x in _overwritten(node)} if in_loop else set()
+        reads: dict[Value, list[Value]] = defaultdict(list)
+        for node in region.nodes:
+            current().origin = node.origin
+            earlier = [copies[y] for x in _overwritten(node) for y in reads.pop(x, ())]
+            self._copy_node(node, copies, earlier, in_loop)
+            if _is_sparse_read(node) and (array := node.operands[0]) in written:
+                (read,) = node.results
+                if self._is_fused:
+                    copies[array], copies[read] = ops.barrier.emit(
+                        copies.get(array, array), copies[read]
+                    )
+                else:
+                    reads[array].append(read)
+            for value in stored.intersection(node.results):
+                copies[value] = ops.barrier(copies[value])
+        return [copies.get(value, value) for value in region.results]
+
+    def _copy_node(self, node: Node, copies: _Copies, earlier: list[Value], in_loop: bool) -> None:
+        def nested(inner: Region) -> Region:
+            repeats = in_loop or node.op is ops.loop
+            return build_region(
+                inner.parameter_types, lambda *xs: self.copy(inner, xs, copies, repeats)
+            )
+
+        operands = [copies.get(x, x) for x in node.operands]
+        if earlier and node.op is not ops.custom_adjoint:
+            at = 0 if node.regions else -1  # a count, or an index
+            zero = ops.cast(_zero_after(earlier), operands[at].dtype)
+            operands[at] += ops.broadcast_to(zero, operands[at].shape)
+        results = node.op.emit(*operands, regions=tuple(map(nested, node.regions)), **node.attrs)
+        copies.update(zip(node.results, results, strict=True))
+
+
+def steered(region: Region, is_fused: bool) -> Region:
+    """Without fusion a data dependence orders reads and writes, and the oldest XLA, which drops or
+    chokes on a barrier in a small loop, can then compile the whole loop as one function."""
+    steering = _Steering(is_fused)
+    return Builder().build(region.parameter_types, lambda *xs: steering.copy(region, xs, {}, False))
 
 
 def _work(region: Region, repeats: int = 1) -> tuple[int, int, int]:

@@ -51,11 +51,16 @@ _splice.def_abstract_eval(_abstract_results)
 mlir.register_lowering(_splice, _emit_call)
 
 
-def _options(platform: str, is_unfused: bool) -> dict[str, Any]:
+def _options(platform: str, text: str, is_unfused: bool) -> dict[str, Any]:
     if platform != "cpu":
         return {}
-    # The oldest supported XLA would drop our barriers before it fuses.
-    return {"xla_disable_hlo_passes": "fusion" if is_unfused else "cse_barrier_expander"}
+    if is_unfused:  # a loop whose body is this small is compiled as one function
+        limit = "xla_cpu_small_while_loop_byte_threshold=65536"
+        return {"xla_disable_hlo_passes": "fusion", "xla_backend_extra_options": limit}
+    if "optimization_barrier" in text and jax.__version_info__ < (0, 12):
+        # These would drop barriers before fusion, and fail on one in a small loop.
+        return {"xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting"}
+    return {}
 
 
 def platform_of(shardings: Sequence[Sharding | None]) -> str:
@@ -92,7 +97,7 @@ class Loaded:
             ]
             try:
                 lowered = jax.jit(program, keep_unused=True).lower(*inputs)
-                self._compiled = lowered.compile(_options(platform_of(shardings), is_unfused))
+                self._compiled = lowered.compile(_options(platform_of(shardings), text, is_unfused))
             except jax.errors.JaxRuntimeError as error:
                 raise CompileError.at_line(
                     f"XLA cannot compile this program: {str(error).splitlines()[0]}",

@@ -34,6 +34,14 @@ def fixed_read(x: Value, *starts: Value, slice_sizes: Shape) -> Value | None:
     return None if corner is None else _window(x, corner, slice_sizes, (1,) * x.ndim)
 
 
+@rewrite(ops.dynamic_slice)
+def read_the_last_write(x: Value, *starts: Value, slice_sizes: Shape) -> Value | None:
+    match x.producer:
+        case Node(ops.dynamic_update_slice, [_, update, *same]) if tuple(same) == starts:
+            return update if update.shape == slice_sizes else None
+    return None
+
+
 @rewrite(ops.static_slice)
 def merge_slices(x: Value, **bounds: Axes) -> Value | None:
     sizes = _sizes(**bounds)
@@ -98,6 +106,8 @@ def overwrite(x: Value, update: Value, *starts: Value) -> Value | None:
         return update
     match x.producer:
         case Node(ops.dynamic_update_slice, [before, earlier, *same]):
-            if earlier.shape == update.shape and tuple(same) == starts:
+            # At run-time places the earlier write may still be read, and the array would fork.
+            is_fixed = _fixed_corner(starts, update.shape, x.shape) is not None
+            if is_fixed and earlier.shape == update.shape and tuple(same) == starts:
                 return ops.dynamic_update_slice(before, update, *starts)
     return None if update.size else x
