@@ -150,7 +150,14 @@ def as_loss(f: Function, result: Any) -> Traced:
     raise TracingTypeError.at_line(cause, way_out, definition_line(f))
 
 
-def matched(given: Any, package: Package, like: Sequence[Value], what: str) -> list[Value | None]:
+def matched(
+    given: Any,
+    package: Package,
+    like: Sequence[Value],
+    what: str,
+    *,
+    real_part_suffices: bool = True,
+) -> list[Value | None]:
     """What `given` holds for each slot of `package`, in the type of its value in `like`."""
     try:
         leaves = trees.leaves_like(package.structure, given)
@@ -165,6 +172,8 @@ def matched(given: Any, package: Package, like: Sequence[Value], what: str) -> l
         value = as_array(argument(d)).read()
         if value.shape != x.shape:
             raise ValueError(explain(f"{what} has the shape {value.shape}, not {x.shape}.", ""))
+        if value.kind == "c" and x.kind != "c" and not real_part_suffices:
+            raise ValueError(explain(f"{what} is complex, but belongs to a real value.", ""))
         values.append(ops.cast(value, x.dtype))
     return values
 

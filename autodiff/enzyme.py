@@ -18,8 +18,8 @@ from lowering.compiled import refuse_changed_containers
 from lowering.device_array import DeviceArray
 from lowering.signature import overlap
 from lowering.staging import run_now
-from tracer import ops, trees
-from tracer.arrays.base import ArrayLike, Form
+from tracer import dtypes, ops, trees
+from tracer.arrays.base import Form
 from tracer.arrays.conversion import argument, as_array, form_of
 from tracer.arrays.packing import Package
 from tracer.arrays.traced import Traced, fresh
@@ -78,6 +78,10 @@ def _leaves_of(annotated: Any, position: int, mode: Mode) -> list[_Leaf]:
     return [_Leaf(leaf, marker, own) for leaf, *own in zip(leaves, *shadows, strict=True)]
 
 
+def _is_float(x: Any) -> bool:
+    return bool(form_of(x)) and dtypes.is_inexact(as_array(x).dtype)
+
+
 def _is_writable(x: Any) -> bool:
     if isinstance(x, (Traced, DeviceArray)):
         return x.form is Form.ARRAY and x.writeable
@@ -90,7 +94,7 @@ def _shadow_value(shadow: Any, primal: Value, mode: Mode) -> Value:
             "in reverse mode a shadow takes the gradient, so it must be a writable array.",
             "Make it with `np.zeros_like`; for a scalar, use `Active`.",
         )
-    is_number = isinstance(shadow, (int, float)) and not isinstance(shadow, (np.generic, ArrayLike))
+    is_number = type(shadow) in (int, float) or (type(shadow) is complex and primal.kind == "c")
     value = as_array(argument(shadow)).read() if is_number or form_of(shadow) else None
     if value is not None and is_number:
         value = ops.cast(value, primal.dtype)
@@ -140,12 +144,17 @@ class _Call:
         args = tuple(x.val for x in annotated)
         marked = [Const(x.primal) if x.marker is Const else x.primal for x in self.leaves]
         self.variables = Variables(
-            trees.unflatten(trees.flatten(args)[1], marked), may_be_empty=True
+            trees.unflatten(trees.flatten(args)[1], marked),
+            may_be_empty=all(x.marker is Const for x in self.leaves),
         )
         self.shadows = {
             i: [_shadow_value(shadow, value, mode) for shadow in self.leaves[i].shadows]
             for i, value in zip(self.variables.places, self.variables.values, strict=True)
         }
+        for i, leaf in enumerate(self.leaves):
+            if i not in self.shadows and any(map(_is_float, leaf.shadows)):
+                cause = "an integer or static argument has a float shadow, but no derivative."
+                raise ShadowError.at_line(cause, "Write `5.0` for `5`, or use `Const`.")
         if any(overlap(x.primal, shadow) for x in self.leaves for shadow in x.shadows):
             raise ShadowError.at_line(
                 "a shadow overlaps its argument.", "Make it with `np.zeros_like`."

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,10 +46,11 @@ def _epsilon(arrays: Sequence[Any]) -> float:
     return max(float(ml_dtypes.finfo(np.result_type(a)).eps) for a in arrays)  # type: ignore[no-untyped-call]
 
 
-def _differences(
-    f: _Flat, point: list[Any], i: int, direction: NDArray
-) -> list[tuple[NDArray, float]]:
-    """Central differences in plain NumPy at several steps, each with a bound on its rounding."""
+def _difference(f: _Flat, point: list[Any], i: int, direction: NDArray) -> tuple[NDArray, float]:
+    """A central difference in plain NumPy, and how far off it may be.
+
+    The step is the one at which it agrees best with its neighbours.
+    """
 
     def at(offset: float) -> list[Any]:
         moved = [np.array(x)[()] if not isinstance(x, np.ndarray) else x.copy() for x in point]
@@ -55,13 +59,30 @@ def _differences(
         moved[i] = np.asarray(shifted) if isinstance(point[i], np.ndarray) else shifted[()]
         return f(*moved)
 
-    size = float(np.max(abs(_joined([point[i]])), initial=0))
-    estimates = []
-    for step in (scale * 10.0**-n for scale in {size or 1.0, 1.0} for n in (3, 5, 7)):
-        ahead, behind = at(step), at(-step)
-        rounding = 10 * _epsilon(ahead) * float(np.linalg.norm(_joined(ahead))) / step
-        estimates.append(((_joined(ahead) - _joined(behind)) / (2 * step), rounding))
-    return estimates
+    size = math.log10(float(np.max(abs(_joined([point[i]])), initial=0)) or 1)
+    slopes, roundings = [], []
+    for power in range(round(max(size, 0)) - 1, round(min(size, 0)) - 12, -1):
+        step = 10.0**power
+        # A long step may leave the function's domain.
+        with (
+            contextlib.suppress(ValueError, ArithmeticError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            results = at(step)
+            ahead, behind = _joined(results), _joined(at(-step))
+            slopes.append(np.where(ahead == behind, 0, ahead - behind) / (2 * step))
+            magnitude = np.linalg.norm(ahead[np.isfinite(ahead)])
+            roundings.append(_epsilon(results) * magnitude / step)
+    # A step too short to move a coarse intermediate value gives zero with false confidence.
+    usable = [k for k in range(1, len(slopes) - 1) if slopes[k].any()] or range(1, len(slopes) - 1)
+    doubts = {
+        k: roundings[k] + max(np.linalg.norm(slopes[k] - slopes[k + side]) for side in (-1, 1))
+        for k in usable
+    }
+    if not (finite := [k for k in doubts if np.isfinite(doubts[k])]):
+        raise ValueError("the function is not finite around this point, so it cannot be checked")
+    best = min(finite, key=doubts.__getitem__)
+    return slopes[best], 2 * float(doubts[best])
 
 
 def _check(f: _Flat, point: list[Any], names: list[str], order: int, path: str) -> None:
@@ -87,22 +108,18 @@ def _check(f: _Flat, point: list[Any], names: list[str], order: int, path: str) 
             tangent = _joined(push(*(direction if j == i else None for j in range(len(point)))))
             terms = (_joined([gradients[i]]).conj() * _joined([direction])).real
             size = np.linalg.norm(tangent)
-            # The step is best where the error, beyond what rounding explains, is least.
-            estimate, rounding = min(
-                _differences(f, point, i, direction),
-                key=lambda e: np.nan_to_num(np.linalg.norm(e[0] - tangent) + e[1], nan=np.inf),
-            )
+            estimate, doubt = _difference(f, point, i, direction)
             slope, spread = np.vdot(weight, estimate).real, np.linalg.norm(terms) + size
-            is_close = abs(terms.sum() - slope) <= 5 * (tolerance * spread + rounding)
+            is_close = abs(terms.sum() - slope) <= 5 * (tolerance * spread + doubt)
             require(
                 is_close, name, "reverse mode and finite differences disagree", terms.sum(), slope
             )
-            is_close = np.linalg.norm(tangent - estimate) <= tolerance * size + rounding
+            is_close = np.linalg.norm(tangent - estimate) <= tolerance * size + doubt
             require(
                 is_close, name, "forward mode and finite differences disagree", tangent, estimate
             )
             slope = np.vdot(weight, tangent).real
-            is_close = abs(terms.sum() - slope) <= tolerance * spread
+            is_close = abs(terms.sum() - slope) <= tolerance * spread + doubt
             require(is_close, name, "reverse and forward mode disagree", terms.sum(), slope)
     if order > 1:
         tangents = [_noise(rng, x) for x in point]

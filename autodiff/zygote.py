@@ -154,7 +154,10 @@ def pushed(
     body: Region, results: Package, variables: list[Value], arguments: Package, tangents: Any
 ) -> Any:
     """The tangent of the result of `body`, given a tree of tangents for its arguments."""
-    given = bodies.or_zeros(bodies.matched(tangents, arguments, variables, "a tangent"), variables)
+    given = bodies.or_zeros(
+        bodies.matched(tangents, arguments, variables, "a tangent", real_part_suffices=False),
+        variables,
+    )
     _, found = with_tangents(body, variables, given)
     return results.unpack_derivatives(found)
 

@@ -11,6 +11,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from lowering.legaliser import ONE_KERNEL
 from tracer import dtypes, ops
 from tracer.ir import Builder, Node, Region, Value, build_region, current
 
@@ -64,6 +65,11 @@ def _zero_after(reads: Sequence[Value]) -> Value:
     return ops.cast(functools.reduce(ops.bit_or, flags), dtypes.int64)
 
 
+def _is_scalar_loop(loop: Node) -> bool:
+    allowed = _FUSED - {ops.gather} | {ops.loop, ops.case, ops.check}
+    return all(node.op.elementwise or node.op in allowed for node in loop.and_nested())
+
+
 class _Steering:
     """Copies a program, ordering each sparse read in a loop before the write that follows it."""
 
@@ -107,7 +113,10 @@ class _Steering:
             at = 0 if node.regions else -1  # a count, or an index
             zero = ops.cast(_zero_after(earlier), operands[at].dtype)
             operands[at] += ops.broadcast_to(zero, operands[at].shape)
-        results = node.op.emit(*operands, regions=tuple(map(nested, node.regions)), **node.attrs)
+        attrs = dict(node.attrs)
+        if not (self._is_fused or in_loop) and node.op is ops.loop and _is_scalar_loop(node):
+            attrs["schedule"] = ONE_KERNEL
+        results = node.op.emit(*operands, regions=tuple(map(nested, node.regions)), **attrs)
         copies.update(zip(node.results, results, strict=True))
 
 

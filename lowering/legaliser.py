@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowering.spelling import SPELLINGS
-from lowering.spelling.registry import raw
+from lowering.spelling.registry import Verbatim, raw
 from tracer import dtypes, ops
-from tracer.ir import Attributes, Builder, Op, Region, Value, build_region, replay
+from tracer.ir import Attributes, Builder, Op, Region, Value, build_region, closed, replay
+
+ONE_KERNEL = "one kernel"
+"""In place of a loop's schedule, which is spent by now: have the CPU compile it as one function."""
 
 
 class Legal(NamedTuple):
@@ -51,7 +54,14 @@ class _Legaliser(Builder):
             return ()
         if op is ops.loop or op is ops.case:
             can_fail = not self._can_fail.isdisjoint(regions)
-            results = (_while if op is ops.loop else self._case)(operands, regions, can_fail)
+            spell = (
+                self._case
+                if op is ops.case
+                else _kernel
+                if attrs["schedule"] is ONE_KERNEL
+                else _while
+            )
+            results = spell(operands, regions, can_fail)
             if can_fail:
                 self._note(_Status(*results[-2:]))
             return tuple(results[:-2] if can_fail else results)
@@ -104,6 +114,16 @@ def _while(operands: Sequence[Value], regions: Sequence[Region], can_fail: bool)
         "stablehlo.while", carried, types, *(build_region(types, f) for f in (test, step))
     )
     return results[: len(carried) - len(flags)]
+
+
+def _kernel(
+    operands: Sequence[Value], regions: Sequence[Region], can_fail: bool
+) -> Sequence[Value]:
+    """XLA marks a loop this way itself, but only if its body touches under a kilobyte."""
+    outlined = build_region([], lambda: _while(operands, regions, can_fail))
+    marks = Verbatim('{xla_cpu_small_call = "true", inlineable = "false"}')
+    attrs = {"callee": closed(outlined), "mhlo.frontend_attributes": marks}
+    return raw("func.call", outlined.captures, outlined.result_types, **attrs)
 
 
 def legalise(region: Region) -> Legal:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +70,8 @@ class Arguments:
         )
 
     def weakly_held(self) -> list[object]:
-        return [leaf for leaf in self.leaves if _is_held_weakly(leaf)]
+        owners = (x.__self__ if type(x) is MethodType else x for x in self.leaves)
+        return [owner for owner in owners if _is_held_weakly(owner)]
 
 
 def _is_held_weakly(leaf: object) -> bool:
@@ -79,6 +81,8 @@ def _is_held_weakly(leaf: object) -> bool:
 
 
 def _static(leaf: Any) -> tuple[Any, Any]:
+    if type(leaf) is MethodType and _is_held_weakly(leaf.__self__):
+        return leaf.__func__, weakref.ref(leaf.__self__)
     try:
         hash(leaf)
     except TypeError:

@@ -56,7 +56,6 @@ _CODECS: dict[type, Callable[[str, Any], str]] = {
     tuple: lambda _, numbers: f"array<i64{': ' if numbers else ''}{', '.join(map(str, numbers))}>",
     str: lambda name, member: f"#stablehlo<{name} {member}>",  # an enum is named as its attribute
     Verbatim: lambda _, text: text,
-    xla.Routine: lambda _, routine: f"@{routine.symbol}",
     ops.DotDimensions: lambda _, dims: _dot_dimensions(dims),
 }
 
@@ -71,16 +70,35 @@ def _location(source: Source) -> str:
 class _Writer:
     def __init__(self, platform: str) -> None:
         self._platform = platform
-        self._routines: dict[xla.Routine, None] = {}
+        self._callees: list[xla.Routine | Region] = []
         self._names: dict[Value, str] = {}
         self._lines: list[str] = []
 
-    def function(self, region: Region) -> str:
-        parameters = self._parameters(region)
+    def module(self, region: Region) -> str:
+        self._function(region, "public @main")
+        for callee in self._callees:  # which may grow meanwhile
+            if isinstance(callee, Region):
+                self._function(callee, f"private @{self._symbol(callee)}")
+            else:
+                self._lines.append(xla.definition(callee, self._platform))
+        return "\n".join(["module {", *self._lines, "}", ""])
+
+    def _function(self, region: Region, name: str) -> None:
+        self._lines.append(
+            f"func.func {name}({self._parameters(region)}) -> ({_types(region.results)}) {{"
+        )
         self._body(region, "func.return")
-        header = f"func.func public @main({parameters}) -> ({_types(region.results)}) {{"
-        routines = [xla.definition(routine, self._platform) for routine in self._routines]
-        return "\n".join(["module {", header, *self._lines, "}", *routines, "}", ""])
+        self._lines.append("}")
+
+    def _symbol(self, callee: xla.Routine | Region) -> str:
+        if callee not in self._callees:
+            self._callees.append(callee)
+        return (
+            f"loop_{self._callees.index(callee)}" if isinstance(callee, Region) else callee.symbol
+        )
+
+    def _attribute(self, name: str, value: Any) -> str:
+        return f"@{self._symbol(value)}" if name == "callee" else _CODECS[type(value)](name, value)
 
     def _define(self, value: Value) -> str:
         self._names[value] = f"%{len(self._names)}"
@@ -113,10 +131,8 @@ class _Writer:
             )
             self._body(region, "stablehlo.return")
             line = "}" if number + 1 < len(node.regions) else "})"
-        if "callee" in node.attrs:
-            self._routines[node.attrs["callee"]] = None
         attributes = ", ".join(
-            f"{name} = {_CODECS[type(value)](name, value)}"
+            f"{name} = {self._attribute(name, value)}"
             for name, value in node.attrs.items()
             if name not in _IMPLIED_BY_RESULT_TYPE
         )
@@ -126,4 +142,4 @@ class _Writer:
 
 def write(region: Region, platform: str) -> str:
     """A module whose `main` is `region`. Only its factorisations depend on the platform."""
-    return _Writer(platform).function(region)
+    return _Writer(platform).module(region)

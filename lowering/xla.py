@@ -54,9 +54,8 @@ mlir.register_lowering(_splice, _emit_call)
 def _options(platform: str, text: str, is_unfused: bool) -> dict[str, Any]:
     if platform != "cpu":
         return {}
-    if is_unfused:  # a loop whose body is this small is compiled as one function
-        limit = "xla_cpu_small_while_loop_byte_threshold=65536"
-        return {"xla_disable_hlo_passes": "fusion", "xla_backend_extra_options": limit}
+    if is_unfused:
+        return {"xla_disable_hlo_passes": "fusion"}
     if "optimization_barrier" in text and jax.__version_info__ < (0, 12):
         # These would drop barriers before fusion, and fail on one in a small loop.
         return {"xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting"}

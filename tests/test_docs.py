@@ -1,5 +1,6 @@
 """The manual and the examples say what the code does."""
 
+import linecache
 import re
 import runpy
 from pathlib import Path
@@ -16,8 +17,10 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
 )
 def test_the_code_in_a_page_runs(page):
     namespace = {"__name__": "manual"}
-    for block in BLOCK.findall(page.read_text()):
-        exec(compile(block, str(page), "exec"), namespace)
+    for i, block in enumerate(BLOCK.findall(page.read_text())):
+        name = f"<{page.name} {i}>"
+        linecache.cache[name] = len(block), None, block.splitlines(True), name  # as in a notebook
+        exec(compile(block, name, "exec"), namespace)
 
 
 def test_the_list_of_functions_is_current():

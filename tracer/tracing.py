@@ -36,7 +36,7 @@ LONG_TRACE = 20_000
 _NO_VALUE_YET = (
     "Under `compile` and `vmap`, and in the `back` of a custom adjoint, only shapes and dtypes "
     "are known. Use `ad.trace` for a branch or a loop, and "
-    " `np.take(table, i)` to index a captured array, "
+    "`np.take(table, i)` to index a captured array, "
     "or call the function without them."
 )
 
@@ -52,6 +52,7 @@ class Scope(Builder):
         super().__init__(parent)
         self.trace = trace
         self.is_open = True
+        self.is_batched = False
         self._checked = 0
 
     def __enter__(self) -> Self:
@@ -85,6 +86,7 @@ class Scope(Builder):
         """A parameter for `value`, or for one item of it."""
         parameter = self.parameter(type)
         self.trace.bindings[parameter] = value
+        self.is_batched |= type != value.type
         return parameter
 
     def outwards(self) -> Iterator[Scope]:
@@ -190,7 +192,9 @@ class Trace(Scope):
 
     @property
     def has_all_values(self) -> bool:
-        return len(self.inputs) == len(self.parameters)
+        return len(self.inputs) == len(self.parameters) and not any(
+            s.is_batched for s in current_scope().outwards()
+        )
 
     def note(self, node: Node) -> None:
         self._length += 1

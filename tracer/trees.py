@@ -115,21 +115,29 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return unflatten(structure, [function(leaf) for leaf in leaves])
 
 
+def _children_like(structure: Branch, tree: Any) -> list[Any]:
+    model = structure.build(structure.label, [None] * len(structure.children))
+    if isinstance(model, dict):  # by key, whatever the order
+        if not isinstance(tree, dict) or tree.keys() != model.keys():
+            raise ValueError(f"expected a dictionary with the keys {list(model)}")
+        return [tree[key] for key in model]
+    opened = _open(tree)
+    is_positional = isinstance(model, (tuple, list)) and type(tree) in (tuple, list)
+    if opened is None or not (is_positional or opened[1] == structure.label):
+        raise ValueError(f"expected a `{type(model).__name__}`, not a `{type(tree).__name__}`")
+    children = list(opened[2])
+    if len(children) != len(structure.children):
+        raise ValueError(f"expected {len(structure.children)} items, not {len(children)}")
+    return children
+
+
 def leaves_like(structure: Structure, tree: Any) -> list[Any]:
     """What `tree` holds at the leaves of `structure`. None stands for a subtree of Nones."""
     if structure is None:
         return [tree]
     if tree is None:
         children: list[Any] = [None] * len(structure.children)
-    elif structure.build is _dict and isinstance(tree, dict):
-        keys: Any = structure.label
-        if tree.keys() != set(keys):
-            raise ValueError(f"expected the keys {list(keys)}, not {list(tree)}")
-        children = [tree[key] for key in keys]
     else:
-        opened = _open(tree)
-        children = [] if opened is None else list(opened[2])
-        if opened is None or len(children) != len(structure.children):
-            raise ValueError(f"expected a container of {len(structure.children)} items")
+        children = _children_like(structure, tree)
     pairs = zip(structure.children, children, strict=True)
     return [leaf for inner, child in pairs for leaf in leaves_like(inner, child)]

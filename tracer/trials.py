@@ -18,6 +18,10 @@ class CannotRoll(BaseException):
 class Trial:
     def __init__(self) -> None:
         self.serial = next_serial()
+        self.has_fixed_count = False
+        """Whether it is the body of a loop that can be unrolled without any traced value."""
+        self.is_raising = False
+        """Whether it is making the exception of a `raise`."""
         self.written: dict[Buffer, Any] = {}
         """The older buffers that were written, with their contents before."""
         self.made: dict[int, object] = {}

@@ -157,13 +157,14 @@ def _noise(values: Value) -> Value:
 
 
 def _inverse_gaps(values: Value) -> tuple[Value, Value]:
-    """1 / (values[j] - values[i]), or 0 where they are alike; and which values are repeated."""
+    """1 / (values[j] - values[i]), or NaN for a repeated value; and which values are repeated."""
     shape, rows = (*values.shape, values.shape[-1]), (values.ndim - 1,)
     across = ops.spread(values, shape, rows)
     gaps = across - flipped(across)
     alike = ops.absolute(gaps) <= ops.spread(_noise(values), shape, rows)
-    is_repeated = ops.reduce_max(alike & ops.not_equal(ops.offsets(shape), 0), dimensions=rows)
-    return ops.select(alike, 0, 1 / ops.select(alike, 1, gaps)), is_repeated
+    is_pair = alike & ops.not_equal(ops.offsets(shape), 0)
+    inverse = ops.select(is_pair, math.nan, ops.select(alike, 0, 1 / ops.select(alike, 1, gaps)))
+    return inverse, ops.reduce_max(is_pair, dimensions=rows)
 
 
 def _depends_on_phase(*pairs: tuple[Value, Value]) -> Value:
@@ -187,8 +188,8 @@ def eigh(gw: Value | None, gv: Value | None, w: Value, v: Value, a: Value) -> Va
         inverse_gaps, is_arbitrary = _inverse_gaps(w)
         if v.kind == "c":
             is_arbitrary |= _depends_on_phase((gv, v))
-        turning = matmul(dagger(v), _poisoned(gv, is_arbitrary)) * ops.cast(inverse_gaps, v.dtype)
-        scaled += matmul(v, turning)
+        overlaps = matmul(dagger(v), _poisoned(gv, is_arbitrary))
+        scaled += matmul(v, ops.strong_multiply(overlaps, ops.cast(inverse_gaps, v.dtype)))
     return matmul(scaled, dagger(v))
 
 
@@ -210,7 +211,7 @@ def svd(
     gu, gv = _poisoned(gu, is_arbitrary), _poisoned(gv, is_arbitrary)
     pu, pv = matmul(dagger(u), gu), matmul(dagger(v), gv)
     ku, kv, across = pu - dagger(pu), pv - dagger(pv), for_each_column(s, pu)
-    inner = (ku + kv) * ops.cast(inverse_gaps, a.dtype)
+    inner = ops.strong_multiply(ku + kv, ops.cast(inverse_gaps, a.dtype))
     inner += ops.strong_divide(ku - kv, across + flipped(across))
     gradient += matmul(u, inner * 0.5, dagger(v))
     if u.shape[-2] > rank:

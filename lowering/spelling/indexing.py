@@ -11,7 +11,7 @@ from lowering.spelling.registry import (
     spells,
     structure,
 )
-from tracer import ops
+from tracer import dtypes, ops
 from tracer.ir import Axes, Shape, Value
 
 
@@ -75,7 +75,13 @@ def _scatter(
     )[0]
 
 
-spells(ops.scatter_add)(functools.partial(_scatter, ops.add))
+@spells(ops.scatter_add)
+def scatter_add(x: Value, updates: Value, *indices: Value, axes: Axes) -> Value:
+    """In half precision, the adjoint of a row read thousands of times would stop growing."""
+    wide = [ops.cast(v, dtypes.at_least_single(x.dtype)) for v in (x, updates)]
+    return ops.cast(_scatter(ops.add, *wide, *indices, axes=axes), x.dtype)
+
+
 spells(ops.scatter_max)(functools.partial(_scatter, ops.maximum))
 
 

@@ -148,3 +148,20 @@ def test_check_gradients_leaves_its_arguments_alone():
     args = X.copy(), np.ones(3), np.arange(3)
     ad.testing.check_gradients(f, args[0], ad.Const(args[1]), args[2])
     assert_same(args, (X, np.ones(3), np.arange(3)))
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: np.sum(x**3), np.zeros(3)),
+        (lambda x: np.sum(x - x.mean()), X),
+        (lambda x: ad.nn.softmax(x).sum(), X),
+        (np.log, np.array([1e-6, 1])),
+        (lambda x: np.sin(1e4 * x), X),
+        (lambda x: np.where(x > 0, x, -np.inf), X),
+        (lambda x: np.sin(x.astype(np.float32)).astype(float), X),
+        (np.linalg.cholesky, 1e-4 * np.eye(2)),
+    ],
+)
+def test_check_gradients_raises_no_false_alarm(f, x):
+    ad.testing.check_gradients(f, x)

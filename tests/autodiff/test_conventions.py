@@ -123,3 +123,16 @@ def test_least_squares_keeps_its_digits_when_ill_conditioned():
     design, y = np.vander(t, 16), np.sin(3 * t)
     solution = ad.compile(np.linalg.lstsq)(design, y)[0]
     assert np.linalg.norm(design @ solution - y) < 1e-12
+
+
+def test_forward_mode_at_a_repeated_value_is_right_or_nan():
+    direction = np.array([[0, 0], [1.0, 0]])
+    assert np.isnan(
+        ad.hvp(lambda m: np.sum(np.linalg.eigvalsh(m) ** 2), np.eye(2), direction)
+    ).any()
+    assert ad.pushforward(lambda m: np.linalg.eigvalsh(m).sum(), np.eye(2))(np.ones((2, 2))) == 2
+
+
+def test_the_adjoint_of_many_reads_does_not_stall_in_half_precision():
+    (gradient,) = ad.gradient(lambda x: x[np.zeros(4096, int)].sum(), np.ones(2, np.float16))
+    np.testing.assert_array_equal(gradient, [4096, 0])

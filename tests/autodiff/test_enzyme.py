@@ -114,6 +114,7 @@ def test_a_bad_shadow_is_refused_and_nothing_is_written(shadow, message):
         (ad.Reverse, U, "Wrap it in"),
         (ad.Forward, ad.Active(U), "Forward mode"),
         (ad.Forward, ad.BatchDuplicated(U, (W, W)), "numbers of shadows"),
+        (ad.Forward, ad.Duplicated(np.arange(3), W), "float shadow"),
         ("sideways", ad.Const(U), "ReverseWithPrimal"),
     ],
 )

@@ -236,3 +236,11 @@ def test_a_value_kept_after_its_trace_is_refused(use):
     ad.gradient(lambda x: kept.append(np.sin(x)) or x, 1.0)
     with pytest.raises(ad.TracingError, match=r"(?s)made at .*test_zygote.py.*withgradient"):
         use(kept[0])
+
+
+def test_a_seed_is_matched_by_key_and_not_by_position():
+    _, back = ad.pullback(lambda x: collections.OrderedDict(a=x, b=2 * x), X)
+    assert_same(back({"b": X, "a": None}), (2 * X,))
+    _, back = ad.pullback(lambda x: Pair(x, x), X)
+    with pytest.raises(ValueError, match="expected a `Pair`"):
+        back(collections.namedtuple("Swapped", "right left")(X, X))

@@ -14,6 +14,7 @@ import numpy as np
 
 from tracer.dtypes import DType, NDArray
 from tracer.ir import Shape, Tensor
+from tracer.tracing import active_scope
 
 if TYPE_CHECKING:
     from tracer.arrays.traced import Traced
@@ -58,6 +59,10 @@ def _apply_operator(ufunc: np.ufunc, *operands: Any) -> Any:
         return _call(ufunc, *operands)
     if ufunc not in _KEEPS_BOOLEANS:  # in Python, True + True is 2
         operands = tuple(_bool_as_int(x) for x in operands)
+    if active_scope():
+        from tracer.arrays import python_ints  # which is built on this module
+
+        python_ints.guard(ufunc, operands)
     result = _call(ufunc, *operands)
     return tuple(x.item() for x in result) if type(result) is tuple else result.item()
 

@@ -83,16 +83,21 @@ class Buffer:
 
     def may_alias(self, other: Buffer) -> None:
         """The two might be one in NumPy, so after a write to either, the other is refused."""
-        group = (self, *self._lookalikes, other)
-        for member in group:
-            member._lookalikes = tuple(buffer for buffer in group if buffer is not member)
+        self._lookalikes, other._lookalikes = (*self._lookalikes, other), (*other._lookalikes, self)
 
     @property
     def has_lookalikes(self) -> bool:
         return bool(self._lookalikes)
 
     def note_write(self) -> None:
-        for other in self._lookalikes:
+        if not self._lookalikes:
+            return
+        related, pending = {self}, [self]
+        while pending:
+            found = set(pending.pop()._lookalikes) - related
+            related |= found
+            pending += found
+        for other in related - {self}:
             if (trial := active_trial()) and trial.predates(other):
                 raise CannotRoll("it writes into an array that may have another name")
             other._doubtful_write = user_line()
@@ -100,9 +105,9 @@ class Buffer:
     def _require_certain(self) -> None:
         if self._doubtful_write:
             raise TracingError.at_line(
-                f"this array may or may not see the write at {self._doubtful_write}: whether "
-                "`reshape` or `ravel` gave a view depends on a memory order that is not tracked.",
-                "Call `.copy()` on the array before reshaping it.",
+                f"this array may or may not see the write at {self._doubtful_write}: whether the "
+                "two are one depends on a traced branch or loop, or on an untracked memory order.",
+                "Call `.copy()` on the array before writing into it or reshaping it.",
             )
 
     def blank(self) -> NDArray | None:

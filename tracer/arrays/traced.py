@@ -18,11 +18,17 @@ from tracer.bytecode import result_is_returned_at_once, site_of
 from tracer.dtypes import DType, NDArray
 from tracer.errors import TracingError
 from tracer.ir import Shape, Tensor, Value
-from tracer.tracing import active_scope, current_scope
+from tracer.tracing import active_scope, active_trial, current_scope
 
 N = TypeVar("N", float, complex)
 
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+def _is_making_a_deferred_error() -> bool:
+    """Under `compile`, the message of a `raise` in a branch has to do without the values."""
+    trial = active_trial()
+    return bool(trial and trial.is_raising and not current_scope().trace.has_all_values)
 
 
 class Traced(ArrayLike):
@@ -225,9 +231,13 @@ class Traced(ArrayLike):
         scope = active_scope()
         if self.is_known:
             return show(self.known())
-        if not (scope and scope.trace.is_eager and scope.trace.can_compute(self.read())):
+        if scope is None or _is_making_a_deferred_error():
             return f"Traced<{self.type}>"
-        array = self.concrete("`print`")
+        is_index = not self.ndim and not dtypes.is_inexact(self.dtype)  # it may go into a key
+        is_shown = (is_index or scope.trace.is_eager) and scope.trace.can_compute(self.read())
+        if not (is_shown or scope.trace.trials):
+            return f"Traced<{self.type}>"
+        array = self.concrete("a string")
         return show(
             array.item()
             if self.form is Form.NUMBER
@@ -235,6 +245,9 @@ class Traced(ArrayLike):
             if self.form is Form.SCALAR
             else array
         )
+
+    def __format__(self, spec: str) -> str:
+        return str(self) if _is_making_a_deferred_error() else super().__format__(spec)
 
     def __repr__(self) -> str:
         return self._shown(repr)

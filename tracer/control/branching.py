@@ -7,8 +7,19 @@ from typing import Any, NamedTuple
 
 from tracer import dtypes, ops, trees
 from tracer.arrays.buffer import Buffer
+from tracer.control import purity
 from tracer.control.attempts import attempt
-from tracer.control.state import UNBOUND, Kind, Variables, aligned, is_same, note_aliases, shown
+from tracer.control.state import (
+    UNBOUND,
+    Kind,
+    Variables,
+    aligned,
+    is_mutable_container,
+    is_same,
+    note_aliases,
+    require_unshared,
+    shown,
+)
 from tracer.ir import Region, Value
 from tracer.source import Source
 from tracer.tracing import Scope, current_scope
@@ -30,7 +41,7 @@ class _Arm(NamedTuple):
 
 
 def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
-    scope = current_scope().nested()
+    scope, before = current_scope().nested(), variables.read()
     with attempt(scope, variables) as trial:
         try:
             block()
@@ -39,7 +50,13 @@ def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
             failed, culprit = ops.constant(True, dtypes.bool_), ops.constant(0, dtypes.int64)
             ops.check.emit(failed, culprit, failure=raised.failure)
             return _Arm(scope, None, {})
-        return _Arm(scope, variables.read(), {buffer: buffer.contents for buffer in trial.written})
+        after = variables.read()
+        changed = {name: after[name] for name in variables.live if after[name] is not before[name]}
+        require_unshared(changed)
+        for name, x in changed.items():
+            if is_mutable_container(x) and id(x) not in trial.made and purity.IS_POLICED.get():
+                raise CannotRoll(f"{shown(name)} becomes a second name for a `{type(x).__name__}`")
+        return _Arm(scope, after, {buffer: buffer.contents for buffer in trial.written})
 
 
 def _finished(

@@ -52,7 +52,8 @@ def _never_falls_through(block: Block) -> bool:
 
 
 class _Lowering:
-    """Loops get the attribute `stops`, the flags that end them, and guards get `is_guard`."""
+    """Marks its work with attributes: `stops` (the flags that end a loop), `is_guard` and
+    `took_the_rest` (an `if` that has the statements after it in its `else`)."""
 
     def __init__(self) -> None:
         self._numbers = itertools.count()
@@ -65,6 +66,7 @@ class _Lowering:
             rest = statements[i + 1 :]
             if isinstance(statement, ast.If) and _exits(statement.body):
                 statement.orelse, rest = statement.orelse + rest, []  # which needs no guard
+                statement.__dict__["took_the_rest"] = True
             new, flags = self._statement(statement)
             lowered += new
             if flags or not rest:

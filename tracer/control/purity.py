@@ -90,6 +90,33 @@ def changed(x: T) -> T:
     return x
 
 
+class _Updating:
+    """`owner` in `owner.x += y` or `owner[k] += y`, which for an array stores back the same one."""
+
+    def __init__(self, owner: Any) -> None:
+        object.__setattr__(self, "_owner", owner)
+
+    def __getattr__(self, name: str) -> Any:
+        return changed(getattr(self._owner, name))
+
+    def __getitem__(self, key: Any) -> Any:
+        return changed(self._owner[key])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if value is not getattr(self._owner, name):
+            setattr(changed(self._owner), name, value)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if value is not self._owner[key]:
+            changed(self._owner)[key] = value
+
+
+def updating(owner: Any) -> Any:
+    return (
+        _Updating(owner) if active_trial() and not isinstance(owner, (ArrayLike, Flat)) else owner
+    )
+
+
 def iterated(x: T) -> T:
     return changed(x) if isinstance(x, Iterator) else x
 
@@ -137,7 +164,9 @@ def policed(function: Callable[..., Any]) -> Callable[..., Any]:
             if callable(x) and not isinstance(x, type) and not hasattr(x, "__code__"):
                 policed(x)
         result = function(*args, **kwargs)
-        is_new = function in (list, dict, sorted) or isinstance(result, Iterator)
+        is_new = (
+            function in (list, dict, sorted) or isinstance(result, Iterator) or _is_record(function)
+        )
         return made(result) if is_new else result
 
     return function if function is super else call
@@ -154,8 +183,18 @@ def _is_safe(code: CodeType) -> bool:
     )
 
 
+def _is_import_hook(frame: FrameType | None) -> bool:
+    while frame is not None and RUNTIME not in frame.f_code.co_freevars:
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return True
+        frame = frame.f_back
+    return False
+
+
 def _watch(frame: FrameType, event: str, _: Any) -> None:
-    if event == "call" and is_user_code(frame.f_globals) and not _is_safe(frame.f_code):
+    if event != "call" or not is_user_code(frame.f_globals) or _is_safe(frame.f_code):
+        return
+    if not _is_import_hook(frame):
         raise CannotRoll(f"it runs `{frame.f_code.co_name}` implicitly")
 
 

@@ -59,6 +59,14 @@ def _keeps_its_blocks(body: Block) -> bool:
     return False
 
 
+def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
+    plain = ast.Compare(left, [op], [right])
+    if not isinstance(op, (ast.Is, ast.IsNot)):
+        return plain
+    same = call("identical", left, right)
+    return same if isinstance(op, ast.Is) else call("negation", same)
+
+
 class _Expressions(ast.NodeTransformer):
     def __init__(self, first_parameter: str | None) -> None:
         self._self = first_parameter
@@ -68,6 +76,8 @@ class _Expressions(ast.NodeTransformer):
         for item in new if isinstance(new, list) else [new]:
             if item is not node and hasattr(node, "lineno") and not hasattr(item, "lineno"):
                 ast.copy_location(item, node)
+                if isinstance(node, (ast.If, ast.For, ast.While)):  # only its header
+                    item.end_lineno, item.end_col_offset = node.lineno, node.col_offset + 1
         return new
 
     def test(self, node: ast.expr) -> ast.expr:
@@ -104,9 +114,9 @@ class _Expressions(ast.NodeTransformer):
         def chain(left: ast.expr, i: int) -> ast.expr:
             right = self.visit(node.comparators[i])
             if i + 1 == len(node.ops):
-                return ast.Compare(left, [node.ops[i]], [right])
+                return _comparison(left, node.ops[i], right)
             first, middle = f"_ad_left_{i}", f"_ad_middle_{i}"  # each is evaluated once
-            link = ast.Compare(load(first), [node.ops[i]], [load(middle)])
+            link = _comparison(load(first), node.ops[i], load(middle))
             rest = call("both", link, _thunk(chain(load(middle), i + 1)))
             return ast.Call(ast.Lambda(_arguments(first, middle), rest), [left, right], [])
 
@@ -226,7 +236,11 @@ class _Function(_Expressions):
         arms = self._closure(node.body), self._closure(node.orelse)
         test = node.test if is_guard else self.test(node.test)
         run = call(
-            "if_else", test, *(load(arm.name) for arm in arms), variables, ast.Constant(is_guard)
+            "if_else",
+            test,
+            *(load(arm.name) for arm in arms),
+            variables,
+            ast.Constant(is_guard or hasattr(node, "took_the_rest")),
         )
         return [*arms, ast.Expr(run)]
 
@@ -277,12 +291,13 @@ class _Function(_Expressions):
         """`a += b` changes a list or an ndarray in place."""
         self.generic_visit(node)
         if not isinstance(node.target, ast.Name):
+            node.target.value.func.attr = "updating"  # in place of `changed`
             return node
         return [ast.Expr(call("changed", load(node.target.id))), node]
 
     def visit_Raise(self, node: ast.Raise) -> Any:
         self.generic_visit(node)
-        node.exc = node.exc and call("raised", node.exc)
+        node.exc = node.exc and call("raised", _thunk(node.exc))
         return node
 
     def visit_Global(self, node: ast.stmt) -> ast.stmt:

@@ -22,6 +22,7 @@ from tracer.control.state import (
     buffer_of,
     is_same,
     note_aliases,
+    require_unshared,
     shown,
 )
 from tracer.ir import Constant, Region, Value
@@ -49,6 +50,7 @@ class Loop:
     _kinds: dict[_Place, Kind] = field(default_factory=dict)
     _trees: dict[str, tuple[list[Any], trees.Structure]] = field(default_factory=dict)
     _finals: dict[_Place, Any] = field(default_factory=dict)
+    _swaps: dict[_Place, _Place] = field(default_factory=dict)
     _buffers: list[Buffer] = field(default_factory=list)
 
     def roll(self) -> None:
@@ -72,6 +74,7 @@ class Loop:
         """One round. None if it found something new, and so must be done again."""
         scope = current_scope().nested()
         with attempt(scope, self.variables) as trial:
+            trial.has_fixed_count = isinstance(self.count, Constant)
             counter = scope.parameter(ops.COUNTER)
             given = {
                 at: kind.holding(scope.parameter(kind.type)) for at, kind in self._kinds.items()
@@ -79,6 +82,7 @@ class Loop:
             for buffer in self._buffers:
                 buffer.write(scope.parameter(buffer.type))
             parameters = scope.parameters[1:]
+            hidden = {buffer: self._hide(buffer) for buffer in self._swapped_buffers()}
             if self.bound:
                 scope.trace.ranges[counter] = 0, self.bound - 1
             if scope.trace.derivatives_open:
@@ -93,15 +97,49 @@ class Loop:
             finally:
                 scope.trace.escapes.drop_variables(parameters)
             unchanged = dict(zip(self._buffers, parameters[len(given) :], strict=True))
-            written = [b for b in trial.written if b.contents is not unchanged.get(b)]
+            written = [b for b in trial.written if b.contents is not (unchanged | hidden).get(b)]
             self._buffers = list(dict.fromkeys([*self._buffers, *written]))
             if not self._learn(before, self.variables.read()) or len(self._buffers) > len(
                 unchanged
             ):
                 return None
+            require_unshared({name: self.variables.read()[name] for name in self._trees})
+            swaps = self._find_swaps(given)
+            if swaps != self._swaps:
+                self._swaps = swaps
+                self._buffers = [b for b in self._buffers if b not in self._swapped_buffers()]
+                return None
             self._require_value_semantics(given, parameters, written)
             state = [kind.value_of(self._finals[at]) for at, kind in self._kinds.items()]
-            return scope.finish([goes_on, *state, *(buffer.read() for buffer in self._buffers)])
+            body = scope.finish([goes_on, *state, *(buffer.read() for buffer in self._buffers)])
+            if any(x.producer in body.without_dead_code().nodes for x in hidden.values()):
+                raise CannotRoll("two arrays trade places, and one is also read by another name")
+            return body
+
+    def _find_swaps(self, given: dict[_Place, Traced]) -> dict[_Place, _Place]:
+        """The pairs of whole arrays that trade places in each iteration, as in `u, v = v, u`."""
+        places = {id(x): at for at, x in given.items() if x.form is Form.ARRAY}
+        takes = {at: places[id(y)] for at, y in self._finals.items() if id(y) in places}
+        initial = [buffer_of(self._initial(at)) for at in given]
+
+        def is_whole(x: Any) -> bool:
+            return isinstance(x, Traced) and not x.steps and initial.count(x.buffer) == 1
+
+        return {
+            at: other
+            for at, other in takes.items()
+            if at != other and takes.get(other) == at
+            if all(is_whole(self._initial(place)) for place in (at, other))
+        }
+
+    def _swapped_buffers(self) -> list[Buffer]:
+        return [self._initial(at).buffer for at in self._swaps]
+
+    @staticmethod
+    def _hide(buffer: Buffer) -> Value:
+        """Give `buffer` contents by which a read of it will show."""
+        buffer.write(marker := ops.barrier(ops.full(buffer.type.shape, 0, buffer.type.dtype)))
+        return marker
 
     def _learn(self, before: dict[str, Any], after: dict[str, Any]) -> bool:
         kinds = dict(self._kinds)
@@ -127,11 +165,12 @@ class Loop:
         """A carried array is a copy, which is wrong if it is written while it has another name."""
         initial = [buffer_of(self._initial(at)) for at in given]
         final = [buffer_of(self._finals[at]) for at in given]
+        pairs = zip(given.items(), parameters, strict=False)
         is_written = any(
-            x.buffer.contents is not p for x, p in zip(given.values(), parameters, strict=False)
+            x.buffer.contents is not p for (at, x), p in pairs if at not in self._swaps
         )
         for at, first, last in zip(given, initial, final, strict=True):
-            if given[at].form is not Form.ARRAY:
+            if given[at].form is not Form.ARRAY or (at in self._swaps and first not in written):
                 continue
             is_own = (
                 first is not None
@@ -158,8 +197,10 @@ class Loop:
         for buffer, value in zip(self._buffers, results[len(leaves) :], strict=True):
             buffer.write(value)
         is_fixed = isinstance(self.count, Constant)
-        candidates = [[self._finals[at], None if is_fixed else self._initial(at)] for at in leaves]
-        note_aliases(list(leaves.values()), candidates)
+        others = [at for at in leaves if at not in self._swaps]
+        candidates = [[self._finals[at], None if is_fixed else self._initial(at)] for at in others]
+        note_aliases([leaves[at] for at in others], candidates)
+        leaves |= self._settle_swaps(leaves, trips, body)
         for name in {name for name, i in leaves if self._initial((name, i)) is UNBOUND}:
             if name in self.needed_after and not name.startswith("_ad_") and not is_fixed:
                 raise_if(
@@ -169,6 +210,23 @@ class Loop:
                 )
         plain = self._plain_integers(body) if is_fixed and not ops.may_stop_early(body) else {}
         self.variables.write(self._with_leaves(leaves | plain, self._trees))
+
+    def _settle_swaps(
+        self, leaves: dict[_Place, Traced], trips: Value, body: Region
+    ) -> dict[_Place, Traced]:
+        """Put the final contents into the arrays themselves, as the trips have left them."""
+        is_odd = ops.equal(trips & 1, 1)
+        for at, other in self._swaps.items():
+            kept, traded = leaves[at].read(), leaves[other].read()
+            self._initial(at).write(ops.select(ops.broadcast_to(is_odd, kept.shape), traded, kept))
+        if isinstance(self.count, Constant) and not ops.may_stop_early(body):
+            return {
+                at: self._initial(other if self.count.array % 2 else at)
+                for at, other in self._swaps.items()
+            }
+        for at, other in self._swaps.items():
+            note_aliases([leaves[at]], [[self._initial(at), self._initial(other)]])
+        return {}
 
     def _plain_integers(self, body: Region) -> dict[_Place, Any]:
         """A counter's last value needs no run, so Python can go on using it as a size."""

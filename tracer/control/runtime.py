@@ -15,22 +15,22 @@ import numpy as np
 from tracer import bytecode, dtypes, ops
 from tracer.arrays.base import ArrayLike, Form
 from tracer.arrays.conversion import as_value
-from tracer.arrays.traced import scalar
+from tracer.arrays.traced import Traced, scalar
 from tracer.control import branching, purity, sequences
 from tracer.control.attempts import TooDeep
-from tracer.control.purity import changed, effect, entered, iterated, made
+from tracer.control.purity import changed, effect, entered, iterated, made, updating
 from tracer.control.rolling import Loop
 from tracer.control.sources import rewritten
 from tracer.control.state import Unsettled, Variables
 from tracer.errors import TracingError
-from tracer.interception import intercepted
+from tracer.interception import intercepted, is_intercepted
 from tracer.ir import Value
 from tracer.settings import PREPARE
 from tracer.source import is_user_code, user_line
 from tracer.tracing import active_scope, active_trial, current_scope
 from tracer.trials import CannotRoll, next_serial
 
-__all__ = ["changed", "effect", "entered", "iterated", "made"]
+__all__ = ["changed", "effect", "entered", "iterated", "made", "updating"]
 
 Block = Callable[..., Any]
 SCHEDULE: ContextVar[ops.Schedule] = ContextVar("schedule", default=None)
@@ -92,10 +92,27 @@ def sequence(function: Any) -> Any:
     return callee(function)
 
 
-def raised(error: Any) -> Any:
-    if active_trial():
+def raised(make: Block) -> Any:
+    if trial := active_trial():
+        trial.is_raising = True
+        error = make()
         raise branching.Raised(error() if isinstance(error, type) else error, user_line())
-    return error
+    return make()
+
+
+def identical(a: Any, b: Any) -> Any:
+    """`a is b`, where a merged or carried value no longer is the object that Python would have."""
+    a, b = (getattr(x, "__wrapped__", x) if is_intercepted(x) else x for x in (a, b))
+    if a is b:
+        return True
+    if isinstance(a, bool) and isinstance(b, bool):  # as a traced one also says
+        return a == b
+    if isinstance(a, Traced) and isinstance(b, Traced) and a.type == b.type:
+        effect("it compares arrays by identity")
+        if a.buffer.has_lookalikes and b.buffer.has_lookalikes:
+            cause = "whether these are one array depends on a traced value."
+            raise TracingError.at_line(cause, "Keep a flag in place of testing with `is`.")
+    return False
 
 
 def _can_compile() -> bool:
@@ -243,10 +260,9 @@ def for_loop(
         )
     options = {"needed_after": after.__code__.co_freevars, "owned_since": next_serial()}
 
-    def roll(start: int, stride: int, count: int | Value) -> None:
+    def roll(start: int, count: int | Value) -> None:
         def step(k: Value) -> Any:
-            for offset in range(start, start + stride):
-                body(items.at((k * stride if stride > 1 else k) + offset))
+            body(items.at(k + start))
             return goes_on()
 
         bound = count if isinstance(count, int) else items.bound
@@ -254,23 +270,18 @@ def for_loop(
 
     if not isinstance(items.length, int):
         try:
-            return roll(0, 1, items.length)
+            return roll(0, items.length)
         except CannotRoll as reason:
             _giving_up(reason, scalar(items.length))
             return _unroll(iterable, reason, body, goes_on, variables)
     done, why = 0, CannotRoll("it is short")
     while items.length - done > 1 and goes_on() is not False:
         try:
-            return roll(done, 1, items.length - done)
+            return roll(done, items.length - done)
         except CannotRoll as reason:
             _giving_up(why := reason, None)
         if not isinstance(why, Unsettled) or done == _PEELED or goes_on() is not True:
             break
-        if goes_on is carry_on:  # two arrays that trade places are back after two iterations
-            with contextlib.suppress(CannotRoll):
-                roll(done, 2, (items.length - done) // 2)
-                done = items.length - (items.length - done) % 2
-                break
         body(items.at(done))
         done += 1
     return _unroll(_Rest(items, done), why, body, goes_on, variables)

@@ -73,6 +73,17 @@ def aligned(name: str, a: Any, b: Any) -> tuple[list[Any], list[Any], trees.Stru
     return left, right, first
 
 
+def is_mutable_container(x: Any) -> bool:
+    return trees.flatten(x)[1] is not None and not isinstance(x, tuple)
+
+
+def require_unshared(values: dict[str, Any]) -> None:
+    """Each variable gets containers of its own, so no two may hold the same one."""
+    shared = [id(x) for x in values.values() if is_mutable_container(x)]
+    if len(set(shared)) < len(shared):
+        raise CannotRoll("two of its variables hold the same container")
+
+
 def shown(name: str) -> str:
     return "the result" if name.startswith("_ad_") else f"`{name}`"
 
@@ -90,9 +101,9 @@ class Kind(NamedTuple):
             leaf, (ArrayLike, np.ndarray, np.generic)
         ):
             raise Unsettled(f"{shown(name)} is a `{type(leaf).__name__}` that varies")
-        array = as_array(leaf)
         if isinstance(leaf, ArrayLike):
-            return cls(array.type, leaf.form, array.order)
+            return cls(leaf.type, leaf.form, leaf.as_traced().order)
+        array = as_array(leaf)
         form = Form.ARRAY if isinstance(leaf, np.ndarray) else Form.SCALAR
         return cls(array.type, Form.NUMBER if type(leaf) in PYTHON_NUMBERS else form, array.order)
 
@@ -129,6 +140,8 @@ def note_aliases(results: Sequence[Traced], candidates: Sequence[Sequence[Any]])
     """Each result is a new array here, but in Python it is one of its candidates."""
     first_taker: dict[Buffer, Buffer] = {}
     for result, leaves in zip(results, candidates, strict=True):
+        if any(type(leaf) is np.ndarray for leaf in leaves):
+            result.writeable = False  # a write would miss the ndarray from outside
         for buffer in filter(None, map(buffer_of, leaves)):
             buffer.may_alias(result.buffer)
             if first_taker.setdefault(buffer, result.buffer) is not result.buffer:

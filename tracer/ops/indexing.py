@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.dtypes import NDArray, int64
+from tracer.dtypes import NDArray, at_least_single, int64
 from tracer.ir import Axes, Op, Shape, Tensor, op, require
 from tracer.ops.shapes import box, other_axes, require_axes
 
@@ -76,7 +76,7 @@ def _scatter(name: str, write: Callable[[NDArray, Any, NDArray], None]) -> Op:
     """Declare an op that writes `updates` where `gather` would read them."""
 
     def evaluate(x: NDArray, updates: NDArray, *indices: NDArray, axes: Axes) -> NDArray:
-        result = x.copy()
+        result = x.astype(at_least_single(x.dtype))
         write(*_points(result, indices, axes), updates)
         return result
 
