@@ -137,6 +137,7 @@ class Trace(Scope):
         self.unrolled_loops: list[tuple[Source, str]] = []
         """The loops under `ad.trace` that are running as Python just now, and why."""
         self._host_constants: set[Value] = set()
+        self._narrowed: dict[Value, Value] = {}
         self._length = 0
 
     def __exit__(self, *_: object) -> None:
@@ -216,29 +217,42 @@ class Trace(Scope):
     def can_compute(self, value: Value) -> bool:
         return self._evaluate(value) is not None
 
+    def _twin(self, value: Value) -> Value | None:
+        """Another value that is equal to this one, and may be easier to compute."""
+        node = value.producer
+        if (
+            node
+            and node.op is ops.loop
+            and isinstance(value.scope, Scope)
+            and not self.has_all_values
+        ):
+            if value not in self._narrowed:  # a counter is known even if the other state is not
+                self._narrowed[value] = ops.narrowed(value)
+            return self._narrowed[value]
+        bound = self.bindings.get(value)
+        return bound if bound is not None and bound.type == value.type else None
+
     def _evaluate(self, goal: Value) -> NDArray | None:
         computed, pending = self._computed, [goal]
         while pending:
             value = pending[-1]
-            node = value.producer
             if value in computed:
                 pending.pop()
             elif isinstance(value, Constant):
                 computed[value] = value
             elif value in self.inputs:
                 computed[value] = Constant(np.asarray(self.inputs[value]))
-            elif node is None and (
-                value not in self.bindings or self.bindings[value].type != value.type
-            ):
-                return None
-            else:
-                needed = node.inputs if node else (self.bindings[value],)
-                if missing := [x for x in needed if x not in computed]:
-                    pending += missing
-                elif node:
-                    evaluate_node(node, computed)
+            elif (twin := self._twin(value)) is not None:
+                if twin in computed:
+                    computed[value] = computed[twin]
                 else:
-                    computed[value] = computed[needed[0]]
+                    pending.append(twin)
+            elif value.producer is None:
+                return None
+            elif missing := [x for x in value.producer.inputs if x not in computed]:
+                pending += missing
+            else:
+                evaluate_node(value.producer, computed)
         result = computed[goal]
         assert isinstance(result, Constant)
         return result.array

@@ -205,6 +205,17 @@ def test_the_program_does_not_grow_with_the_trip_count():
     assert lines(10) == lines(100_000)
 
 
+@pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
+def test_a_number_that_only_shares_a_loop_with_traced_state_stays_usable():
+    def f(x):
+        n = 1
+        for _ in range(3):
+            x, n = np.sin(x), 2 * n
+        return np.zeros(n) + x.sum()
+
+    assert_same(ad.compile(ad.trace(f))(X), f(X))
+
+
 def test_one_executable_serves_all_trip_counts(compiles):
     slopes = [ad.grad(ad.trace(newton))(a) for a in (1.0, 4.0, 1e6)]
     np.testing.assert_allclose(slopes, [0.5, 0.25, 5e-4])

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracer import dtypes
 from tracer.dtypes import NDArray
-from tracer.ir import Region, Tensor, Value, build_region, evaluate, op, require
+from tracer.ir import Builder, Region, Tensor, Value, build_region, evaluate, op, require
 from tracer.ops.constants import constant, uniform_element
 from tracer.ops.pointwise import select
 
@@ -67,6 +67,27 @@ def loop(count: Tensor, *inputs: Any, bound: int | None, schedule: Schedule) -> 
 
 def may_stop_early(body: Region) -> bool:
     return not uniform_element(body.results[0])
+
+
+def narrowed(result: Value) -> Value:
+    """The same result of a loop, from one that carries only what it depends on."""
+    node = result.producer
+    assert node is not None
+    (body,), kept = node.regions, {0, node.results.index(result)}
+    while True:
+        places = sorted(kept)
+        parameters, results = (
+            [values[i] for i in places] for values in (body.parameters, body.results)
+        )
+        nodes = [inner for inner in body.nodes if not inner.op.effect]
+        part = Region(parameters, nodes, results).without_dead_code()
+        more = {i for i, x in enumerate(body.parameters) if x in part.captures}
+        if not more:
+            break
+        kept |= more
+    with Builder():
+        found = loop.emit(*(node.operands[i] for i in places), regions=(part,), **node.attrs)
+    return found[places.index(node.results.index(result))]
 
 
 def repeat(
