@@ -53,7 +53,7 @@ def blocks(draw, depth=0, in_loop=False):
             case "while":
                 k = f"k{depth}"
                 lines.append(
-                    f"{k} = 0\nwhile {k} < n and {draw(conditions)}:\n    {k} += 1\n{inner(True)}"
+                    f"{k} = 0\nwhile {k} < n and ({draw(conditions)}):\n    {k} += 1\n{inner(True)}"
                 )
             case "exit":
                 ways = ["return s * 2 + x * y", *(["break", "continue"] if in_loop else [])]

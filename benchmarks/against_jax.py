@@ -1,6 +1,6 @@
 """Time our transforms beside JAX's, turn about in one process. A ratio above 1 means we are ahead.
 
-python benchmarks/transforms.py
+python benchmarks/against_jax.py
 """
 
 import statistics
@@ -35,6 +35,19 @@ def weights(*sizes: int) -> tuple[np.ndarray, ...]:
     return normal(*sizes[:2]), normal(*sizes[1:])
 
 
+def sweep(u: np.ndarray, a: np.ndarray) -> Any:
+    for i in range(1, len(u)):
+        u[i] = np.tanh(u[i - 1] * a[i] + u[i])
+    return (u**2).sum()
+
+
+def sweep_in_jax(u: Any, a: Any) -> Any:
+    def step(i: Any, u: Any) -> Any:
+        return u.at[i].set(jnp.tanh(u[i - 1] * a[i] + u[i]))
+
+    return (jax.lax.fori_loop(1, len(u), step, u) ** 2).sum()
+
+
 # Ours, then each way that JAX offers, of which the fastest counts; then the inputs.
 CASES: dict[str, tuple[Function, list[Function], tuple[Any, ...]]] = {
     "gradient": (
@@ -57,10 +70,18 @@ CASES: dict[str, tuple[Function, list[Function], tuple[Any, ...]]] = {
         [jax.vmap(jax.grad(loss(jnp)), (None, 0, 0))],
         (weights(256, 128, 64), normal(128, 256), normal(128, 64)),
     ),
+    **{
+        f"scalar sweep of {size}": (
+            ad.grad(ad.trace(sweep), (0, 1)),
+            [jax.grad(sweep_in_jax, (0, 1))],
+            tuple(rng.standard_normal((2, size), np.float32)),
+        )
+        for size in (2_000, 20_000)
+    },
 }
 
 
-def seconds(run: Callable[[], Any], repeats: int = 5) -> float:
+def seconds(run: Callable[[], Any], repeats: int = 3) -> float:
     start = time.perf_counter()
     for _ in range(repeats):
         run()
