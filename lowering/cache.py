@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from lowering.executable import Executable, Run, Verdict, shardings_of
@@ -35,12 +36,21 @@ _tables: weakref.WeakSet[Table[Any]] = weakref.WeakSet()
 _counts = {"compiles": 0, "hits": 0}
 
 
+_now = itertools.count().__next__
+
+
+@dataclass(slots=True)
+class _Slot(Generic[T]):
+    entry: T
+    last_use: int
+
+
 class Table(Generic[T]):
     """Keeps the entries that were used last. `clear_cache` empties every table."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._entries: OrderedDict[Hashable, T] = OrderedDict()
+        self._entries: dict[Hashable, _Slot[T]] = {}
         with _lock:
             _tables.add(self)
 
@@ -48,17 +58,17 @@ class Table(Generic[T]):
         return len(self._entries)
 
     def get(self, key: Hashable) -> T | None:
-        with _lock:
-            entry = self._entries.get(key)
-            if entry is not None:
-                self._entries.move_to_end(key)
-            return entry
+        slot = self._entries.get(key)
+        if slot is None:
+            return None
+        slot.last_use = _now()  # a key can be long, so it is hashed only once
+        return slot.entry
 
     def put(self, key: Hashable, entry: T) -> None:
         with _lock:
-            self._entries[key] = entry
+            self._entries[key] = _Slot(entry, _now())
             while len(self._entries) > self._capacity:
-                self._entries.popitem(last=False)
+                del self._entries[min(list(self._entries.items()), key=lambda x: x[1].last_use)[0]]
 
     def discard(self, key: Hashable) -> None:
         with _lock:

@@ -8,6 +8,7 @@ import numpy as np
 
 from lowering import xla
 from lowering.executable import Verdict
+from tracer import trees
 from tracer.arrays import views
 from tracer.arrays.base import Form, Method, Sized
 from tracer.arrays.buffer import Buffer
@@ -25,6 +26,7 @@ class Storage:
 
     def __init__(self, array: xla.RawArray, verdicts: tuple[Verdict, ...] = ()) -> None:
         self.array = array
+        self.type = Tensor(array.aval.shape, array.aval.dtype)
         self.verdicts = verdicts
 
     def settled(self) -> xla.RawArray:
@@ -68,11 +70,9 @@ class DeviceArray(Sized):
             raise TypeError("make a DeviceArray with `ad.to_device(array)`")
         self.storage = storage
         self.form = form
-        self.type = (
-            view.type if view is not None else Tensor(storage.array.shape, storage.array.dtype)
-        )
         self.steps: tuple[Step, ...] = view.steps if view is not None else ()
         self.writeable = view.writeable if view is not None else True
+        self.type = view.type if view is not None else storage.type
 
     @property
     def device(self) -> xla.Device | xla.Sharding:
@@ -129,6 +129,9 @@ class DeviceArray(Sized):
 
     def __str__(self) -> str:
         return str(self.concrete("`str`"))
+
+
+trees.PLAIN_LEAVES.add(DeviceArray)
 
 
 def is_on_device(leaf: Any) -> bool:

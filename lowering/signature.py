@@ -52,7 +52,7 @@ class Arguments:
             self.on_device = True
             self.inputs.append(storage.array)
             self.verdicts += storage.verdicts
-            order = None if leaf.steps else C_ORDER[leaf.ndim]
+            order = None if leaf.steps else C_ORDER[len(leaf.type.shape)]
             return Dynamic(leaf.type, leaf.form, order, leaf.writeable, storage.array.sharding)
         form = form_of(leaf)
         if form is None:
@@ -99,7 +99,7 @@ def overlap(a: Any, b: Any) -> bool:
     if isinstance(a, DeviceArray) and isinstance(b, DeviceArray):
         if a.storage is not b.storage:
             return False
-        whole = Tensor(a.storage.array.shape, a.storage.array.dtype)
+        whole = a.storage.type
     elif isinstance(a, Traced) and isinstance(b, Traced) and a.buffer is b.buffer:
         whole = a.buffer.type
     else:

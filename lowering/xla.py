@@ -104,6 +104,8 @@ class Loaded:
                 ) from error
 
     def __call__(self, inputs: Sequence[Any]) -> list[RawArray]:
+        if jax.enable_x64.value:
+            return list(self._compiled(*inputs))
         with jax.enable_x64(True):
             return list(self._compiled(*inputs))
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import tree_util
 
 from tracer.errors import TracingTypeError
@@ -26,6 +27,10 @@ class Branch(NamedTuple):
 
 Structure = Branch | None  # None marks a leaf
 _Opened = tuple[Callable[[Any, list[Any]], Any], Any, Iterable[Any]]
+
+
+PLAIN_LEAVES: set[type] = {np.ndarray, bool, int, float, str, type(None)}
+"""The commonest leaves, which skip the slower tests."""
 
 
 def _sequence(cls: type, children: list[Any]) -> Any:
@@ -91,7 +96,8 @@ def flatten(tree: Any, stop_at: type | tuple[type, ...] = ()) -> tuple[list[Any]
 
 
 def _collect(tree: Any, leaves: list[Any], stop_at: type | tuple[type, ...]) -> Structure:
-    opened = None if stop_at and isinstance(tree, stop_at) else _open(tree)
+    is_leaf = type(tree) in PLAIN_LEAVES or (stop_at and isinstance(tree, stop_at))
+    opened = None if is_leaf else _open(tree)
     if opened is None:
         leaves.append(tree)
         return None

@@ -29,6 +29,8 @@ class Form(enum.Enum):
     SCALAR = "NumPy scalar"  # immutable, so `+=` rebinds
     NUMBER = "Python number"  # immutable too, and gives way in promotion
 
+    __hash__ = object.__hash__  # an enum's own is written in Python, and this is in every signature
+
 
 def _call(function: Method, *args: Any, **kwargs: Any) -> Any:
     from tracer.frontend import dispatch  # which is built on this module
