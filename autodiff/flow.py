@@ -67,7 +67,7 @@ def while_loop(test: Function, body: Function, state: Any) -> Any:
     def step() -> None:
         cell.cell_contents = prepared(body)(cell.cell_contents)
 
-    runtime.while_loop(lambda: prepared(test)(cell.cell_contents), step, variables)
+    runtime.while_loop(lambda: prepared(test)(cell.cell_contents), step, variables, patience=0)
     return cell.cell_contents
 
 

@@ -86,6 +86,19 @@ def sinkhorn(cost):
             return np.sum(u[:, None] * kernel * v * cost)
 
 
+@rolled(X, 2.0)
+def counted_while(x, scale):
+    time, steps = 0.0, 0
+    while time < 1:
+        x, time, steps = x + 0.01 * np.sin(x + time), time + 0.01, steps + 1
+    return x * steps + scale / 10**30
+
+
+@rolled(X)
+def counted_combinator(x):
+    return ad.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, np.sin(s[1])), (0, x))[1]
+
+
 @rolled(X)
 def buffers_trade_places(u):
     old = np.zeros_like(u)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer import dtypes, integers, ops
+from tracer.arrays.base import ArrayLike
 from tracer.arrays.conversion import as_value
 from tracer.ir import Value
 from tracer.tracing import current_scope, raise_if
@@ -32,7 +33,7 @@ def _is_int(x: Any) -> bool:
 
 def guard(ufunc: np.ufunc, operands: tuple[Any, ...]) -> None:
     """Prove `ufunc` of these Python numbers safe, leave it to Python, or check it in the run."""
-    if ufunc in _DIVISIONS and _is_int(operands[1]):
+    if ufunc in _DIVISIONS and isinstance(operands[1], ArrayLike) and _is_int(operands[1]):
         divisor = as_value(operands[1])
         if not (
             integers.lies_within(divisor, 1, _LIMIT) or integers.lies_within(divisor, -_LIMIT, -1)

@@ -224,8 +224,10 @@ def _if_going_on(goes_on: Any, count: int | Value) -> Value:
     return ops.select(_condition(goes_on), limit, 0) if _is_traced(goes_on) else limit
 
 
-def while_loop(test: Block, body: Block, variables: Variables, after: Block = carry_on) -> None:
-    """Plain Python for as long as the test is."""
+def while_loop(
+    test: Block, body: Block, variables: Variables, after: Block = carry_on, patience: int = 32
+) -> None:
+    """While its test is not traced, the loop runs as Python, for up to `patience` iterations."""
     options = {"needed_after": after.__code__.co_freevars, "owned_since": next_serial()}
 
     def step(_: Value) -> Any:
@@ -234,9 +236,9 @@ def while_loop(test: Block, body: Block, variables: Variables, after: Block = ca
 
     tries = _PEELED + 1
     with _unrolling("its condition is not traced"):
-        while True:
+        for done in itertools.count():
             goes_on = test()
-            if tries and _is_traced(goes_on):
+            if tries and (_is_traced(goes_on) or (done >= patience and _can_compile() and goes_on)):
                 try:
                     return _roll(
                         _if_going_on(goes_on, ops.UNLIMITED), None, step, variables, **options
@@ -246,8 +248,9 @@ def while_loop(test: Block, body: Block, variables: Variables, after: Block = ca
                     tries = tries - 1 if isinstance(reason, Unsettled) else 0
                     current_scope().trace.unrolled_loops[-1] = user_line(), str(reason)
             if not goes_on:
-                return None
+                break
             body()
+    return None
 
 
 def for_loop(
