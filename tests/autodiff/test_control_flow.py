@@ -363,6 +363,15 @@ def extends_through_a_dict(x, host):
     return x
 
 
+def reads_that_change_things(x, host):
+    table, numbers = collections.defaultdict(float), iter(range(9))
+    if x[0] > 5:
+        x = x + table["key"]
+    for _ in range(3):
+        x = x * (2.0 if 1 in numbers else 0.5)
+    return x + len(table)
+
+
 def recursive(x, host):
     return x if x.sum() > 9 else recursive(2 * abs(x), host)
 
@@ -378,6 +387,7 @@ def recursive(x, host):
         consumes_an_iterator,
         triangular_and_listed,
         recursive,
+        reads_that_change_things,
         large_integers,
         formatted_key,
         second_name_for_a_list,

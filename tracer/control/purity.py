@@ -8,6 +8,7 @@ import dis
 import functools
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import CodeType, FrameType
@@ -115,6 +116,11 @@ def updating(owner: Any) -> Any:
     return (
         _Updating(owner) if active_trial() and not isinstance(owner, (ArrayLike, Flat)) else owner
     )
+
+
+def indexed(x: T) -> T:
+    """Even a read may add a key to a `defaultdict`."""
+    return changed(x) if isinstance(x, defaultdict) else x
 
 
 def iterated(x: T) -> T:

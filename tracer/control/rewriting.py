@@ -60,9 +60,10 @@ def _keeps_its_blocks(body: Block) -> bool:
 
 
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
-    plain = ast.Compare(left, [op], [right])
+    if isinstance(op, (ast.In, ast.NotIn)):
+        right = call("iterated", right)
     if not isinstance(op, (ast.Is, ast.IsNot)):
-        return plain
+        return ast.Compare(left, [op], [right])
     same = call("identical", left, right)
     return same if isinstance(op, ast.Is) else call("negation", same)
 
@@ -159,6 +160,8 @@ class _Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         if not isinstance(node.ctx, ast.Load):
             node.value = call("changed", node.value)
+        elif isinstance(node, ast.Subscript):
+            node.value = ast.copy_location(call("indexed", node.value), node.value)
         return node
 
     visit_Subscript = visit_Attribute = _target

@@ -18,7 +18,7 @@ from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced, scalar
 from tracer.control import branching, purity, sequences
 from tracer.control.attempts import TooDeep
-from tracer.control.purity import changed, effect, entered, iterated, made, updating
+from tracer.control.purity import changed, effect, entered, indexed, iterated, made, updating
 from tracer.control.rolling import Loop
 from tracer.control.sources import rewritten
 from tracer.control.state import Unsettled, Variables
@@ -30,7 +30,7 @@ from tracer.source import is_user_code, user_line
 from tracer.tracing import active_scope, active_trial, current_scope
 from tracer.trials import CannotRoll, next_serial
 
-__all__ = ["changed", "effect", "entered", "iterated", "made", "updating"]
+__all__ = ["changed", "effect", "entered", "indexed", "iterated", "made", "updating"]
 
 Block = Callable[..., Any]
 SCHEDULE: ContextVar[ops.Schedule] = ContextVar("schedule", default=None)
