@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PROGRAMS ?= 20000
-TESTS ?= tests/autodiff/test_control_flow.py
+TESTS ?= tests/tracer/control/test_control_flow.py
 BIN = $(VENV)/bin
 
 .PHONY: bench fuzz stress demo test lint test-quick test-gpu test-cuda test-install docs
@@ -34,7 +34,7 @@ test-gpu:
 test-cuda: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable ".[cuda13]"
 	JAX_PLATFORMS=cpu JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1 \
-	  $(BIN)/python -m pytest -q -n 2 -p tests.cross_compile $(TESTS)
+	  $(BIN)/python -m pytest -q -n 2 -p tests.support.cross_compile $(TESTS)
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/install-check
@@ -47,9 +47,9 @@ bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/run.py
 
 fuzz: $(VENV)/.installed
-	$(BIN)/python -m pytest -q -n 2 tests/test_whole_programs.py -k test_random_programs --programs $(PROGRAMS)
+	$(BIN)/python -m pytest -q -n 2 tests/system/test_whole_programs.py -k test_random_programs --programs $(PROGRAMS)
 
 # Under a cap of 12 GiB and half an hour.
 stress: $(VENV)/.installed
 	ulimit -d 12582912 && ulimit -t 1800 && $(BIN)/python -m pytest -q --scale 10 \
-	  tests/test_stress.py tests/autodiff/test_hlo.py::test_damaged_input_never_crashes_the_process
+	  tests/system/test_stress.py tests/autodiff/interop/test_modules.py::test_damaged_input_never_crashes_the_process

@@ -1,24 +1,24 @@
 """Automatic differentiation of ordinary NumPy code, compiled through StableHLO and XLA."""
 
-from autodiff import loops as _loops  # noqa: F401  (registers their rules)
 from autodiff import nn, optim, testing
-from autodiff.controls import checkpoint, custom_adjoint, stop_gradient
-from autodiff.enzyme import Forward, ForwardWithPrimal, Reverse, ReverseWithPrimal, autodiff
-from autodiff.flow import cond, fori_loop, trace, while_loop
-from autodiff.hlo import differentiate_hlo, export, hlo_call
-from autodiff.interop import from_jax, to_jax
-from autodiff.mapping import hessian, hvp, jacobian, vmap
-from autodiff.markers import Active, BatchDuplicated, Const, Duplicated
-from autodiff.selection import approx_top_k, partialsort, partialsortperm
-from autodiff.training import TrainState, train_step
-from autodiff.zygote import grad, gradient, pullback, pushforward, value_and_grad, withgradient
-from lowering.cache import cache_info, clear_cache
-from lowering.compiled import compile
-from lowering.device_array import DeviceArray
-from lowering.inspection import analyze, code_hlo
-from lowering.transfer import block_until_ready, devices, to_device, to_host
+from autodiff.api.control_flow import cond, fori_loop, trace, while_loop
+from autodiff.api.custom import checkpoint, custom_adjoint, stop_gradient
+from autodiff.api.enzyme import Forward, ForwardWithPrimal, Reverse, ReverseWithPrimal, autodiff
+from autodiff.api.markers import Active, BatchDuplicated, Const, Duplicated
+from autodiff.api.selection import approx_top_k, partialsort, partialsortperm
+from autodiff.api.training import TrainState, train_step
+from autodiff.api.vmap import hessian, hvp, jacobian, vmap
+from autodiff.api.zygote import grad, gradient, pullback, pushforward, value_and_grad, withgradient
+from autodiff.engine import loops as _loops  # noqa: F401  (registers their rules)
+from autodiff.interop.jax_functions import from_jax, to_jax
+from autodiff.interop.modules import differentiate_hlo, export, hlo_call
+from lowering.runtime.cache import cache_info, clear_cache
+from lowering.runtime.compiled import compile
+from lowering.runtime.device_array import DeviceArray
+from lowering.runtime.inspection import analyze, code_hlo
+from lowering.runtime.transfer import block_until_ready, devices, to_device, to_host
 from lowering.xla.cluster import init_distributed
-from tracer.errors import (
+from tracer.base.errors import (
     CompileError,
     DifferentiationError,
     Error,
@@ -26,9 +26,9 @@ from tracer.errors import (
     PerformanceWarning,
     TracingError,
 )
+from tracer.base.precision import DotGeneralAlgorithm, DotGeneralAlgorithmPreset, PrecisionConfig
+from tracer.base.settings import config, with_config
 from tracer.ops import Binomial, Periodic
-from tracer.precision import DotGeneralAlgorithm, DotGeneralAlgorithmPreset, PrecisionConfig
-from tracer.settings import config, with_config
 
 __all__ = [
     "Active",

@@ -2,7 +2,7 @@
 
 import sys
 
-from autodiff.command import main
+from autodiff.interop.command import main
 
 if __name__ == "__main__":
     sys.exit(main())

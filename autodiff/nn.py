@@ -16,7 +16,7 @@ from scipy import special
 
 from tracer import ops
 from tracer.arrays.conversion import as_value
-from tracer.dtypes import NDArray
+from tracer.base.dtypes import NDArray
 from tracer.frontend import dispatch
 from tracer.frontend.registry import Array, implements
 from tracer.ir import Axes, Shape, Value

@@ -14,13 +14,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from autodiff.bodies import is_float
-from autodiff.flow import trace
-from autodiff.interop import from_jax, is_from_optax
-from autodiff.training import TrainState, train_step
-from tracer import dtypes, trees
+from autodiff.api.arguments import is_float
+from autodiff.api.control_flow import trace
+from autodiff.api.training import TrainState, train_step
+from autodiff.interop.jax_functions import from_jax, is_from_optax
 from tracer.arrays.base import ArrayLike
-from tracer.dtypes import DType
+from tracer.base import dtypes, trees
+from tracer.base.dtypes import DType
 
 __all__ = ["Adam", "AdamW", "Descent", "Momentum", "TrainState", "train_step"]
 

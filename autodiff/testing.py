@@ -11,15 +11,15 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from autodiff.bodies import is_float
-from autodiff.markers import Const
-from autodiff.zygote import pullback, pushforward
-from lowering.transfer import to_host
-from tracer import dtypes, trees
-from tracer.dtypes import NDArray
+from autodiff.api.arguments import is_float
+from autodiff.api.markers import Const
+from autodiff.api.zygote import pullback, pushforward
+from lowering.runtime.transfer import to_host
+from tracer.base import dtypes, trees
+from tracer.base.dtypes import NDArray
 from tracer.frontend import dispatch
-from tracer.interception import run_traced
-from tracer.tracing import active_scope
+from tracer.frontend.interception import run_traced
+from tracer.recording.trace import active_scope
 
 __all__ = ["check_gradients"]
 

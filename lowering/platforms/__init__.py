@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from lowering import xla
-from lowering.legaliser import Legal, legalise
 from lowering.platforms import fusion, ordering
 from lowering.platforms.adapting import adapted
 from lowering.platforms.aliasing import with_unshared_barriers
-from lowering.writer import write
+from lowering.writing.legaliser import Legal, legalise
+from lowering.writing.writer import write
 from tracer import ops
 from tracer.ir import Region
 

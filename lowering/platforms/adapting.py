@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lowering.platforms import cpu_products
 from tracer import ops
-from tracer.errors import CompileError
+from tracer.base.errors import CompileError
 from tracer.ir import Attributes, Builder, Op, Region, Value
 
 

@@ -6,7 +6,8 @@ only at how the operand is read, and may write the kernel's result over elements
 
 from __future__ import annotations
 
-from tracer import dtypes, ops
+from tracer import ops
+from tracer.base import dtypes
 from tracer.ir import Attributes, Builder, Op, Region, Value
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lowering import xla
-from lowering.rewrites.registry import may_reassociate
+from lowering.passes.rewrites.registry import may_reassociate
 from tracer import ops
 from tracer.ir import Builder, Op, Value, current
 from tracer.ops import DotDimensions

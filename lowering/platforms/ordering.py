@@ -9,8 +9,10 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lowering.spelling.registry import raw
-from tracer import dtypes, ops
+from lowering.passes import costs
+from lowering.writing.spelling.registry import raw
+from tracer import ops
+from tracer.base import dtypes
 from tracer.ir import Builder, Copies, Node, Region, Value, replay, replay_node
 
 
@@ -25,7 +27,7 @@ def _reads_before_writes(body: Region) -> set[Node]:
         node
         for node in body.nodes
         if node.op in ops.READS and node.operands[0] in written
-        if node.results[0].size and ops.is_sparse(node.results[0], node.operands[0])
+        if node.results[0].size and costs.is_sparse(node.results[0], node.operands[0])
     }
 
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lowering.batching import mapped
-from tracer import dtypes, ops
-from tracer.dtypes import NDArray
+from lowering.passes.batching import mapped
+from tracer import ops
+from tracer.base import dtypes
+from tracer.base.dtypes import NDArray
 from tracer.ir import Builder, Node, Op, Region, Tensor, Value, evaluate, replay
 
 _REDUCTIONS = {

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lowering.exporting import COMPOSITES, VERSION
 from lowering.reading.reader import Readings, Use, reads
+from lowering.writing.exporting import COMPOSITES, VERSION
 from tracer import ops
 from tracer.ir import Value, build_region
 

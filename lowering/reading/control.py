@@ -14,7 +14,8 @@ import numpy as np
 
 from lowering.reading.bodies import combiner_of
 from lowering.reading.reader import Use, reads
-from tracer import dtypes, ops
+from tracer import ops
+from tracer.base import dtypes
 from tracer.ir import Constant, Node, Region, Value, build_region, replay
 
 _FAR = ops.UNLIMITED + 1

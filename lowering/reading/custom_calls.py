@@ -12,8 +12,9 @@ from typing import Any
 from lowering.reading import linear_algebra, sorting
 from lowering.reading.pointwise import KERNELS
 from lowering.reading.reader import PassThrough, Readings, Use, reads
-from tracer import dtypes, ops
-from tracer.errors import ModuleError
+from tracer import ops
+from tracer.base import dtypes
+from tracer.base.errors import ModuleError
 from tracer.ir import Value
 
 calls = Readings()

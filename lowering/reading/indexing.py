@@ -14,7 +14,8 @@ import numpy as np
 from lowering.reading.bodies import combiner_of, elementwise
 from lowering.reading.reader import Use, reads
 from lowering.reading.shapes import numbers
-from tracer import dtypes, ops
+from tracer import ops
+from tracer.base import dtypes
 from tracer.ir import Axes, Node, Region, Shape, Value
 from tracer.ops import Windows
 

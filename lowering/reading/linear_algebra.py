@@ -9,8 +9,9 @@ from typing import Any
 from lowering.reading.pointwise import converted
 from lowering.reading.reader import PassThrough, Use, known, reads
 from lowering.reading.windows import pairs
-from tracer import dtypes, ops, precision
-from tracer.dtypes import NDArray
+from tracer import ops
+from tracer.base import dtypes, precision
+from tracer.base.dtypes import NDArray
 from tracer.ir import Axes, Shape, Value, current
 
 

@@ -9,18 +9,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lowering.cache import Table
-from lowering.optimiser import Optimiser
+from lowering.passes.optimiser import Optimiser
 from lowering.reading.reader import read
 from lowering.reading.sandbox import parse_safely
-from lowering.syntax import Module
+from lowering.runtime.cache import Table
 from lowering.xla import exported
 from lowering.xla.parsing import BYTECODE, parse
-from tracer import dtypes, ops
-from tracer.errors import ModuleError
+from lowering.xla.syntax import Module
+from tracer import ops
+from tracer.base import dtypes
+from tracer.base.errors import ModuleError
+from tracer.base.settings import current_settings
+from tracer.base.source import Source
 from tracer.ir import Region, Value, replay
-from tracer.settings import current_settings
-from tracer.source import Source
 
 MOST_BYTES = 2**31
 UNNAMED = "<module>"

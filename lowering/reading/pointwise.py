@@ -9,8 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from lowering.reading.reader import PassThrough, Use, reads
-from tracer import dtypes, ops
-from tracer.dtypes import DType
+from tracer import ops
+from tracer.base import dtypes
+from tracer.base.dtypes import DType
 from tracer.ir import REGISTRY, Axes, Node, Op, Value
 
 Kernel = Callable[..., Value]

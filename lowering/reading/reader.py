@@ -12,17 +12,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from lowering.foreign import foreign
-from lowering.legaliser import legalise
-from lowering.optimiser import Optimiser
-from lowering.spelling.registry import Verbatim
-from lowering.syntax import Block, Function, Module, Operation
+from lowering.passes.optimiser import Optimiser
+from lowering.reading.foreign import foreign
+from lowering.writing.legaliser import legalise
+from lowering.writing.spelling.registry import Verbatim
+from lowering.xla.syntax import Block, Function, Module, Operation
 from tracer import ops
-from tracer.dtypes import NDArray
-from tracer.errors import ModuleError
+from tracer.base.dtypes import NDArray
+from tracer.base.errors import ModuleError
+from tracer.base.settings import current_settings
 from tracer.ir import Constant, InvalidIR, Region, Tensor, Value, build_region, current, require
 from tracer.ir.graph import Origin
-from tracer.settings import current_settings
 
 Reading = Callable[..., Any]
 R = TypeVar("R", bound=Reading)

@@ -10,10 +10,10 @@ import subprocess
 import sys
 import threading
 
-from lowering.syntax import Module
 from lowering.xla.parsing import DEEPEST_NESTING
-from tracer.errors import ModuleError
-from tracer.source import Source
+from lowering.xla.syntax import Module
+from tracer.base.errors import ModuleError
+from tracer.base.source import Source
 
 _SECONDS, _SECONDS_PER_BYTE = 20, 1e-5
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.reading.reader import Use, known, reads
-from tracer import dtypes, ops
-from tracer.dtypes import NDArray
+from tracer import ops
+from tracer.base import dtypes
+from tracer.base.dtypes import NDArray
 from tracer.ir import Axes, Value, current
 
 

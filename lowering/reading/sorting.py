@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowering.reading.reader import PassThrough, Use, reads
-from tracer import dtypes, ops
+from tracer import ops
+from tracer.base import dtypes
 from tracer.ir import Region, Value
 
 

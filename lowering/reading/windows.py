@@ -12,8 +12,9 @@ from lowering.reading.indexing import scattered_at
 from lowering.reading.reader import Use, reads
 from lowering.reading.reductions import promoted, reduced, with_initial
 from lowering.reading.shapes import padded
-from tracer import dtypes, ops
-from tracer.dtypes import NDArray
+from tracer import ops
+from tracer.base import dtypes
+from tracer.base.dtypes import NDArray
 from tracer.ir import Axes, Region, Shape, Tensor, Value, build_region, replay
 
 _MOST_SLICES = 16

@@ -11,8 +11,8 @@ import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
-from tracer import dtypes
-from tracer.dtypes import DType, NDArray
+from tracer.base import dtypes
+from tracer.base.dtypes import DType, NDArray
 from tracer.ir import Tensor
 
 MOST_ELEMENTS = 2**44

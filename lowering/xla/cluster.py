@@ -9,7 +9,7 @@ import jax
 from jax._src import lib, xla_bridge
 
 from lowering.xla import environment
-from tracer.errors import ConfigurationError
+from tracer.base.errors import ConfigurationError
 
 
 def init_distributed(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 from jax._src import distributed, xla_bridge
 
-from tracer.errors import ConfigurationError, PerformanceWarning
+from tracer.base.errors import ConfigurationError, PerformanceWarning
 
 VISIBLE_DEVICES = "REACTANT_VISIBLE_GPU_DEVICES"
 BIND_ADDRESS = "REACTANT_COORDINATOR_BIND_ADDRESS"

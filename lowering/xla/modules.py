@@ -11,7 +11,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters import mlir
 
-from tracer import dtypes
+from tracer.base import dtypes
 from tracer.ir import Tensor
 
 ARTIFACT_VERSION = "1.15.0"

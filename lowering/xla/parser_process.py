@@ -7,10 +7,10 @@ import os
 import pickle
 import sys
 
-from lowering.syntax import Module
 from lowering.xla.parsing import parse
-from tracer.errors import ModuleError
-from tracer.source import Source
+from lowering.xla.syntax import Module
+from tracer.base.errors import ModuleError
+from tracer.base.source import Source
 
 _MOST_BYTES = 2**32
 _BYTES_PER_BYTE = 100

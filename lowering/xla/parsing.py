@@ -11,12 +11,12 @@ from typing import Any
 import jax
 from jax.extend.mlir import ir
 
-from lowering.syntax import Block, Function, Module, Operation
 from lowering.xla.attributes import Unreadable, constant_value, decoded, tensors
 from lowering.xla.modules import context, newest_version
-from tracer.errors import ModuleError
+from lowering.xla.syntax import Block, Function, Module, Operation
+from tracer.base.errors import ModuleError
+from tracer.base.source import Source
 from tracer.ir import Tensor
-from tracer.source import Source
 
 BYTECODE = b"ML\xefR"
 DEEPEST_NESTING = 64

@@ -11,8 +11,8 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from lowering.xla import environment
-from tracer.dtypes import NDArray
-from tracer.errors import CompileError, Error, OutOfMemoryError, TracingTypeError
+from tracer.base.dtypes import NDArray
+from tracer.base.errors import CompileError, Error, OutOfMemoryError, TracingTypeError
 
 Device: TypeAlias = Any
 Sharding: TypeAlias = Any

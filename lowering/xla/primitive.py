@@ -13,7 +13,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from lowering.xla.runtime import call_module
-from tracer.dtypes import INEXACT, DType
+from tracer.base.dtypes import INEXACT, DType
 from tracer.ir import Tensor
 
 

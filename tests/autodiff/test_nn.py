@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from jax import lax
 
 import autodiff as ad
-from tests.references import assert_same, wave
+from tests.support.references import assert_same, wave
 
 
 def assert_like_jax(ours, theirs, *args):

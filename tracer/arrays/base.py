@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracer.dtypes import DType, NDArray
+from tracer.base.dtypes import DType, NDArray
 from tracer.ir import Shape, Tensor
-from tracer.tracing import active_scope
+from tracer.recording.trace import active_scope
 
 if TYPE_CHECKING:
     from tracer.arrays.traced import Traced
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Method = Callable[..., Any]
 
 
-class Form(enum.Enum):
+class PythonKind(enum.Enum):
     """What a value would be in plain NumPy."""
 
     ARRAY = "ndarray"
@@ -33,7 +33,13 @@ class Form(enum.Enum):
     __hash__ = object.__hash__  # an enum's own is written in Python, and this is in every signature
 
     def given_to(self, array: NDArray) -> Any:
-        return array if self is Form.ARRAY else array[()] if self is Form.SCALAR else array.item()
+        return (
+            array
+            if self is PythonKind.ARRAY
+            else array[()]
+            if self is PythonKind.SCALAR
+            else array.item()
+        )
 
 
 @functools.cache
@@ -57,7 +63,11 @@ def _unbound(name: str) -> Method:
 
 
 def _is_number(x: object) -> bool:
-    return x.form is Form.NUMBER if isinstance(x, ArrayLike) else type(x) in PYTHON_NUMBERS
+    return (
+        x.python_kind is PythonKind.NUMBER
+        if isinstance(x, ArrayLike)
+        else type(x) in PYTHON_NUMBERS
+    )
 
 
 PYTHON_NUMBERS = frozenset({bool, int, float, complex})
@@ -67,7 +77,9 @@ _KEEPS_BOOLEANS = frozenset({np.bitwise_and, np.bitwise_or, np.bitwise_xor})
 
 def _squares_booleans(base: Any, exponent: Any) -> bool:
     """NumPy computes `mask ** 2` by `square`, which gives int8 where `power` gives int64."""
-    is_mask = isinstance(base, ArrayLike) and base.form is Form.ARRAY and base.dtype == bool
+    is_mask = (
+        isinstance(base, ArrayLike) and base.python_kind is PythonKind.ARRAY and base.dtype == bool
+    )
     return is_mask and type(exponent) is int and exponent == 2
 
 
@@ -79,7 +91,7 @@ def _apply_operator(ufunc: np.ufunc, *operands: Any) -> Any:
     if ufunc not in _KEEPS_BOOLEANS:  # in Python, True + True is 2
         operands = tuple(_bool_as_int(x) for x in operands)
     if active_scope():
-        from tracer.arrays import python_ints  # which is built on this module
+        from tracer.frontend import operators as python_ints  # which is built on this module
 
         python_ints.guard(ufunc, operands)
     result = _call(ufunc, *operands)
@@ -118,7 +130,7 @@ def _defers_to(other: Any) -> bool:
 
 def _arithmetic(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     def in_place(self: ArrayLike, other: Any) -> Any:
-        if self.form is not Form.ARRAY:
+        if self.python_kind is not PythonKind.ARRAY:
             return NotImplemented  # Python then rebinds the name to `self + other`
         return _call(ufunc, self, other, out=(self,))
 
@@ -129,7 +141,7 @@ class ArrayLike:
     __array_priority__ = 1000.0
 
     type: Tensor
-    form: Form
+    python_kind: PythonKind
 
     @property
     def is_known(self) -> bool:
@@ -276,7 +288,7 @@ class ArrayLike:
         return self.concrete("`tolist`").tolist()
 
     def __copy__(self) -> Any:
-        return self.copy("K") if self.form is Form.ARRAY else self
+        return self.copy("K") if self.python_kind is PythonKind.ARRAY else self
 
     def __deepcopy__(self, memo: object) -> Any:
         return self.__copy__()
@@ -293,7 +305,9 @@ class ArrayLike:
         return int(self._sole_element("`int()`"))
 
     def __index__(self) -> int:
-        if self.ndim or self.dtype.kind not in ("biu" if self.form is Form.NUMBER else "iu"):
+        if self.ndim or self.dtype.kind not in (
+            "biu" if self.python_kind is PythonKind.NUMBER else "iu"
+        ):
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
         return int(self._sole_element("a size, a slice bound or an index into a Python object"))
 
@@ -316,7 +330,7 @@ class ArrayLike:
         if digits is None:
             return round(self._sole_element("`round()`"))
         rounded = self.round(digits)
-        return rounded.item() if self.form is Form.NUMBER else rounded
+        return rounded.item() if self.python_kind is PythonKind.NUMBER else rounded
 
     def __format__(self, spec: str) -> str:
         return format(self.concrete("a format string"), spec) if spec else str(self)

@@ -9,12 +9,12 @@ import numpy as np
 from tracer import ops
 from tracer.arrays import layout
 from tracer.arrays.layout import Order
-from tracer.dtypes import NDArray
-from tracer.errors import TracingError
+from tracer.base.dtypes import NDArray
+from tracer.base.errors import TracingError
+from tracer.base.source import Source, user_line
 from tracer.ir import Tensor, Value
-from tracer.source import Source, user_line
-from tracer.tracing import Scope, Trace, active_scope, active_trial, current_scope
-from tracer.trials import CannotRoll, next_serial
+from tracer.recording.journal import CannotRoll, next_serial
+from tracer.recording.trace import Scope, Trace, active_scope, active_trial, current_scope
 
 
 class Buffer:
@@ -24,8 +24,8 @@ class Buffer:
     was_filled = False
     """Made by `np.zeros` or its kin, so it may well be one number throughout."""
     _loans: weakref.WeakSet[_Loan] | None = None
-    _lookalikes: tuple[Buffer, ...] = ()
-    _doubtful_write: Source | None = None
+    _possible_aliases: tuple[Buffer, ...] = ()
+    _aliased_write: Source | None = None
 
     def __init__(self, contents: Value | NDArray, order: Order, owner: Trace | None = None) -> None:
         self.contents = contents
@@ -87,29 +87,32 @@ class Buffer:
 
     def may_alias(self, other: Buffer) -> None:
         """The two might be one in NumPy, so after a write to either, the other is refused."""
-        self._lookalikes, other._lookalikes = (*self._lookalikes, other), (*other._lookalikes, self)
+        self._possible_aliases, other._possible_aliases = (
+            (*self._possible_aliases, other),
+            (*other._possible_aliases, self),
+        )
 
     @property
-    def has_lookalikes(self) -> bool:
-        return bool(self._lookalikes)
+    def has_possible_aliases(self) -> bool:
+        return bool(self._possible_aliases)
 
     def note_write(self) -> None:
-        if not self._lookalikes:
+        if not self._possible_aliases:
             return
         related, pending = {self}, [self]
         while pending:
-            found = set(pending.pop()._lookalikes) - related
+            found = set(pending.pop()._possible_aliases) - related
             related |= found
             pending += found
         for other in related - {self}:
             if (trial := active_trial()) and trial.predates(other):
                 raise CannotRoll("it writes into an array that may have another name")
-            other._doubtful_write = user_line()
+            other._aliased_write = user_line()
 
     def _require_certain(self) -> None:
-        if self._doubtful_write:
+        if self._aliased_write:
             raise TracingError.at_line(
-                f"this array may or may not see the write at {self._doubtful_write}: whether the "
+                f"this array may or may not see the write at {self._aliased_write}: whether the "
                 "two are one depends on a traced branch or loop, or on an untracked memory order.",
                 "Call `.copy()` on the array before writing into it or reshaping it.",
             )

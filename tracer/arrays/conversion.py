@@ -7,42 +7,43 @@ from typing import Any
 
 import numpy as np
 
-from tracer import dtypes, ops
+from tracer import ops
 from tracer.arrays import layout
-from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat, Form
+from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat, PythonKind
 from tracer.arrays.buffer import require_in_scope
 from tracer.arrays.layout import C_ORDER, Order
-from tracer.arrays.traced import Traced, borrowed, fresh, in_form, scalar
-from tracer.dtypes import DType, NDArray
-from tracer.errors import TracingTypeError
+from tracer.arrays.traced import Traced, borrowed, fresh, scalar, stand_in_for
+from tracer.base import dtypes
+from tracer.base.dtypes import DType, NDArray
+from tracer.base.errors import TracingTypeError
 from tracer.ir import Constant, Shape, Value
-from tracer.tracing import active_scope, current_scope
+from tracer.recording.trace import active_scope, current_scope
 
 
 def is_jax_array(x: object) -> bool:
     return hasattr(type(x), "addressable_shards") and getattr(x, "dtype", None) in dtypes.KINDS
 
 
-def form_of(leaf: Any) -> Form | None:
+def python_kind_of(leaf: Any) -> PythonKind | None:
     """The form of a leaf that is a run-time value; None for a static one."""
     cls = type(leaf)
     if isinstance(leaf, ArrayLike):
-        return leaf.form
+        return leaf.python_kind
     if isinstance(leaf, (np.ndarray, np.generic)):
         if leaf.dtype.kind in "SUMmT":
             return None
         require_plain(leaf)
         dtypes.supported(leaf.dtype)
-        return Form.ARRAY if isinstance(leaf, np.ndarray) else Form.SCALAR
+        return PythonKind.ARRAY if isinstance(leaf, np.ndarray) else PythonKind.SCALAR
     if issubclass(cls, (float, complex)):
-        return Form.NUMBER
+        return PythonKind.NUMBER
     if is_jax_array(leaf):
         if hasattr(leaf, "_trace"):
             raise TracingTypeError.at_line(
                 "this is one of JAX's tracers, as inside `jax.jit` or `jax.grad`.",
                 "Wrap the function in `ad.to_jax`.",
             )
-        return Form.ARRAY if leaf.ndim else Form.SCALAR
+        return PythonKind.ARRAY if leaf.ndim else PythonKind.SCALAR
     require_plain(leaf)
     return None
 
@@ -73,15 +74,15 @@ def host_copy(leaf: Any) -> NDArray:
 
 def argument(leaf: Any) -> Any:
     """A private run-time copy of `leaf` in the active trace. Static leaves stay as they are."""
-    form = form_of(leaf)
-    if form is None:
+    python_kind = python_kind_of(leaf)
+    if python_kind is None:
         return leaf
     if isinstance(leaf, ArrayLike) or is_jax_array(leaf) or _escaped(leaf):
         traced = as_array(leaf)
-        return in_form(traced.read(), form, traced.order)
+        return stand_in_for(traced.read(), python_kind, traced.order)
     trace = current_scope().trace
-    order: Order = layout.order_of(leaf) if form is Form.ARRAY else ()
-    return in_form(trace.escapes.watch(trace.input(host_copy(leaf))), form, order)
+    order: Order = layout.order_of(leaf) if python_kind is PythonKind.ARRAY else ()
+    return stand_in_for(trace.escapes.watch(trace.input(host_copy(leaf))), python_kind, order)
 
 
 def _escaped(number: Any) -> Traced | None:
@@ -90,7 +91,7 @@ def _escaped(number: Any) -> Traced | None:
     if value is None:
         return None
     require_in_scope(value)
-    return scalar(value, Form.NUMBER)
+    return scalar(value, PythonKind.NUMBER)
 
 
 def as_operand(x: Any) -> Any:
@@ -108,7 +109,9 @@ def as_operand(x: Any) -> Any:
         trace = current_scope().trace
         if id(x) not in trace.stand_ins:
             trace.stand_ins[id(x)] = x, trace.escapes.watch(trace.input(x))
-        return in_form(trace.stand_ins[id(x)][1], form_of(x) or Form.ARRAY, C_ORDER[x.ndim])
+        return stand_in_for(
+            trace.stand_ins[id(x)][1], python_kind_of(x) or PythonKind.ARRAY, C_ORDER[x.ndim]
+        )
     require_plain(x)
     return borrowed(np.asarray(x))
 
@@ -118,7 +121,7 @@ def as_array(x: Any) -> Traced:
     operand = as_operand(x)
     if not isinstance(operand, Traced):
         return borrowed(np.asarray(operand))
-    return scalar(operand.read()) if operand.form is Form.NUMBER else operand
+    return scalar(operand.read()) if operand.python_kind is PythonKind.NUMBER else operand
 
 
 def as_value(x: Any, dtype: DType | None = None) -> Value:
@@ -203,4 +206,4 @@ def result_type(*operands: Any) -> DType:
 def _promotion_stand_in(x: Any) -> Any:
     if not isinstance(x, Traced):
         return x
-    return x.dtype.type(0).item() if x.form is Form.NUMBER else x.dtype
+    return x.dtype.type(0).item() if x.python_kind is PythonKind.NUMBER else x.dtype

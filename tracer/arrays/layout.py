@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tracer.dtypes import NDArray
+from tracer.base.dtypes import NDArray
 from tracer.ir import Axes, Tensor
 from tracer.ops import inverse_permutation
 

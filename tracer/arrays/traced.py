@@ -8,17 +8,18 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from tracer import dtypes, ops
+from tracer import ops
 from tracer.arrays import layout, views
-from tracer.arrays.base import ArrayLike, Form, Method, Sized
+from tracer.arrays.base import ArrayLike, Method, PythonKind, Sized
 from tracer.arrays.buffer import Buffer, out_of_scope
 from tracer.arrays.layout import C_ORDER, Order
 from tracer.arrays.views import Step
-from tracer.bytecode import result_is_returned_at_once, site_of
-from tracer.dtypes import DType, NDArray
-from tracer.errors import TracingError
+from tracer.base import dtypes
+from tracer.base.bytecode import result_is_returned_at_once, site_of
+from tracer.base.dtypes import DType, NDArray
+from tracer.base.errors import TracingError
 from tracer.ir import Shape, Tensor, Value
-from tracer.tracing import active_scope, active_trial, current_scope
+from tracer.recording.trace import active_scope, active_trial, current_scope
 
 N = TypeVar("N", float, complex)
 
@@ -36,13 +37,13 @@ class Traced(ArrayLike):
         self,
         buffer: Buffer,
         type: Tensor,
-        form: Form = Form.ARRAY,
+        python_kind: PythonKind = PythonKind.ARRAY,
         steps: tuple[Step, ...] = (),
         writeable: bool = True,
     ) -> None:
         self.buffer = buffer
         self.type = type
-        self.form = form
+        self.python_kind = python_kind
         self.steps = steps
         self.writeable = writeable
 
@@ -69,8 +70,8 @@ class Traced(ArrayLike):
 
     def write(self, value: Value) -> None:
         """Store `value`, which has this array's type, where every alias sees it."""
-        if self.form is not Form.ARRAY:
-            raise TypeError(f"a {self.form.value} does not support item assignment")
+        if self.python_kind is not PythonKind.ARRAY:
+            raise TypeError(f"a {self.python_kind.value} does not support item assignment")
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
         if self.steps and self.size:
@@ -86,10 +87,10 @@ class Traced(ArrayLike):
         self, step: Step, shape: Shape, dtype: DType | None = None, *, writeable: bool = True
     ) -> Traced:
         """A view, one step further from the buffer. Of a scalar, a new array."""
-        base = self if self.form is Form.ARRAY else fresh(self.read())
+        base = self if self.python_kind is PythonKind.ARRAY else fresh(self.read())
         type = Tensor(shape, dtype or self.dtype)
         steps = views.extended(base.steps, step)
-        return TracedArray(base.buffer, type, Form.ARRAY, steps, writeable and base.writeable)
+        return TracedArray(base.buffer, type, PythonKind.ARRAY, steps, writeable and base.writeable)
 
     def blank(self) -> NDArray | None:
         """An ndarray with the strides that this array would have in NumPy, if they are known."""
@@ -189,7 +190,7 @@ class Traced(ArrayLike):
         key = index[0] if len(index) == 1 else index or 0
         element = self if not self.ndim else self[key] if type(key) is tuple else self.flat[key]
         python_type = PYTHON_TYPES[dtypes.KINDS[self.dtype]]
-        return scalar(element.astype(python_type).read(), Form.NUMBER)
+        return scalar(element.astype(python_type).read(), PythonKind.NUMBER)
 
     def tolist(self) -> Any:
         if self.is_known:
@@ -237,7 +238,7 @@ class Traced(ArrayLike):
         is_shown = (is_index or scope.trace.is_eager) and scope.trace.can_compute(self.read())
         if not (is_shown or scope.trace.trials):
             return f"Traced<{self.type}>"
-        return show(self.form.given_to(self.concrete("a string")))
+        return show(self.python_kind.given_to(self.concrete("a string")))
 
     def __format__(self, spec: str) -> str:
         return str(self) if _is_making_a_deferred_error() else super().__format__(spec)
@@ -275,7 +276,7 @@ class TracedScalar(Traced):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        if self.form is Form.NUMBER:
+        if self.python_kind is PythonKind.NUMBER:
             return PYTHON_TYPES[dtypes.KINDS[self.dtype]]
         return self.dtype.type
 
@@ -302,12 +303,16 @@ def fresh_in_order(value: Value, order: Order) -> Traced:
     return TracedArray(Buffer(value, order), value.type)
 
 
-def scalar(value: Value, form: Form = Form.SCALAR) -> Traced:
-    return TracedScalar(Buffer(value, ()), value.type, form)
+def scalar(value: Value, python_kind: PythonKind = PythonKind.SCALAR) -> Traced:
+    return TracedScalar(Buffer(value, ()), value.type, python_kind)
 
 
-def in_form(value: Value, form: Form, order: Order) -> Traced:
-    return fresh_in_order(value, order) if form is Form.ARRAY else scalar(value, form)
+def stand_in_for(value: Value, python_kind: PythonKind, order: Order) -> Traced:
+    return (
+        fresh_in_order(value, order)
+        if python_kind is PythonKind.ARRAY
+        else scalar(value, python_kind)
+    )
 
 
 def array_or_scalar(value: Value, order: Order) -> Traced:

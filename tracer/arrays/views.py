@@ -13,8 +13,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tracer import dtypes, ops
-from tracer.dtypes import NDArray
+from tracer import ops
+from tracer.base import dtypes
+from tracer.base.dtypes import NDArray
 from tracer.ir import Axes, Shape, Value
 
 

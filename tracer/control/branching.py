@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tracer import dtypes, ops, trees
+from tracer import ops
 from tracer.arrays.buffer import Buffer
-from tracer.control import purity
-from tracer.control.attempts import attempt
+from tracer.base import dtypes, trees
+from tracer.base.source import Source
+from tracer.control import effects
+from tracer.control.speculation import speculate
 from tracer.control.state import (
     UNBOUND,
-    Kind,
+    CarriedType,
     Variables,
     aligned,
     is_mutable_container,
@@ -21,9 +23,8 @@ from tracer.control.state import (
     shown,
 )
 from tracer.ir import Region, Value
-from tracer.source import Source
-from tracer.tracing import Scope, current_scope
-from tracer.trials import CannotRoll
+from tracer.recording.journal import CannotRoll
+from tracer.recording.trace import Scope, current_scope
 
 
 class Raised(BaseException):
@@ -42,7 +43,7 @@ class _Arm(NamedTuple):
 
 def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
     scope, before = current_scope().nested(), variables.read()
-    with attempt(scope, variables) as trial:
+    with speculate(scope, variables) as trial:
         try:
             block()
         except Raised as raised:
@@ -54,18 +55,21 @@ def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
         changed = {name: after[name] for name in variables.live if after[name] is not before[name]}
         require_unshared(changed)
         for name, x in changed.items():
-            if is_mutable_container(x) and id(x) not in trial.made and purity.IS_POLICED.get():
+            if is_mutable_container(x) and id(x) not in trial.created and effects.IS_POLICED.get():
                 raise CannotRoll(f"{shown(name)} becomes a second name for a `{type(x).__name__}`")
         return _Arm(scope, after, {buffer: buffer.contents for buffer in trial.written})
 
 
 def _finished(
-    arm: _Arm, variables: Variables, leaves: Sequence[tuple[Kind, Any]], buffers: Sequence[Buffer]
+    arm: _Arm,
+    variables: Variables,
+    leaves: Sequence[tuple[CarriedType, Any]],
+    buffers: Sequence[Buffer],
 ) -> Region:
-    with attempt(arm.scope, variables) as trial:
+    with speculate(arm.scope, variables) as trial:
         for buffer, contents in arm.contents.items():
             trial.written[buffer], buffer.contents = buffer.contents, contents
-        values = [kind.value_of(leaf) for kind, leaf in leaves]
+        values = [carried.value_of(leaf) for carried, leaf in leaves]
         return arm.scope.finish([*values, *(buffer.read() for buffer in buffers)])
 
 
@@ -81,7 +85,7 @@ def branch(
     if all(arm.values is None for arm in arms):
         raise CannotRoll("both of its branches raise")
     merged: dict[str, tuple[list[Any], trees.Structure]] = {}
-    places: list[tuple[list[Any], int, Kind, Sequence[Any]]] = []
+    places: list[tuple[list[Any], int, CarriedType, Sequence[Any]]] = []
     for name in variables.live:
         a, b = (UNBOUND if arm.values is None else arm.values[name] for arm in arms)
         is_unbound = any(arm.values is not None and arm.values[name] is UNBOUND for arm in arms)
@@ -107,16 +111,20 @@ def branch(
             bound = [x for x in pair if x is not UNBOUND]
             is_static = len(bound) == 1 and not hasattr(bound[0], "dtype")
             if not is_same(*pair) and not is_static:
-                kind = Kind.of(name, bound[0]).joined(name, Kind.of(name, bound[-1]))
-                places.append((merged[name][0], i, kind, pair))
+                carried = CarriedType.of(name, bound[0]).joined(
+                    name, CarriedType.of(name, bound[-1])
+                )
+                places.append((merged[name][0], i, carried, pair))
     buffers = list(dict.fromkeys(buffer for arm in arms for buffer in arm.contents))
     regions = [
-        _finished(arm, variables, [(kind, pair[side]) for _, _, kind, pair in places], buffers)
+        _finished(
+            arm, variables, [(carried, pair[side]) for _, _, carried, pair in places], buffers
+        )
         for side, arm in enumerate(arms)
     ]
     results = ops.case.emit(ops.cast(condition, dtypes.int32), regions=(regions[1], regions[0]))
-    for (leaves, i, kind, _), value in zip(places, results, strict=False):
-        leaves[i] = kind.holding(value)
+    for (leaves, i, carried, _), value in zip(places, results, strict=False):
+        leaves[i] = carried.holding(value)
     for buffer, value in zip(buffers, results[len(places) :], strict=True):
         buffer.write(value)
     note_aliases([leaves[i] for leaves, i, _, _ in places], [pair for *_, pair in places])

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tracer import dtypes, integers, ops
-from tracer.arrays.base import Form
+from tracer import ops
+from tracer.arrays.base import PythonKind
 from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced, scalar
+from tracer.base import dtypes
 from tracer.frontend.python_math import BUILTINS
 from tracer.ir import Op, Value
-from tracer.tracing import current_scope, lacks_values, raise_if
+from tracer.recording import integers
+from tracer.recording.trace import current_scope, lacks_values, raise_if
 
 Function = Callable[..., Any]
 Staging = Callable[..., Value | None]
@@ -101,6 +103,6 @@ def staged(function: Function, otherwise: Function) -> Function:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         value = staging(*args) if args and not kwargs else None
-        return otherwise(*args, **kwargs) if value is None else scalar(value, Form.NUMBER)
+        return otherwise(*args, **kwargs) if value is None else scalar(value, PythonKind.NUMBER)
 
     return call

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer import dtypes
 from tracer.arrays.base import ArrayLike
 from tracer.arrays.traced import adopted, borrowed
-from tracer.dtypes import NDArray
-from tracer.tracing import lacks_values
+from tracer.base import dtypes
+from tracer.base.dtypes import NDArray
+from tracer.recording.trace import lacks_values
 
 _COPYING = {"astype", "copy", "flatten"}
 _TAKING_ARRAYS = {"clip", "dot", "searchsorted", "take"}
@@ -50,7 +50,7 @@ def indexable(x: Any) -> Any:
     return _Table(x) if _is_captured(x) and lacks_values() else x
 
 
-def owned(x: Any) -> Any:
+def adopt_if_unshared(x: Any) -> Any:
     """`x`, which is about to be given a name. If it has no other, it can take traced values."""
     if not (_is_captured(x) and x.base is None and x.flags.writeable):
         return x

@@ -6,17 +6,18 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracer import dtypes, integers, ops, trees
-from tracer.arrays.base import Form
+from tracer import ops
+from tracer.arrays.base import PythonKind
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced
-from tracer.control.attempts import attempt
+from tracer.base import dtypes, trees
 from tracer.control.branching import Raised
+from tracer.control.speculation import speculate
 from tracer.control.state import (
     UNBOUND,
-    Kind,
-    Unsettled,
+    CarriedType,
+    UnstableState,
     Variables,
     aligned,
     buffer_of,
@@ -26,8 +27,9 @@ from tracer.control.state import (
     shown,
 )
 from tracer.ir import Constant, Region, Value
-from tracer.tracing import current_scope, raise_if
-from tracer.trials import CannotRoll
+from tracer.recording import integers
+from tracer.recording.journal import CannotRoll
+from tracer.recording.trace import current_scope, raise_if
 
 _MOST_ROUNDS = 8
 _LONGEST_CHAIN = 64
@@ -49,7 +51,7 @@ class Loop:
     needed_after: Collection[str] = ()
     owned_since: int | None = None
     """Buffers younger than this serial were made by earlier iterations of this very loop."""
-    _kinds: dict[_Place, Kind] = field(default_factory=dict)
+    _types: dict[_Place, CarriedType] = field(default_factory=dict)
     _trees: dict[str, tuple[list[Any], trees.Structure]] = field(default_factory=dict)
     _finals: dict[_Place, Any] = field(default_factory=dict)
     _swaps: dict[_Place, _Place] = field(default_factory=dict)
@@ -58,11 +60,11 @@ class Loop:
     def roll(self) -> None:
         """Emit the loop, or raise `CannotRoll` and do nothing."""
         rounds = 0
-        while rounds < _MOST_ROUNDS + min(len(self._kinds), _LONGEST_CHAIN):
+        while rounds < _MOST_ROUNDS + min(len(self._types), _LONGEST_CHAIN):
             if body := self._traced_body():
                 return self._emit(body)
             rounds += 1
-        raise Unsettled("its state keeps changing type")
+        raise UnstableState("its state keeps changing type")
 
     def _initial(self, place: _Place) -> Any:
         return self._trees[place[0]][0][place[1]]
@@ -77,11 +79,12 @@ class Loop:
     def _traced_body(self) -> Region | None:
         """One round. None if it found something new, and so must be done again."""
         scope = current_scope().nested()
-        with attempt(scope, self.variables) as trial:
+        with speculate(scope, self.variables) as trial:
             trial.has_fixed_count = isinstance(self.count, Constant)
             counter = scope.parameter(ops.COUNTER)
             given = {
-                at: kind.holding(scope.parameter(kind.type)) for at, kind in self._kinds.items()
+                at: carried.holding(scope.parameter(carried.type))
+                for at, carried in self._types.items()
             }
             for buffer in self._buffers:
                 buffer.write(scope.parameter(buffer.type))
@@ -113,7 +116,7 @@ class Loop:
                 self._buffers = [b for b in self._buffers if b not in self._swapped_buffers()]
                 return None
             self._require_value_semantics(given, parameters, written)
-            state = [kind.value_of(self._finals[at]) for at, kind in self._kinds.items()]
+            state = [carried.value_of(self._finals[at]) for at, carried in self._types.items()]
             body = scope.finish([goes_on, *state, *(buffer.read() for buffer in self._buffers)])
             if any(x.producer in body.without_dead_code().nodes for x in hidden.values()):
                 raise CannotRoll("arrays trade places, and one is also read by another name")
@@ -121,7 +124,7 @@ class Loop:
 
     def _find_swaps(self, given: dict[_Place, Traced]) -> dict[_Place, _Place]:
         """The whole arrays that trade places in each iteration, as in `u, v, w = v, w, u`."""
-        places = {id(x): at for at, x in given.items() if x.form is Form.ARRAY}
+        places = {id(x): at for at, x in given.items() if x.python_kind is PythonKind.ARRAY}
         takes = {at: places[id(y)] for at, y in self._finals.items() if id(y) in places}
         initial = [buffer_of(self._initial(at)) for at in given]
 
@@ -145,7 +148,7 @@ class Loop:
         return marker
 
     def _learn(self, before: dict[str, Any], after: dict[str, Any]) -> bool:
-        kinds = dict(self._kinds)
+        types = dict(self._types)
         for name in self.variables.live:
             if before[name] is after[name] and name not in self._trees:
                 continue
@@ -155,12 +158,12 @@ class Loop:
                 self._finals[name, i] = y
                 if x is UNBOUND and y is not UNBOUND and not _is_numeric(y):
                     self._trees[name][0][i] = y  # nothing that varies can be in it
-                elif (name, i) in kinds or not is_same(x, y):
-                    earlier = kinds.get((name, i)) or Kind.of(name, y if x is UNBOUND else x)
-                    self._kinds[name, i] = (
-                        earlier if y is UNBOUND else earlier.joined(name, Kind.of(name, y))
+                elif (name, i) in types or not is_same(x, y):
+                    earlier = types.get((name, i)) or CarriedType.of(name, y if x is UNBOUND else x)
+                    self._types[name, i] = (
+                        earlier if y is UNBOUND else earlier.joined(name, CarriedType.of(name, y))
                     )
-        return kinds == self._kinds
+        return types == self._types
 
     def _require_value_semantics(
         self, given: dict[_Place, Traced], parameters: list[Value], written: list[Buffer]
@@ -173,7 +176,9 @@ class Loop:
             x.buffer.contents is not p for (at, x), p in pairs if at not in self._swaps
         )
         for at, first, last in zip(given, initial, final, strict=True):
-            if given[at].form is not Form.ARRAY or (at in self._swaps and first not in written):
+            if given[at].python_kind is not PythonKind.ARRAY or (
+                at in self._swaps and first not in written
+            ):
                 continue
             is_own = (
                 first is not None
@@ -183,11 +188,11 @@ class Loop:
             is_alone = initial.count(first) == final.count(last) == 1 and last not in self._buffers
             is_safe = self._initial(at) is UNBOUND or (is_own and is_alone)
             if first in written or last in written or (is_written and not is_safe):
-                raise Unsettled(f"{shown(at[0])} is both rebound and written in place")
+                raise UnstableState(f"{shown(at[0])} is both rebound and written in place")
 
     def _emit(self, body: Region) -> None:
         trace = current_scope().trace
-        state = [kind.value_of(self._initial(at)) for at, kind in self._kinds.items()]
+        state = [carried.value_of(self._initial(at)) for at, carried in self._types.items()]
         state += (buffer.read() for buffer in self._buffers)
         if all(map(trace.is_host_constant, (self.count, *state, *body.captures))):
             raise CannotRoll("it uses no traced value")
@@ -195,7 +200,8 @@ class Loop:
             self.count, *state, regions=(body,), bound=self.bound, schedule=self.schedule
         )
         leaves = {
-            at: kind.holding(y) for (at, kind), y in zip(self._kinds.items(), results, strict=False)
+            at: carried.holding(y)
+            for (at, carried), y in zip(self._types.items(), results, strict=False)
         }
         for buffer, value in zip(self._buffers, results[len(leaves) :], strict=True):
             buffer.write(value)
@@ -237,10 +243,10 @@ class Loop:
         """A counter's last value needs no run, so Python can go on using it as a size."""
         trips, found = integers.affine(self.count).offset, {}
         counter = body.parameters[0]
-        for (at, kind), x, y in zip(
-            self._kinds.items(), body.parameters[1:], body.results[1:], strict=False
+        for (at, carried), x, y in zip(
+            self._types.items(), body.parameters[1:], body.results[1:], strict=False
         ):
-            if kind.form is Form.NUMBER and y.kind == "i":
+            if carried.python_kind is PythonKind.NUMBER and y.kind == "i":
                 offset, factors = integers.affine(y)
                 if factors.keys() <= {counter}:
                     found[at] = offset + factors.get(counter, 0) * (trips - 1)

@@ -12,26 +12,44 @@ from typing import Any
 
 import numpy as np
 
-from tracer import bytecode, dtypes, ops
-from tracer.arrays.base import ArrayLike, Form
+from tracer import ops
+from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced, scalar
-from tracer.control import branching, builtin_calls, captured, purity, sequences
-from tracer.control.attempts import TooDeep
-from tracer.control.captured import owned
-from tracer.control.purity import changed, effect, entered, indexed, iterated, made, updating
+from tracer.base import bytecode, dtypes
+from tracer.base.errors import TracingError
+from tracer.base.settings import PREPARE
+from tracer.base.source import is_user_code, user_line
+from tracer.control import branching, builtin_calls, captured, effects, sequences
+from tracer.control.captured import adopt_if_unshared
+from tracer.control.effects import (
+    indexed,
+    note_created,
+    refuse_effect,
+    require_local,
+    require_local_iterator,
+    require_pure_context,
+    updating,
+)
 from tracer.control.rolling import Loop
-from tracer.control.sources import rewritten
-from tracer.control.state import Unsettled, Variables
-from tracer.errors import TracingError
-from tracer.interception import intercepted, is_intercepted
+from tracer.control.speculation import TooDeep
+from tracer.control.state import UnstableState, Variables
+from tracer.control.syntax.sources import rewritten
+from tracer.frontend.interception import intercepted, is_intercepted
 from tracer.ir import Value
-from tracer.settings import PREPARE
-from tracer.source import is_user_code, user_line
-from tracer.tracing import active_scope, active_trial, current_scope
-from tracer.trials import CannotRoll, next_serial
+from tracer.recording.journal import CannotRoll, next_serial
+from tracer.recording.trace import active_scope, active_trial, current_scope
 
-__all__ = ["changed", "effect", "entered", "indexed", "iterated", "made", "owned", "updating"]
+__all__ = [
+    "adopt_if_unshared",
+    "indexed",
+    "note_created",
+    "refuse_effect",
+    "require_local",
+    "require_local_iterator",
+    "require_pure_context",
+    "updating",
+]
 
 Block = Callable[..., Any]
 SCHEDULE: ContextVar[ops.Schedule] = ContextVar("schedule", default=None)
@@ -52,7 +70,7 @@ def rewriting(schedule: ops.Schedule) -> Iterator[None]:
     """Within this, the user's functions that we call are rewritten too."""
     tokens = (
         SCHEDULE.set(schedule or SCHEDULE.get()),
-        purity.IS_POLICED.set(True),
+        effects.IS_POLICED.set(True),
         PREPARE.set(callee),
     )
     try:
@@ -79,7 +97,7 @@ def callee(function: Any) -> Any:
         return MethodType(callee(call), function)
     if _is_users(function) and (converted := rewritten(function)):
         return converted
-    return builtin_calls.staged(function, purity.policed(intercepted(captured.method(function))))
+    return builtin_calls.staged(function, effects.policed(intercepted(captured.method(function))))
 
 
 def _is_users(function: Any) -> bool:
@@ -109,8 +127,8 @@ def identical(a: Any, b: Any) -> Any:
     if isinstance(a, bool) and isinstance(b, bool):  # as a traced one also says
         return a == b
     if isinstance(a, Traced) and isinstance(b, Traced) and a.type == b.type:
-        effect("it compares arrays by identity")
-        if a.buffer.has_lookalikes and b.buffer.has_lookalikes:
+        refuse_effect("it compares arrays by identity")
+        if a.buffer.has_possible_aliases and b.buffer.has_possible_aliases:
             cause = "whether these are one array depends on a traced value."
             raise TracingError.at_line(cause, "Keep a flag in place of testing with `is`.")
     return False
@@ -133,18 +151,18 @@ def _condition(x: Any) -> Value:
 
 
 def truth(x: Any) -> Any:
-    return scalar(_condition(x), Form.NUMBER) if _is_traced(x) else bool(x)
+    return scalar(_condition(x), PythonKind.NUMBER) if _is_traced(x) else bool(x)
 
 
 def negation(x: Any) -> Any:
-    return scalar(~_condition(x), Form.NUMBER) if _is_traced(x) else not x
+    return scalar(~_condition(x), PythonKind.NUMBER) if _is_traced(x) else not x
 
 
 def none_of(*flags: Any) -> Any:
     traced = [_condition(flag) for flag in flags if _is_traced(flag)]
     if any(flag for flag in flags if not _is_traced(flag)):
         return False
-    return scalar(~functools.reduce(ops.bit_or, traced), Form.NUMBER) if traced else True
+    return scalar(~functools.reduce(ops.bit_or, traced), PythonKind.NUMBER) if traced else True
 
 
 def _giving_up(reason: CannotRoll, needs: Any) -> None:
@@ -246,7 +264,7 @@ def while_loop(
                     )
                 except CannotRoll as reason:
                     _giving_up(reason, goes_on)
-                    tries = tries - 1 if isinstance(reason, Unsettled) else 0
+                    tries = tries - 1 if isinstance(reason, UnstableState) else 0
                     current_scope().trace.unrolled_loops[-1] = user_line(), str(reason)
             if not goes_on:
                 break
@@ -284,7 +302,7 @@ def for_loop(
             return roll(done, items.length - done)
         except CannotRoll as reason:
             _giving_up(why := reason, None)
-        if not isinstance(why, Unsettled) or done == _PEELED or goes_on() is not True:
+        if not isinstance(why, UnstableState) or done == _PEELED or goes_on() is not True:
             break
         body(items.at(done))
         done += 1
@@ -294,7 +312,11 @@ def for_loop(
 def _unroll(
     iterable: Iterable[Any], reason: object, body: Block, goes_on: Block, variables: Variables
 ) -> None:
-    source = iterable.made() if isinstance(iterable, sequences.Lazy) else iterated(iterable)
+    source = (
+        iterable.call()
+        if isinstance(iterable, sequences.Lazy)
+        else require_local_iterator(iterable)
+    )
     is_finite = _is_finite(iterable)
     items = iter(source)
     with _unrolling(reason):

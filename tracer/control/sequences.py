@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer import dtypes, integers, ops
-from tracer.arrays.base import ArrayLike, Form
+from tracer import ops
+from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import scalar
+from tracer.base import dtypes
 from tracer.ir import Value
-from tracer.tracing import current_scope
+from tracer.recording import integers
+from tracer.recording.trace import current_scope
 
 
 class Indexed(NamedTuple):
@@ -30,15 +32,15 @@ class Lazy:
         self.function, self.args, self.kwargs = function, args, kwargs
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.made())
+        return iter(self.call())
 
-    def made(self) -> Iterable[Any]:
-        args = [x.made() if isinstance(x, Lazy) else x for x in self.args]
+    def call(self) -> Iterable[Any]:
+        args = [x.call() if isinstance(x, Lazy) else x for x in self.args]
         return self.function(*args, **self.kwargs)
 
 
 def _number(position: int | Value) -> Any:
-    return scalar(position, Form.NUMBER) if isinstance(position, Value) else position
+    return scalar(position, PythonKind.NUMBER) if isinstance(position, Value) else position
 
 
 def _range(*args: Any) -> Indexed | None:

@@ -8,19 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer import dtypes, ops, trees
-from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Form
+from tracer import ops
+from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, PythonKind
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.arrays.layout import Order
-from tracer.arrays.traced import Traced, in_form
+from tracer.arrays.traced import Traced, stand_in_for
+from tracer.base import dtypes, trees
 from tracer.ir import Tensor, Value
-from tracer.trials import CannotRoll
+from tracer.recording.journal import CannotRoll
 
 UNBOUND: Any = type("Unbound", (), {})()
 
 
-class Unsettled(CannotRoll):
+class UnstableState(CannotRoll):
     """A loop's state is not yet as the body leaves it; after an iteration or two it may be."""
 
 
@@ -69,7 +70,7 @@ def aligned(name: str, a: Any, b: Any) -> tuple[list[Any], list[Any], trees.Stru
     if b is UNBOUND:
         return left, [UNBOUND] * len(left), first
     if first != second:
-        raise Unsettled(f"{shown(name)} changes its structure")
+        raise UnstableState(f"{shown(name)} changes its structure")
     return left, right, first
 
 
@@ -88,39 +89,51 @@ def shown(name: str) -> str:
     return "the result" if name.startswith("_ad_") else f"`{name}`"
 
 
-class Kind(NamedTuple):
+class CarriedType(NamedTuple):
     """The type of a leaf of the state."""
 
     type: Tensor
-    form: Form
+    python_kind: PythonKind
     order: Order
 
     @classmethod
-    def of(cls, name: str, leaf: Any) -> Kind:
+    def of(cls, name: str, leaf: Any) -> CarriedType:
         if type(leaf) not in PYTHON_NUMBERS and not isinstance(
             leaf, (ArrayLike, np.ndarray, np.generic)
         ):
-            raise Unsettled(f"{shown(name)} is a `{type(leaf).__name__}` that varies")
+            raise UnstableState(f"{shown(name)} is a `{type(leaf).__name__}` that varies")
         if isinstance(leaf, ArrayLike):
-            return cls(leaf.type, leaf.form, leaf.as_traced().order)
+            return cls(leaf.type, leaf.python_kind, leaf.as_traced().order)
         array = as_array(leaf)
-        form = Form.ARRAY if isinstance(leaf, np.ndarray) else Form.SCALAR
-        return cls(array.type, Form.NUMBER if type(leaf) in PYTHON_NUMBERS else form, array.order)
+        python_kind = PythonKind.ARRAY if isinstance(leaf, np.ndarray) else PythonKind.SCALAR
+        return cls(
+            array.type,
+            PythonKind.NUMBER if type(leaf) in PYTHON_NUMBERS else python_kind,
+            array.order,
+        )
 
-    def joined(self, name: str, other: Kind) -> Kind:
+    def joined(self, name: str, other: CarriedType) -> CarriedType:
         """One type for both. Only a Python number gives way, as it would in NumPy."""
-        kinds = self, other
-        strong = {kind.type.dtype for kind in kinds if kind.form is not Form.NUMBER}
+        types = self, other
+        strong = {
+            carried.type.dtype for carried in types if carried.python_kind is not PythonKind.NUMBER
+        }
         samples = [
-            k.type.dtype.type(0).item() if k.form is Form.NUMBER else k.type.dtype.type(0)
-            for k in kinds
+            k.type.dtype.type(0).item()
+            if k.python_kind is PythonKind.NUMBER
+            else k.type.dtype.type(0)
+            for k in types
         ]
         dtype = result_type(*samples) if self.type.dtype != other.type.dtype else self.type.dtype
         if self.type.shape != other.type.shape or strong - {dtype}:
-            raise Unsettled(f"{shown(name)} is both a {self.type} and a {other.type}")
-        form = self.form if self.form is other.form else Form.SCALAR
-        return Kind(
-            Tensor(self.type.shape, dtype), form, self.order if self.order == other.order else None
+            raise UnstableState(f"{shown(name)} is both a {self.type} and a {other.type}")
+        python_kind = (
+            self.python_kind if self.python_kind is other.python_kind else PythonKind.SCALAR
+        )
+        return CarriedType(
+            Tensor(self.type.shape, dtype),
+            python_kind,
+            self.order if self.order == other.order else None,
         )
 
     def value_of(self, leaf: Any) -> Value:
@@ -129,11 +142,13 @@ class Kind(NamedTuple):
         return as_value(leaf, dtypes.supported(self.type.dtype))
 
     def holding(self, value: Value) -> Traced:
-        return in_form(value, self.form, self.order)
+        return stand_in_for(value, self.python_kind, self.order)
 
 
 def buffer_of(leaf: Any) -> Buffer | None:
-    return leaf.buffer if isinstance(leaf, Traced) and leaf.form is Form.ARRAY else None
+    return (
+        leaf.buffer if isinstance(leaf, Traced) and leaf.python_kind is PythonKind.ARRAY else None
+    )
 
 
 def _is_from_outside(leaf: Any) -> bool:

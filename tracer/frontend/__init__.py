@@ -1,45 +1,5 @@
-"""NumPy's functions in terms of the IR, a file for each family. Importing one registers it."""
+"""Library calls in terms of the IR: how they are caught, routed and implemented."""
 
-from tracer.frontend import (
-    calculus,
-    creation,
-    fourier,
-    indexing,
-    joining,
-    linalg,
-    pointwise,
-    polynomials,
-    products,
-    python_math,
-    rearranging,
-    reductions,
-    reshaping,
-    scipy_linalg,
-    scipy_special,
-    selecting,
-    sorting,
-    statistics,
-    ufuncs,
-)
+from tracer.frontend import numpy, python_math, scipy
 
-__all__ = [
-    "calculus",
-    "creation",
-    "fourier",
-    "indexing",
-    "joining",
-    "linalg",
-    "pointwise",
-    "polynomials",
-    "products",
-    "python_math",
-    "rearranging",
-    "reductions",
-    "reshaping",
-    "scipy_linalg",
-    "scipy_special",
-    "selecting",
-    "sorting",
-    "statistics",
-    "ufuncs",
-]
+__all__ = ["numpy", "python_math", "scipy"]

@@ -13,7 +13,7 @@ from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_value
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.traced import Traced, TracedArray
-from tracer.dtypes import DType
+from tracer.base.dtypes import DType
 from tracer.frontend.kernels import KERNELS, Kernel
 from tracer.ir import Value
 

@@ -17,13 +17,13 @@ from tracer.arrays.base import ArrayLike, Flat
 from tracer.arrays.conversion import as_array, as_value, astype
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.traced import Traced, adopted, array_or_scalar
-from tracer.errors import TracingError
+from tracer.base.errors import TracingError
+from tracer.base.settings import config
+from tracer.base.source import user_line
 from tracer.frontend import direct, native
 from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
 from tracer.ir import Value
-from tracer.settings import config
-from tracer.source import user_line
-from tracer.tracing import active_scope, active_trial, current_scope
+from tracer.recording.trace import active_scope, active_trial, current_scope
 
 _WATCHING = ContextVar("watching for NaN", default=False)
 _is_known = operator.attrgetter("is_known")

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tracer import dtypes, ops
+from tracer import ops
+from tracer.base import dtypes
 from tracer.ir import Op, Value
-from tracer.tracing import raise_if
+from tracer.recording.trace import raise_if
 
 Kernel = Callable[..., Any]
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tracer.arrays.base import ArrayLike, Flat, Form
+from tracer.arrays.base import ArrayLike, Flat, PythonKind
 from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced, adopted
-from tracer.dtypes import NDArray
+from tracer.base.dtypes import NDArray
 from tracer.frontend.registry import Function
-from tracer.tracing import active_trial
+from tracer.recording.trace import active_trial
 
 FILLERS: set[Function] = {np.zeros, np.ones, np.full, np.zeros_like, np.ones_like, np.full_like}
 BLANKS: dict[Function, Function] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
@@ -59,11 +59,11 @@ class _Exchange:
             return x
         traced = x.as_traced()
         array = traced.known() if traced.is_known else np.array(traced.concrete(self._purpose))
-        if traced.form is not Form.ARRAY:
-            return traced.form.given_to(array)
+        if traced.python_kind is not PythonKind.ARRAY:
+            return traced.python_kind.given_to(array)
         if self._trial and (traced.buffer.owner is None or self._trial.predates(traced.buffer)):
             array = _protected(array)
-        if not traced.is_known or traced.buffer.has_lookalikes:
+        if not traced.is_known or traced.buffer.has_possible_aliases:
             self._before.append((array, traced, array.tobytes()))
         self._given.append((array, x))
         return array

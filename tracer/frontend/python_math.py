@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from tracer import dtypes
-from tracer.arrays.base import ArrayLike, Form
+from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.arrays.traced import Traced
+from tracer.base import dtypes
 from tracer.frontend.registry import (
     Array,
     Function,
     Raw,
     implements_exactly,
 )
-from tracer.tracing import active_scope, raise_if
+from tracer.recording.trace import active_scope, raise_if
 
 
 def _as_float(x: Any) -> Array:
@@ -84,7 +84,7 @@ def isclose(a: Array, b: Array, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) 
 
 def _is_real_scalar(x: Any) -> bool:
     if isinstance(x, ArrayLike):
-        return x.form is not Form.ARRAY and x.type.kind != "c"
+        return x.python_kind is not PythonKind.ARRAY and x.type.kind != "c"
     return isinstance(x, (int, float, np.integer, np.floating))
 
 

@@ -21,7 +21,7 @@ from scipy import special
 
 from tracer.arrays.base import ArrayLike
 from tracer.arrays.conversion import as_array, as_operand, as_value
-from tracer.errors import TracingError
+from tracer.base.errors import TracingError
 from tracer.ir import Value
 
 Function: TypeAlias = Callable[..., Any]

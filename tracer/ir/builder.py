@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from tracer.dtypes import NDArray
+from tracer.base.dtypes import NDArray
+from tracer.base.settings import Settings
 from tracer.ir.graph import NOWHERE, Attributes, Constant, Node, Origin, Region, Tensor, Value
-from tracer.settings import Settings
 
 if TYPE_CHECKING:
     from tracer.ir.op import Op

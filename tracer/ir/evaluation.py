@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.dtypes import NDArray
+from tracer.base.dtypes import NDArray
 from tracer.ir.builder import Builder, Expander, replay, replay_node
 from tracer.ir.graph import Attributes, Constant, Node, Region, Value
 from tracer.ir.op import Op, require

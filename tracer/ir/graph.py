@@ -9,9 +9,9 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
-from tracer.dtypes import KINDS, DType, NDArray
-from tracer.settings import DEFAULTS, Settings
-from tracer.source import UNKNOWN, Source
+from tracer.base.dtypes import KINDS, DType, NDArray
+from tracer.base.settings import DEFAULTS, Settings
+from tracer.base.source import UNKNOWN, Source
 
 if TYPE_CHECKING:
     from tracer.ir.builder import Builder

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from tracer import dtypes
-from tracer.dtypes import NDArray
-from tracer.errors import NaNError, explain
+from tracer.base import dtypes
+from tracer.base.dtypes import NDArray
+from tracer.base.errors import NaNError, explain
+from tracer.base.source import Source
 from tracer.ir import Tensor, Value, op, require
 from tracer.ops.constants import integer
-from tracer.ops.idioms import any_true, is_nan
-from tracer.source import Source
+from tracer.ops.idioms.elements import any_true, is_nan
 
 
 class Failure(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.dtypes import DType, NDArray, int64
+from tracer.base.dtypes import DType, NDArray, int64
 from tracer.ir import Constant, Node, Shape, Value, current
 from tracer.ops import shapes
 

@@ -8,13 +8,13 @@ import math
 import operator
 from typing import Any, NamedTuple
 
-from tracer import dtypes, precision
-from tracer.dtypes import NUMBER, NDArray
-from tracer.errors import ConfigurationError
+from tracer.base import dtypes, precision
+from tracer.base.dtypes import NUMBER, NDArray
+from tracer.base.errors import ConfigurationError
+from tracer.base.precision import DotGeneralAlgorithm
 from tracer.ir import Axes, Builder, Op, Shape, Tensor, Value, current, evaluate, require
 from tracer.ops.pointwise import convert, is_finite, reduce_precision, select
 from tracer.ops.shapes import other_axes, require_axes
-from tracer.precision import DotGeneralAlgorithm
 
 
 class DotDimensions(NamedTuple):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tracer import dtypes
-from tracer.dtypes import NDArray
+from tracer.base import dtypes
+from tracer.base.dtypes import NDArray
 from tracer.ir import Builder, Region, Tensor, Value, build_region, evaluate, op, require
 from tracer.ops.constants import constant, integer, uniform_element
 from tracer.ops.pointwise import select

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracer.dtypes import REAL, NDArray, at_least_single
+from tracer.base.dtypes import REAL, NDArray, at_least_single
 from tracer.ir import Axes, Shape, Tensor, op, require
 from tracer.ops.shapes import extent
 

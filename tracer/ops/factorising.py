@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from tracer import dtypes
-from tracer.dtypes import INEXACT, NDArray
+from tracer.base import dtypes
+from tracer.base.dtypes import INEXACT, NDArray
 from tracer.ir import Op, Shape, Tensor, op, require
 
 TypeRule = Callable[..., Any]

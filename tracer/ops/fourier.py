@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer import dtypes
-from tracer.dtypes import NDArray
+from tracer.base import dtypes
+from tracer.base.dtypes import NDArray
 from tracer.ir import Shape, Tensor, op, require
 
 _TRANSFORMS: dict[str, Callable[..., Any]] = {

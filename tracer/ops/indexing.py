@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.dtypes import NDArray, at_least_single, int64
+from tracer.base.dtypes import NDArray, at_least_single, int64
 from tracer.ir import Axes, Constant, Op, Shape, Tensor, Value, op, require
 from tracer.ops.shapes import box, other_axes, require_axes, static_slice
 

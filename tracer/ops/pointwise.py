@@ -10,8 +10,19 @@ import ml_dtypes
 import numpy as np
 from scipy import special
 
-from tracer import dtypes
-from tracer.dtypes import ANY, BITS, BOOL, FLOAT, INEXACT, INTEGER, NUMBER, REAL, DType, NDArray
+from tracer.base import dtypes
+from tracer.base.dtypes import (
+    ANY,
+    BITS,
+    BOOL,
+    FLOAT,
+    INEXACT,
+    INTEGER,
+    NUMBER,
+    REAL,
+    DType,
+    NDArray,
+)
 from tracer.ir import Op, Tensor, Value, current, require
 from tracer.ir.op import TypeRule
 from tracer.ops.constants import full_like

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer import dtypes
-from tracer.dtypes import BOOL, NUMBER, REAL, DType, NDArray
+from tracer.base import dtypes
+from tracer.base.dtypes import BOOL, NUMBER, REAL, DType, NDArray
 from tracer.ir import Axes, Op, Tensor, op, require
 from tracer.ops.shapes import other_axes, require_axes
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracer import dtypes
-from tracer.dtypes import BOOL, FLOAT, REAL, NDArray
+from tracer.base import dtypes
+from tracer.base.dtypes import BOOL, FLOAT, REAL, NDArray
 from tracer.ir import Builder, Tensor, Value, evaluate, op, require
 from tracer.ops import pointwise
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tracer.dtypes import DType, NDArray
+from tracer.base.dtypes import DType, NDArray
 from tracer.ir import Axes, Shape, Tensor, op, require
 
 

@@ -6,11 +6,11 @@ import functools
 
 import numpy as np
 
-from tracer import dtypes
-from tracer.dtypes import BOOL, REAL, NDArray
+from tracer.base import dtypes
+from tracer.base.dtypes import BOOL, REAL, NDArray
 from tracer.ir import Region, Shape, Tensor, Value, evaluate, op, require
 from tracer.ops import indexing
-from tracer.ops.arranging import positions
+from tracer.ops.idioms.arranging import positions
 from tracer.ops.shapes import require_axes
 
 

@@ -1,0 +1,82 @@
+"""Compiled control flow: Python's own under `trace`, or spelled out with combinators."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import CellType
+from typing import Any
+
+from tracer import ops
+from tracer.base.errors import TracingError
+from tracer.base.settings import prepared
+from tracer.control import runtime
+from tracer.control.sequences import Lazy
+from tracer.control.state import Variables
+from tracer.frontend.interception import run_traced
+from tracer.recording.trace import active_scope
+
+Function = Callable[..., Any]
+
+_NO_SOURCE = (
+    "`ad.trace` found no source for this function, or found it edited. `ad.cond`, "
+    "`ad.while_loop` and `ad.fori_loop` need none."
+)
+
+
+def trace(f: Function | None = None, checkpointing: ops.Schedule = None) -> Function:
+    """`f`, with its loops and branches, and those of the functions it calls, compiled as such.
+
+    Also a decorator, with or without arguments. On plain arrays `f` runs as plain Python.
+    `checkpointing` is `Periodic` or `Binomial`, for the outermost loops; None chooses.
+    """
+    if not isinstance(checkpointing, ops.Schedule):
+        raise TypeError(f"checkpointing must be None, Periodic or Binomial, not {checkpointing!r}")
+    if f is None:
+        return functools.partial(trace, checkpointing=checkpointing)
+
+    @functools.wraps(f, updated=())
+    def with_control_flow(*args: Any, **kwargs: Any) -> Any:
+        if active_scope() is None:
+            return f(*args, **kwargs)
+        with runtime.rewriting(checkpointing):
+            try:
+                return run_traced(f, *args, **kwargs)
+            except TracingError as error:
+                if hasattr(f, "__code__") and runtime.lacks_source(f):
+                    error.args = (f"{error}\n{_NO_SOURCE}",)
+                raise
+
+    return with_control_flow
+
+
+def cond(p: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """`if_true() if p else if_false()`. For a traced `p` both are traced, and one runs."""
+    return runtime.choose(p, prepared(if_true), prepared(if_false))
+
+
+def _carrying(state: Any) -> tuple[CellType, Variables]:
+    cell = CellType(state)
+    return cell, Variables({"state": cell}, ["state"])
+
+
+def while_loop(test: Function, body: Function, state: Any) -> Any:
+    """`while test(state): state = body(state)`. The state may be any tree."""
+    cell, variables = _carrying(state)
+
+    def step() -> None:
+        cell.cell_contents = prepared(body)(cell.cell_contents)
+
+    runtime.while_loop(lambda: prepared(test)(cell.cell_contents), step, variables, patience=0)
+    return cell.cell_contents
+
+
+def fori_loop(start: Any, stop: Any, body: Function, state: Any) -> Any:
+    """`for i in range(start, stop): state = body(i, state)`. The bounds may be traced."""
+    cell, variables = _carrying(state)
+
+    def step(i: Any) -> None:
+        cell.cell_contents = prepared(body)(i, cell.cell_contents)
+
+    runtime.for_loop(Lazy(range, start, stop), step, runtime.carry_on, variables)
+    return cell.cell_contents

@@ -1,0 +1,264 @@
+"""The Enzyme style: `autodiff(mode, f, *annotated)`, where writes to arguments reach the caller."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from autodiff.api.arguments import (
+    Function,
+    Variables,
+    any_on_device,
+    as_loss,
+    is_float,
+    require_derivatives_kept,
+    trace_body,
+    with_traced_floats,
+)
+from autodiff.api.markers import Active, BatchDuplicated, Const, Duplicated
+from autodiff.engine.forward import with_tangents
+from autodiff.engine.reverse import with_gradients
+from lowering.runtime.compiled import refuse_changed_containers
+from lowering.runtime.device_array import DeviceArray
+from lowering.runtime.signature import overlap
+from lowering.runtime.staging import run_now
+from tracer import ops
+from tracer.arrays.base import PythonKind
+from tracer.arrays.conversion import argument, as_array, python_kind_of
+from tracer.arrays.result_tree import ResultTree
+from tracer.arrays.traced import Traced, fresh
+from tracer.base import trees
+from tracer.base.errors import TracingTypeError, explain
+from tracer.frontend.interception import run_traced
+from tracer.ir import Region, Value
+
+
+class Mode(enum.Enum):
+    Reverse = "Reverse"
+    ReverseWithPrimal = "ReverseWithPrimal"
+    Forward = "Forward"
+    ForwardWithPrimal = "ForwardWithPrimal"
+
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise ValueError(f"mode must be one of {', '.join(cls.__members__)}, not {value!r}")
+
+    @property
+    def is_reverse(self) -> bool:
+        return self.value.startswith("Reverse")
+
+    @property
+    def has_primal(self) -> bool:
+        return self.value.endswith("WithPrimal")
+
+
+class ShadowError(TracingTypeError, ValueError):
+    """A shadow does not fit its argument."""
+
+
+class _Leaf(NamedTuple):
+    """One of the caller's leaves."""
+
+    primal: Any
+    marker: type
+    shadows: Sequence[Any] = ()
+
+
+_Write = tuple[Any, Value]
+
+
+def _leaves_of(annotated: Any, position: int, mode: Mode) -> list[_Leaf]:
+    marker = type(annotated)
+    if marker not in (Const, Active, Duplicated, BatchDuplicated) or (
+        marker is Active and not mode.is_reverse
+    ):
+        allowed = "`Const`, `Active`" if mode.is_reverse else "`Const`"
+        raise TracingTypeError.at_line(
+            f"argument {position} of the function has no activity that {mode.name} mode takes.",
+            f"Wrap it in {allowed}, `Duplicated` or `BatchDuplicated`.",
+        )
+    leaves, structure = trees.flatten(annotated.val)
+    if marker in (Const, Active):
+        return [_Leaf(leaf, marker) for leaf in leaves]
+    batch = [annotated.dval] if marker is Duplicated else annotated.dval
+    try:
+        if not isinstance(batch, (tuple, list)) or not batch:
+            raise ValueError("expected a tuple of shadows")
+        shadows = [trees.leaves_like(structure, tree) for tree in batch]
+    except ValueError as error:
+        cause = f"the shadow of argument {position} does not have its structure: {error}."
+        raise ShadowError.at_line(cause, "Make each shadow with `np.zeros_like`.") from None
+    return [_Leaf(leaf, marker, own) for leaf, *own in zip(leaves, *shadows, strict=True)]
+
+
+def _is_writable(x: Any) -> bool:
+    if isinstance(x, (Traced, DeviceArray)):
+        return x.python_kind is PythonKind.ARRAY and x.writeable
+    return isinstance(x, np.ndarray) and x.flags.writeable
+
+
+def _shadow_value(shadow: Any, primal: Value, mode: Mode) -> Value:
+    if mode.is_reverse and not _is_writable(shadow):
+        raise ShadowError.at_line(
+            "in reverse mode a shadow takes the gradient, so it must be a writable array.",
+            "Make it with `np.zeros_like`; for a scalar, use `Active`.",
+        )
+    is_number = type(shadow) in (int, float) or (type(shadow) is complex and primal.kind == "c")
+    value = as_array(argument(shadow)).read() if is_number or python_kind_of(shadow) else None
+    if value is not None and is_number:
+        value = ops.cast(value, primal.dtype)
+    if value is None or value.type != primal.type:
+        found = repr(shadow) if value is None else value.type
+        raise ShadowError.at_line(
+            f"a shadow must have the shape and dtype of its argument, {primal.type}, not {found}.",
+            "Make it with `np.zeros_like`.",
+        )
+    return value
+
+
+def _width(annotated: Sequence[Any]) -> int | None:
+    """How many shadows each argument has; None if they are not batched."""
+    widths = {len(x.dval) for x in annotated if isinstance(x, BatchDuplicated)}
+    if len(widths) > 1 or (widths and any(isinstance(x, Duplicated) for x in annotated)):
+        raise ShadowError.at_line(
+            "the arguments have different numbers of shadows.",
+            "Give each a `BatchDuplicated` with equally many.",
+        )
+    return widths.pop() if widths else None
+
+
+def _require_safe(writes: Sequence[Any], leaves: Sequence[_Leaf]) -> None:
+    """Before anything is written."""
+    arrays = [
+        x
+        for leaf in leaves
+        for x in (leaf.primal, *leaf.shadows)
+        if python_kind_of(x) is PythonKind.ARRAY
+    ]
+    for target in writes:
+        if not _is_writable(target):
+            raise ValueError(
+                explain("the function writes into a read-only argument or shadow.", "")
+            )
+        if sum(overlap(target, other) for other in arrays) > 1:
+            raise ShadowError.at_line(
+                "an array that is written overlaps another argument or shadow.",
+                "Give each its own memory, as `np.zeros_like` and `.copy()` do.",
+            )
+
+
+class _Call:
+    """One call, traced. Its region returns the result, then the final value of each array."""
+
+    def __init__(self, mode: Mode, f: Function, annotated: Sequence[Any]) -> None:
+        groups = [_leaves_of(x, i, mode) for i, x in enumerate(annotated)]
+        self.mode, self.leaves, self.width = mode, [*itertools.chain(*groups)], _width(annotated)
+        args = tuple(x.val for x in annotated)
+        marked = [Const(x.primal) if x.marker is Const else x.primal for x in self.leaves]
+        self.variables = Variables(
+            trees.unflatten(trees.flatten(args)[1], marked),
+            may_be_empty=all(x.marker is Const for x in self.leaves),
+        )
+        self.shadows = {
+            i: [_shadow_value(shadow, value, mode) for shadow in self.leaves[i].shadows]
+            for i, value in zip(self.variables.places, self.variables.values, strict=True)
+        }
+        for i, leaf in enumerate(self.leaves):
+            if i not in self.shadows and any(map(is_float, leaf.shadows)):
+                cause = "an integer or static argument has a float shadow, but no derivative."
+                raise ShadowError.at_line(cause, "Write `5.0` for `5`, or use `Const`.")
+        if any(overlap(x.primal, shadow) for x in self.leaves for shadow in x.shadows):
+            raise ShadowError.at_line(
+                "a shadow overlaps its argument.", "Make it with `np.zeros_like`."
+            )
+        self.written: list[int] = []
+        self.tracked: list[int] = []
+        """The leaves whose final values the region returns."""
+        self.region, result_tree = trace_body(lambda *xs: self._run(f, xs), self.variables)
+        assert result_tree.structure is not None
+        self.count = len(self.region.results) - len(self.tracked)
+        self.result = ResultTree(
+            result_tree.structure.children[0],
+            result_tree.leaves[: len(result_tree.leaves) - len(self.tracked)],
+        )
+        require_derivatives_kept(self.region.results)
+
+    def _run(self, f: Function, args: tuple[Any, ...]) -> tuple[Any, list[Traced]]:
+        leaves, structure = trees.flatten(args)
+        buffers = {i: x.buffer for i, x in enumerate(leaves) if isinstance(x, Traced)}
+        before = {i: buffer.read() for i, buffer in buffers.items()}
+        result = run_traced(f, *args)
+        refuse_changed_containers(f, args, leaves, structure)
+        self.written = [i for i, buffer in buffers.items() if buffer.read() is not before[i]]
+        self.tracked = sorted({*self.written, *(i for i, own in self.shadows.items() if own)})
+        if self.mode.is_reverse and result is not None:
+            result = as_loss(f, result)
+        return with_traced_floats(result), [fresh(buffers[i].read()) for i in self.tracked]
+
+    def final(self, results: Sequence[Value], leaf: int) -> Value:
+        return results[self.count + self.tracked.index(leaf)]
+
+    def reverse(self, lane: int) -> tuple[Sequence[Value], Any, list[_Write]]:
+        region: Region = self.region
+        seeds = {i: ops.full_like(region.results[i], 1) for i in range(self.count)}
+        for i, own in self.shadows.items():
+            if own:
+                seeds[self.count + self.tracked.index(i)] = own[lane]
+        results, gradients = with_gradients(region, self.variables.values, seeds)
+        found = zip(self.variables.places, gradients, strict=True)
+        writes = [(self.leaves[i].shadows[lane], d) for i, d in found if self.shadows[i]]
+        return results, self.variables.result_tree().unpack(gradients), writes
+
+    def forward(self, lane: int) -> tuple[Sequence[Value], Any, list[_Write]]:
+        given = [own[lane] for own in self.shadows.values()]
+        results, tangents = with_tangents(self.region, self.variables.values, given)
+        changed = [i for i in self.written if i in self.shadows]
+        writes = [(self.leaves[i].shadows[lane], self.final(tangents, i)) for i in changed]
+        return results, self.result.unpack_derivatives(tangents[: self.count]), writes
+
+
+def autodiff(mode: Mode, f: Function, *annotated: Any) -> Any:
+    """Differentiate `f`, given arguments in `Const`, `Active`, `Duplicated` or `BatchDuplicated`.
+
+    `Reverse` returns the gradient of each `Active` argument, and None for the others. A shadow
+    comes in as the adjoint of its argument's final value and goes out as that of the initial one.
+    `Forward` returns the result's tangent, and shadows follow the function's writes.
+    The `WithPrimal` modes return that and the function's value.
+    """
+    mode = Mode(mode)
+    targets: list[Any] = []
+
+    def run() -> tuple[Any, Any, list[Traced]]:
+        call = _Call(mode, f, annotated)
+        lanes = list(map(call.reverse if mode.is_reverse else call.forward, range(call.width or 1)))
+        results = lanes[0][0]
+        writes = [(call.leaves[i].primal, call.final(results, i)) for i in call.written]
+        writes += (write for _, _, own in lanes for write in own)
+        targets.extend(target for target, _ in writes)
+        _require_safe(targets, call.leaves)
+
+        def per_lane(items: Sequence[Any]) -> Any:
+            return tuple(items) if call.width else items[0]
+
+        derivatives = [derivative for _, derivative, _ in lanes]
+        if mode.is_reverse:
+            by_argument = zip(annotated, zip(*derivatives, strict=True), strict=True)
+            derivative = tuple(
+                per_lane(d) if isinstance(x, Active) else None for x, d in by_argument
+            )
+        else:
+            derivative = per_lane(derivatives)
+        value = call.result.unpack(results) if mode.has_primal else None
+        return derivative, value, [fresh(new) for _, new in writes]
+
+    derivative, value, contents = run_now(run, any_on_device(annotated))
+    for target, new in zip(targets, contents, strict=True):
+        target[...] = new
+    return (derivative, value) if mode.has_primal else derivative
+
+
+Reverse, ReverseWithPrimal, Forward, ForwardWithPrimal = Mode

@@ -1,0 +1,108 @@
+"""A step of training, gradient and update together, as one executable."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autodiff.api.arguments import Function, any_on_device, is_float, private_copy
+from autodiff.api.markers import Const
+from autodiff.api.zygote import withgradient
+from autodiff.interop.jax_functions import from_jax, is_from_optax
+from lowering.runtime.staging import run_now
+from lowering.runtime.transfer import to_host
+from lowering.xla import importing
+from tracer import ops
+from tracer.arrays.base import ArrayLike
+from tracer.arrays.conversion import as_array, as_value
+from tracer.arrays.traced import Traced, stand_in_for
+from tracer.base import trees
+from tracer.base.errors import explain
+from tracer.recording.trace import active_scope
+
+
+def _trainable(params: Any) -> Any:
+    """What an optimiser sees: None for a leaf that has no gradient, and no class unknown to JAX."""
+    leaves, structure = trees.flatten(params)
+    floats = [np.positive(x) if is_float(x) else None for x in leaves]  # Python floats get a dtype
+    return trees.unflatten(trees.with_dictionaries_for_dataclasses(structure), floats)
+
+
+def _initial_state(optimizer: Any, params: Any) -> Any:
+    if not is_from_optax(optimizer):
+        return optimizer.init(_trainable(to_host(params)))
+    if active_scope():
+        return from_jax(optimizer.init)(_trainable(params))
+    return importing.call_on_host(optimizer.init, _trainable(to_host(params)))
+
+
+@dataclass(frozen=True, eq=False)
+class TrainState:
+    """A tree of all that training changes. To resume, pass the saved `opt_state` and `step`.
+
+    `optimizer` is one of `ad.optim` or any Optax transformation.
+    """
+
+    params: Any
+    optimizer: Any
+    opt_state: Any = None
+    step: Any = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.optimizer, type) or not hasattr(self.optimizer, "update"):
+            cause = f"{self.optimizer!r} is not an optimiser."
+            raise TypeError(explain(cause, "Pass one such as `ad.optim.Adam(1e-3)`."))
+        if self.opt_state is None:
+            object.__setattr__(self, "opt_state", _initial_state(self.optimizer, self.params))
+        if not isinstance(self.step, ArrayLike):  # a Python int would be static, and recompile
+            object.__setattr__(self, "step", np.int64(operator.index(self.step)))
+
+
+trees.register_dataclass(TrainState, static=["optimizer"])
+
+
+def _like(old: Any, new: Any) -> Any:
+    """`new` in the form and dtype of `old`, so that the next step finds the same executable."""
+    if not isinstance(old, Traced) or new is None or as_array(new).shape != old.shape:
+        return new
+    return stand_in_for(ops.cast(as_value(new), old.dtype), old.python_kind, old.order)
+
+
+def _updated(state: TrainState, gradients: Any, loss: Any) -> TrainState:
+    optimizer, trainable = state.optimizer, _trainable(state.params)
+    update = from_jax(optimizer.update) if is_from_optax(optimizer) else optimizer.update
+    extra = {"value": loss} if type(optimizer).__name__.endswith("ExtraArgs") else {}
+    updates, opt_state = update(_trainable(gradients), state.opt_state, trainable, **extra)
+    params, structure = trees.flatten(state.params)
+    changes = trees.leaves_like(trees.flatten(trainable)[1], updates)
+    moved = [p if d is None else _like(p, p + d) for p, d in zip(params, changes, strict=True)]
+    old, kept = trees.flatten(state.opt_state)
+    new = map(_like, old, trees.leaves_like(kept, opt_state))
+    return TrainState(
+        trees.unflatten(structure, moved),
+        optimizer,
+        trees.unflatten(kept, new),
+        _like(state.step, state.step + 1),
+    )
+
+
+def train_step(loss_fn: Function, state: TrainState, *batch: Any) -> tuple[TrainState, Any]:
+    """`(state, val)` after one step, where `val` is `loss_fn(state.params, *batch)`.
+
+    Of a tuple the first item is the loss. Like `gradient`, it traces `loss_fn` in each call and
+    finds its executable again; `compile(train_step)` skips the tracing too.
+    """
+    if not isinstance(state, TrainState):
+        cause = f"`train_step` takes a `TrainState` after the loss, not a `{type(state).__name__}`."
+        raise TypeError(explain(cause, "Make one with `ad.TrainState(params, optimizer)`."))
+
+    def step() -> tuple[TrainState, Any]:
+        traced = private_copy(state)
+        value, (gradients, *_) = withgradient(loss_fn, traced.params, *map(Const, batch))
+        return _updated(traced, gradients, value[0] if isinstance(value, tuple) else value), value
+
+    result: tuple[TrainState, Any] = run_now(step, any_on_device((state, batch)))
+    return result

@@ -1,0 +1,1 @@
+"""Differentiation of the IR, in both modes."""

@@ -1,0 +1,134 @@
+"""Both derivatives of a loop."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from autodiff.engine.activity import varied_state
+from autodiff.engine.adjoints import Adjoints
+from autodiff.engine.forward import carry_tangents
+from autodiff.engine.loops.checkpointing import reverse_binomially
+from autodiff.engine.loops.steps import Step, bytes_of
+from autodiff.engine.rules.registry import RULES, Tangents
+from autodiff.engine.sweeps import Sweep, instead_of
+from tracer import ops
+from tracer.ir import Node, Region, Value, build_region, current, replay
+from tracer.ops import item_of, new_stack, with_item
+
+_MOST_SLOTS = 64
+"""When the schedule is ours to choose. With these, 47,000 steps take three runs of each."""
+
+
+class _Reversal:
+    def __init__(self, adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> None:
+        (self.body,), self.node = node.regions, node
+        self.outer = list(filter(adjoints.wants, self.body.captures))
+        self.varied = varied_state(node, set(filter(adjoints.wants, node.inputs)))
+        given = [
+            ops.zeros_like(node.results[i]) if (d := seeds[i]) is None else d for i in self.varied
+        ]
+        self.seeds = [*given, *map(adjoints.take_total, self.outer)]
+        self.step = Step(node, self.body, self.varied, self.varied, self.outer)
+        self.trips = node.results[0] if ops.may_stop_early(self.body) else node.operands[0]
+
+    def by_tape(self, kept: Sequence[Value], bound: int | None) -> Sequence[Value]:
+        node, step, count = self.node, self.step, len(self.node.results)
+
+        def recording(i: Value, *carried: Value) -> list[Value]:
+            results = step.forwards([i, *carried[: count - 1]], kept)
+            entries = zip(carried[count - 1 :], results[count:], strict=True)
+            return [*results[:count], *(with_item(tape, i, entry) for tape, entry in entries)]
+
+        def record() -> Sequence[Value]:
+            operands = [*node.operands, *(new_stack(x, bound or 1) for x in kept)]
+            body = build_region([x.type for x in operands], recording)
+            return ops.loop.emit(*operands, regions=(body,), **node.attrs)
+
+        tapes = instead_of(node, record)[count:] if kept else ()
+
+        def step_back(done: Value, *seeds: Value) -> list[Value]:
+            i = self.trips - 1 - done
+            known = {x: item_of(tape, i) for x, tape in zip(kept, tapes, strict=True)}
+            return step.backwards({step.parameters[0]: i, **known}, seeds)
+
+        return ops.repeat(self.trips, self.seeds, step_back, bound)
+
+    def binomially(self, slots: int) -> Sequence[Value]:
+        def retreat(i: Value, state: Sequence[Value], seeds: Sequence[Value]) -> list[Value]:
+            known = dict(zip(self.step.parameters, [i, *state], strict=True))
+            return self.step.backwards(known, seeds)
+
+        def advance(*arguments: Value) -> list[Value]:
+            return replay(_unchecked(self.body), arguments)
+
+        state = self.node.operands[1:]
+        return reverse_binomially(self.trips, state, self.seeds, slots, advance, retreat)
+
+    def run(self) -> Sequence[Value]:
+        """The fastest tape that fits the budget, else checkpoints."""
+        bound, schedule = self.node.attrs["bound"], self.node.attrs["schedule"]
+        if isinstance(schedule, ops.Binomial):
+            return self.binomially(schedule.slots)
+        budget, state = self.node.origin.settings.config.tape_budget_bytes, self.step.parameters[1:]
+        cuts = (self.step.cheapest_to_keep(state, counts_time=flag) for flag in (True, False))
+        for kept in itertools.chain(() if schedule else cuts, [state]):
+            if not kept or (bound is not None and (schedule or bytes_of(kept) * bound <= budget)):
+                return self.by_tape(kept, bound)
+        return self.binomially(max(min(budget // max(bytes_of(state), 1), _MOST_SLOTS), 2))
+
+
+def _unchecked(body: Region) -> Region:
+    """The new state alone. The first run has made the checks, and counted the trips."""
+    return Region(body.parameters, body.nodes, body.results[1:]).only_for_results()
+
+
+def _in_periods(node: Node, period: int) -> Node:
+    """The same loop, as a loop over periods whose schedule says to keep only the state."""
+    (body,), bound = node.regions, node.attrs["bound"]
+    trips = node.results[0] if ops.may_stop_early(body) else node.operands[0]
+
+    def one_period(k: Value, *state: Value) -> Sequence[Value]:
+        length = ops.minimum(trips - k * period, period)
+        return ops.repeat(
+            length, state, lambda i, *xs: replay(_unchecked(body), [k * period + i, *xs]), period
+        )
+
+    periods = bound and -(-bound // period)
+    count = (trips + (period - 1)) / period
+    ops.repeat(count, node.operands[1:], one_period, periods, ops.Periodic(1))
+    return current().nodes[-1]
+
+
+class _LoopRule:
+    def reverse(self, adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> None:
+        schedule = node.attrs["schedule"]
+        if isinstance(schedule, ops.Periodic) and schedule.period > 1:
+            node = _in_periods(node, schedule.period)
+        reversal = _Reversal(adjoints, node, seeds)
+        targets = [*(node.operands[i] for i in reversal.varied), *reversal.outer]
+        for x, d in zip(targets, reversal.run(), strict=True):
+            adjoints.add(x, d)
+
+    def forward(self, node: Node, tangents: Tangents, wanted: Sequence[bool]) -> Tangents:
+        (body,), count = node.regions, len(node.results)
+        given = {x: t for x, t in zip(node.inputs, tangents, strict=True) if t is not None}
+        varied = varied_state(node, set(given))
+        with Sweep(current()) as builder:
+            builder.parameters += body.parameters
+            inner = {x: given[x] for x in body.captures if x in given}
+            inner |= {
+                body.parameters[i]: builder.parameter(body.parameters[i].type) for i in varied
+            }
+            found = carry_tangents(body, inner)
+            both = builder.finish([*body.results, *(found[i] for i in varied)])
+        state = [node.operands[i] for i in varied]
+        initial = [given[x] if x in given else ops.zeros_like(x) for x in state]
+        results = instead_of(
+            node, lambda: ops.loop.emit(*node.operands, *initial, regions=(both,), **node.attrs)
+        )
+        final = dict(zip(varied, results[count:], strict=True))
+        return [final.get(i) for i in range(count)]
+
+
+RULES[ops.loop] = _LoopRule()

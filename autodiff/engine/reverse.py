@@ -1,0 +1,122 @@
+"""Reverse mode: from a region to its adjoint region."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from autodiff.engine.activity import active_values
+from autodiff.engine.adjoints import Adjoints
+from autodiff.engine.rules import rule_for
+from autodiff.engine.sweeps import Sweep
+from tracer import ops
+from tracer.base import dtypes
+from tracer.ir import Expander, Node, Region, Value, current, op, replay, require
+
+
+def pull_back(region: Region, seeds: dict[int, Value], depth: int = 0) -> list[Value]:
+    """Emit the gradients of the parameters of `region`, whose own nodes are in scope already.
+
+    Inside the sweep a complex adjoint is the conjugate of the gradient, so that every rule is a
+    plain transpose and one table of partials serves real and complex numbers alike.
+    """
+    outputs = [region.results[i] for i in seeds]
+    adjoints = Adjoints(active_values(region, region.parameters, outputs))
+    for output, seed in zip(outputs, seeds.values(), strict=True):
+        adjoints.add(output, ops.conjugate(seed))
+    sweep_back(adjoints, region.nodes, depth)
+    return [ops.conjugate(adjoints.total(x)) for x in region.parameters]
+
+
+def sweep_back(adjoints: Adjoints, nodes: Sequence[Node], depth: int) -> None:
+    """`depth` counts the checkpoints that are being recomputed already."""
+    builder = current()
+    outer_origin = builder.origin
+    by_checkpoint = itertools.groupby(
+        reversed(nodes), lambda node: node.origin.settings.checkpoints[depth : depth + 1]
+    )
+    for checkpoint, backwards in by_checkpoint:
+        if checkpoint:
+            _recompute(adjoints, list(backwards)[::-1], depth + 1)
+            continue
+        for node in backwards:
+            builder.origin = node.origin
+            if any(inner.op.expand for inner in node.and_nested()):  # only a tape still holds these
+                _recompute(adjoints, [node], depth)
+            else:
+                _apply_rule(adjoints, node)
+    builder.origin = outer_origin
+
+
+def _apply_rule(adjoints: Adjoints, node: Node) -> None:
+    seeds = [adjoints.take(result) for result in node.results]
+    if any(seed is not None for seed in seeds):
+        rule_for(node).reverse(adjoints, node, seeds)
+        if node.origin.settings.config.debug_nans:
+            for x in filter(adjoints.wants, node.operands):
+                ops.check_for_nan(adjoints.total(x), node.op.name, "reverse", node.source)
+
+
+def _recompute(adjoints: Adjoints, nodes: list[Node], depth: int) -> None:
+    """Sweep through a fresh run of `nodes`, so that their first results need not be kept."""
+    taken = ((y, adjoints.take(y)) for node in nodes for y in node.results)
+    seeds = {y: ops.conjugate(d) for y, d in taken if d is not None}
+    if not seeds:
+        return
+    block = Region([], nodes, list(seeds)).only_for_results()
+    # Behind the barrier, the run cannot be merged with the first, nor start before the seeds.
+    # A GPU must be able to compute a loop's indices ahead of time, which it cannot behind one.
+    inputs = [x for x in block.captures if x.ndim or x.kind in dtypes.INEXACT]
+    guarded = ops.barrier.emit(*inputs, *seeds.values())
+    copies = dict(zip(inputs, guarded, strict=False))
+    variables = list(filter(adjoints.wants, inputs))
+    body = Expander(current()).build(
+        [x.type for x in variables],
+        lambda *xs: replay(block, [], copies | dict(zip(variables, xs, strict=True))),
+    )
+    operands = [*map(copies.__getitem__, variables), *guarded[len(inputs) :]]
+    results = replay(differentiate(body, range(len(seeds)), depth), operands)
+    for x, gradient in zip(variables, results[len(seeds) :], strict=True):
+        adjoints.add(x, ops.conjugate(gradient))
+
+
+def differentiate(region: Region, seeded: Sequence[int], depth: int = 0) -> Region:
+    """A region that also takes a seed for each `seeded` result, and also returns the gradients."""
+    with Sweep(current()) as builder:
+        builder.adopt(region)
+        seeds = {i: builder.parameter(region.results[i].type) for i in seeded}
+        return builder.finish([*region.results, *pull_back(region, seeds, depth)])
+
+
+def transposed(linear: Region, vectors: Sequence[Value]) -> list[Value]:
+    """Apply the transpose of a region that is linear in its parameters."""
+    inputs = [*map(ops.zeros_like, linear.parameters), *map(ops.conjugate, vectors)]
+    results = replay(differentiate(linear, range(len(vectors))), inputs)
+    return list(map(ops.conjugate, results[len(vectors) :]))
+
+
+def _expand(*inputs: Any, seeded: tuple[int, ...]) -> list[Value]:
+    *operands, body = inputs
+    return replay(differentiate(body, seeded), operands)
+
+
+@op("ad.reverse", expand=_expand)
+def reverse(*inputs: Any, seeded: tuple[int, ...]) -> list[Any]:
+    """`differentiate(body, seeded)`, applied to the operands.
+
+    It stays one node in the trace, so a call whose executable is cached never differentiates.
+    What the body captures is constant to it, which keeps nested derivatives apart.
+    """
+    *operands, body = inputs
+    expected = body.parameter_types + [body.results[i].type for i in seeded]
+    require(operands == expected, "the body's arguments, then the seeds")
+    return [*body.result_types, *body.parameter_types]
+
+
+def with_gradients(
+    body: Region, arguments: Sequence[Value], seeds: dict[int, Value]
+) -> tuple[Sequence[Value], Sequence[Value]]:
+    """The results of `body`, and the gradients of its arguments."""
+    results = reverse.emit(*arguments, *seeds.values(), regions=(body,), seeded=tuple(seeds))
+    return results[: len(body.results)], results[len(body.results) :]

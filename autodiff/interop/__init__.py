@@ -1,0 +1,1 @@
+"""The ways in and out: JAX functions, StableHLO modules and the command."""

@@ -1,6 +1,0 @@
-"""Batching: from a region to one that works on a stack of arguments."""
-
-from lowering.batching import control, rules
-from lowering.batching.transform import BATCHING_RULES, CONTROL_RULES, batch, mapped
-
-__all__ = ["BATCHING_RULES", "CONTROL_RULES", "batch", "control", "mapped", "rules"]

@@ -1,0 +1,109 @@
+"""Batching of branches, loops and checks, where the items may go different ways."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+
+from lowering.passes.batching.transform import CONTROL_RULES, Batcher, Operand
+from tracer import ops
+from tracer.base import dtypes
+from tracer.ir import Node, Region, Value, build_region
+
+
+def _among_live(batcher: Batcher, mask: Value) -> Value:
+    return mask if batcher.live is None else mask & batcher.live
+
+
+@contextlib.contextmanager
+def _only(batcher: Batcher, live: Value) -> Iterator[None]:
+    outer, batcher.live = batcher.live, live
+    yield
+    batcher.live = outer
+
+
+def _where(mask: Value, new: Value, old: Value) -> Value:
+    return ops.select(ops.spread(mask, new.shape, tuple(range(1, new.ndim))), new, old)
+
+
+def _conformed(operands: Sequence[Operand], batched: set[int]) -> list[Value]:
+    return [x.stacked if i in batched else x.value for i, x in enumerate(operands)]
+
+
+def _labelled(batcher: Batcher, values: Sequence[Value], batched: set[int]) -> list[Operand]:
+    return [Operand(x, i in batched, batcher.size) for i, x in enumerate(values)]
+
+
+def check(batcher: Batcher, node: Node) -> Sequence[Operand]:
+    if batcher.size:
+        failed, culprits = (batcher.operand(x).stacked for x in node.operands)
+        failed = _among_live(batcher, failed)
+        culprit = ops.gather(culprits, ops.argmax(failed, dimension=0), axes=(0,))
+        ops.check.emit(ops.any_true(failed), culprit, **node.attrs)
+    return ()
+
+
+def case(batcher: Batcher, node: Node) -> Sequence[Operand]:
+    index = batcher.operand(node.operands[0])
+    if not index.is_batched:
+        batched = set().union(*(batcher.batched_results(branch, ()) for branch in node.regions))
+
+        def body(branch: Region) -> list[Value]:
+            return _conformed(batcher.run(branch, ()), batched)
+
+        branches = tuple(build_region([], functools.partial(body, b)) for b in node.regions)
+        return _labelled(batcher, ops.case.emit(index.value, regions=branches), batched)
+    # Every branch runs, for all items, and each item takes the results of its own.
+    last, results = len(node.regions) - 1, None
+    for number, branch in enumerate(node.regions):
+        i = index.value
+        takes = ops.equal(i, number) if number < last else (i < 0) | (i >= last)
+        with _only(batcher, _among_live(batcher, takes)):
+            own = [y.stacked for y in batcher.run(branch, ())]
+        results = (
+            own if results is None else list(map(functools.partial(_where, takes), own, results))
+        )
+    return batcher.stacks(results or ())
+
+
+def loop(batcher: Batcher, node: Node) -> Sequence[Operand]:
+    (body,), operands = node.regions, list(map(batcher.operand, node.operands))
+    batched = {i for i, x in enumerate(operands) if x.is_batched}
+    while (
+        not (more := batcher.batched_results(body, [body.parameters[i] for i in batched]))
+        <= batched
+    ):
+        batched |= more
+    if 0 in batched or batcher.live is not None:  # the count, or the flag to go on
+        return _ragged_loop(batcher, node, operands)
+
+    def step(*arguments: Value) -> list[Value]:
+        return _conformed(batcher.run(body, _labelled(batcher, arguments, batched)), batched)
+
+    initial = _conformed(operands, batched)
+    region = build_region([x.type for x in initial], step)
+    return _labelled(batcher, ops.loop.emit(*initial, regions=(region,), **node.attrs), batched)
+
+
+def _ragged_loop(batcher: Batcher, node: Node, operands: Sequence[Operand]) -> Sequence[Operand]:
+    """Run until the last item is done. One that is done keeps its state."""
+    counts, *state = (x.stacked for x in operands)
+
+    def step(i: Value, live: Value, trips: Value, *old: Value) -> list[Value]:
+        with _only(batcher, live):
+            arguments = [Operand(i, False, batcher.size), *batcher.stacks(old)]
+            goes_on, *new = (y.stacked for y in batcher.run(node.regions[0], arguments))
+        kept = list(map(functools.partial(_where, live), new, old))
+        trips += ops.cast(live, dtypes.int64)
+        live &= goes_on & (trips < counts)
+        return [ops.any_true(live), live, trips, *kept]
+
+    live = _among_live(batcher, counts > 0)
+    most = ops.maximum(ops.reduce_max(ops.select(live, counts, 0), dimensions=(0,)), 0)
+    initial = [most, live, ops.zeros_like(counts), *state]
+    region = build_region([x.type for x in initial], step)
+    return batcher.stacks(ops.loop.emit(*initial, regions=(region,), **node.attrs)[2:])
+
+
+CONTROL_RULES.update({ops.check: check, ops.case: case, ops.loop: loop})

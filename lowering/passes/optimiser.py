@@ -1,0 +1,111 @@
+"""Expand transforms, fold constants, rewrite, merge equal nodes and drop dead ones, in one pass.
+
+The body of a transform is a nested region, and so is optimised before it is differentiated.
+What the transform emits comes through the same builder, and so is optimised after.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from lowering.passes.rewrites import REWRITES
+from tracer import ops
+from tracer.base.dtypes import NDArray
+from tracer.ir import Attributes, Builder, Constant, Expander, Op, Region, Tensor, Value
+from tracer.ir.evaluation import compute
+
+LARGEST_CONSTANT = 1024
+"""In elements. Beyond it, a literal costs more in the module's text than it saves."""
+
+
+class Optimiser(Expander):
+    def __init__(self, parent: Builder | None = None) -> None:
+        super().__init__(parent)
+        outer = parent if isinstance(parent, Optimiser) else None
+        self._constants: dict[Hashable, Value] = outer._constants if outer else {}
+        self._numbered: list[dict[Hashable, tuple[Value, ...]]] = [{}]
+        self._numbered += outer._numbered if outer else []
+
+    def constant(self, array: NDArray) -> Value:
+        key = array.dtype, array.shape, array.tobytes()  # by bits, since 0.0 == -0.0
+        if key not in self._constants:
+            self._constants[key] = Constant(array)
+        return self._constants[key]
+
+    def finish(self, results: Sequence[Value]) -> Region:
+        return super().finish(results).without_dead_code()
+
+    def emit(
+        self,
+        op: Op,
+        operands: tuple[Value, ...],
+        attrs: Attributes,
+        regions: tuple[Region, ...] = (),
+    ) -> tuple[Value, ...]:
+        if regions:
+            rewritten = _rewritten(op, (*operands, *regions), attrs)
+            return super().emit(op, operands, attrs, regions) if rewritten is None else rewritten
+        key = op, operands, self.origin.settings.config, *attrs.items()
+        for scope in self._numbered:
+            if key in scope:
+                return scope[key]
+        results = self._simplified(op, operands, attrs)
+        if results is None:
+            results = super().emit(op, operands, attrs)
+        self._numbered[0][key] = results
+        return results
+
+    def _simplified(
+        self, op: Op, operands: tuple[Value, ...], attrs: Attributes
+    ) -> tuple[Value, ...] | None:
+        is_filling = op is ops.broadcast_in_dim and not operands[0].ndim
+        if not is_filling and not op.effect and op is not ops.barrier:
+            types = op.result_types(operands, attrs, ())
+            if not any(type.size for type in types):
+                return tuple([ops.full(type.shape, 0, type.dtype) for type in types])
+            if folded := self._folded(op, operands, attrs, types):
+                return folded
+        return _rewritten(op, operands, attrs)
+
+    def _folded(
+        self, op: Op, operands: tuple[Value, ...], attrs: Attributes, types: Sequence[Tensor]
+    ) -> tuple[Value, ...] | None:
+        arrays = []
+        for operand in operands:
+            if isinstance(operand, Constant):
+                arrays.append(operand.array)
+            elif (element := ops.uniform_element(operand)) is not None:
+                arrays.append(np.broadcast_to(element, operand.shape))
+            else:
+                return None
+        sizes = [*(type.size for type in types), *(array.size for array in arrays)]
+        if op.evaluate is None or not op.folds or max(sizes) > LARGEST_CONSTANT:
+            return None
+        return tuple(map(_literal, compute(op, list(map(Constant, arrays)), attrs)))
+
+
+def _rewritten(
+    op: Op, inputs: Sequence[Value | Region], attrs: Attributes
+) -> tuple[Value, ...] | None:
+    for rewrite in REWRITES.get(op, ()):
+        result = rewrite(*inputs, **attrs)
+        if result is not None:
+            return result if isinstance(result, tuple) else (result,)
+    return None
+
+
+def _literal(array: NDArray) -> Value:
+    first = array.reshape(-1)[:1] if array.size else np.zeros(1, array.dtype)
+    if array.tobytes() == first.tobytes() * array.size:
+        return ops.full(array.shape, first[0], array.dtype)
+    return ops.constant(array, array.dtype)
+
+
+def optimise(region: Region) -> Region:
+    return Optimiser().rebuild(region)
+
+
+def expand(region: Region) -> Region:
+    return Expander().rebuild(region)

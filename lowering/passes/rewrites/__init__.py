@@ -1,0 +1,25 @@
+"""Local simplifications, a file for each family. Importing one registers it."""
+
+from lowering.passes.rewrites import (
+    arithmetic,
+    indices,
+    loops,
+    products,
+    reductions,
+    shapes,
+    transposes,
+    windows,
+)
+from lowering.passes.rewrites.registry import REWRITES
+
+__all__ = [
+    "REWRITES",
+    "arithmetic",
+    "indices",
+    "loops",
+    "products",
+    "reductions",
+    "shapes",
+    "transposes",
+    "windows",
+]

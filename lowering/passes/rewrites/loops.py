@@ -1,0 +1,270 @@
+"""Take work out of loops: what never changes, and what no iteration needs of another."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from lowering.passes import costs
+from lowering.passes.batching import BATCHING_RULES, mapped
+from lowering.passes.rewrites.registry import is_all, may_reassociate, rewrite
+from tracer import ops
+from tracer.ir import Constant, Node, Op, Region, Value, build_region, current, replay
+
+_FREE = frozenset({ops.broadcast_in_dim, ops.iota})
+"""Cheaper to make again than to read."""
+_PART_OF_THE_BUDGET = 8
+"""The arrays that batching adds may take this fraction of `tape_budget_bytes`."""
+
+
+def _part(body: Region, wanted: Sequence[Value], given: Container[Value], checks: bool) -> Region:
+    """What leads from `given` to `wanted`."""
+    whole = Region((), body.nodes, wanted)
+    return whole.without_dead_code(given) if checks else whole.only_for_results(given)
+
+
+def _run(
+    body: Region, wanted: Sequence[Value], given: dict[Value, Value], checks: bool = False
+) -> list[Value]:
+    return replay(_part(body, wanted, given, checks), [], dict(given))
+
+
+def _independent_of(
+    body: Region, sources: Iterable[Value], is_movable: Callable[[Node], bool]
+) -> list[Node]:
+    tainted, found = set(sources), []
+    for node in body.nodes:
+        if tainted.isdisjoint(node.inputs) and not node.regions and is_movable(node):
+            found.append(node)
+        else:
+            tainted.update(node.results)
+    return found
+
+
+def _is_plain(node: Node) -> bool:
+    """Not a barrier or a foreign op, and not in a `checkpoint` that the loop itself is not in."""
+    is_known = node.op in BATCHING_RULES or node.op is ops.iota
+    is_tagged = node.origin.settings.checkpoints != current().origin.settings.checkpoints
+    return is_known and node.op is not ops.barrier and not is_tagged
+
+
+@rewrite(ops.loop)
+def hoist_invariants(count: Value, *inputs: Any, **attrs: Any) -> tuple[Value, ...] | None:
+    *state, body = inputs
+    # Were the loop never to run, a NaN in what was hoisted could still reach a gradient.
+    does_run = isinstance(count, Constant) and bool(count.array > 0)
+    invariant = _independent_of(
+        body,
+        body.parameters,
+        lambda node: _is_plain(node) and (does_run or node.op in (ops.stop_gradient, ops.lu)),
+    )
+    stored: dict[Value, int] = {}
+    hoisted: list[Value] = []
+    for node in invariant:
+        read = max((stored.get(x, x.size) for x in node.operands), default=0)
+        stored.update(dict.fromkeys(node.results, read))
+        if node.op in costs.COSTLY or (node.op not in _FREE and node.results[0].size <= read):
+            hoisted += node.results
+    if not hoisted:
+        return None
+    given = dict(zip(hoisted, _run(body, hoisted, {}), strict=True))
+
+    def step(*arguments: Value) -> list[Value]:
+        return replay(body.without_dead_code(given), arguments, dict(given))
+
+    smaller = build_region(body.parameter_types, step)
+    return ops.loop.emit(count, *state, regions=(smaller,), **attrs)
+
+
+class _Sum(NamedTuple):
+    """State that each iteration only adds to."""
+
+    terms: list[tuple[Op, Value]]
+    """Each with `add` or `subtract`."""
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [term for _, term in self.terms]
+
+    def total(self, initial: Value, stacks: Sequence[Value]) -> Value:
+        for (combine, _), stack in zip(self.terms, stacks, strict=True):
+            initial = combine(initial, ops.reduce_sum(stack, dimensions=(0,)))
+        return initial
+
+
+class _Writes(NamedTuple):
+    """State of which each iteration only sets or increases a window."""
+
+    scatter: Op
+    inputs: list[Value]
+    """The update, and then its corner."""
+
+    def total(self, initial: Value, stacks: Sequence[Value]) -> Value:
+        updates, *starts = stacks
+        windows = ops.Windows(
+            initial.shape, updates.shape[:1], updates.shape[1:], dict(enumerate(starts))
+        )
+        return self.scatter(
+            initial, windows.as_updates(updates), *windows.points(), axes=windows.axes
+        )
+
+
+def _output(before: Value, after: Value, uses: Counter[Value]) -> _Sum | _Writes | None:
+    """How the state `before` becomes `after`, if the loop never looks at it."""
+    match after.producer if uses[after] == 1 else None:
+        case Node(ops.dynamic_update_slice, [x, update, *starts]) if x is before:
+            if uses[before] == 1:
+                return _Writes(ops.scatter_set, [update, *starts])
+            match ops.increment(x, update, starts):
+                case (old, more) if uses[before] == 2 and uses[old] == uses[update] == 1:
+                    return _Writes(ops.scatter_add, [more, *starts])
+        case Node(ops.add | ops.subtract) if uses[before] == 1:
+            terms = []
+            while after is not before:
+                match after.producer if uses[after] == 1 else None:
+                    case Node(ops.add, [term, so_far]) if so_far is before:
+                        terms.append((ops.add, term))
+                    case Node(ops.add | ops.subtract as combine, [so_far, term]):
+                        terms.append((combine, term))
+                    case _:
+                        return None
+                after = so_far
+            return _Sum(terms)
+    return None
+
+
+class _Fission:
+    """Splits a loop into a batch before it, a smaller loop, and a batch after it."""
+
+    def __init__(self, body: Region, trips: int, state: Sequence[Value]) -> None:
+        self.body, self.trips, self.state = body, trips, state
+        self.uses = Counter([*body.results, *(x for node in body.nodes for x in node.inputs)])
+        early = _independent_of(
+            body, body.parameters[1:], lambda n: _is_plain(n) or n.op is ops.check
+        )
+        self.late = {*body.parameters[1:], *(y for node in body.nodes for y in node.results)}
+        self.late.difference_update(y for node in early for y in node.results)
+        outputs = {
+            k: _output(body.parameters[k], body.results[k], self.uses)
+            for k in range(1, len(body.results))
+        }
+        self.vanishes = {node for node in body.nodes if node.has_effects} <= set(early) and all(
+            output is not None and self.late.isdisjoint(output.inputs)
+            for output in outputs.values()
+        )
+        self.factors: list[Value] = []
+        """What the loop leaves for the batch after it."""
+        self.outputs = {
+            k: x for k, x in outputs.items() if x and (self.vanishes or self._takes_products(x))
+        }
+        self.kept = [k for k in outputs if k not in self.outputs]
+        self.rows = dict(filter(None, (self._rows_of(k, outputs[k]) for k in self.kept)))
+        """For a value of which some state holds a row for each iteration anyway: that state."""
+        self.stacked = [x for x in self.factors if x not in self.rows]
+        remaining = _part(body, self._loop_results(), (), checks=True).nodes
+        costly = (node for node in set(early).intersection(remaining) if node.op in costs.COSTLY)
+        worth_it = {y for node in costly for y in node.results}
+        self.ahead = (
+            [] if self.vanishes else [y for node in early for y in node.results if y in worth_it]
+        )
+        """What the batch before the loop leaves for it."""
+
+    def _loop_results(self) -> list[Value]:
+        return [*(self.body.results[k] for k in self.kept), *self.stacked]
+
+    def _rows_of(self, k: int, output: _Sum | _Writes | None) -> tuple[Value, int] | None:
+        """As the adjoint of `xs[t]` is filled, from the last row to the first."""
+        initial = self.state[k - 1]
+        if not (isinstance(output, _Writes) and is_all(initial, 0)):
+            return None
+        match [x.producer for x in output.inputs[:2]]:
+            case [Node(ops.reshape, [x]), Node(ops.subtract, [last, i])]:
+                is_backwards = i is self.body.parameters[0] and is_all(last, self.trips - 1)
+                if is_backwards and (output.inputs[0].shape, initial.shape) == (
+                    (1, *x.shape),
+                    (self.trips, *x.shape),
+                ):
+                    return x, k
+        return None
+
+    def _takes_products(self, output: _Sum | _Writes) -> bool:
+        """A sum of products that are larger than their factors is better made as one product."""
+        factors: list[Value] = []
+        for term in output.inputs:
+            while (node := term.producer) and node.op in (ops.transpose, ops.negate):
+                term = node.operands[0]
+            is_own = (
+                node
+                and node.op is ops.dot_general
+                and node in self.body.nodes
+                and self.uses[term] == 1
+            )
+            if not (node and is_own and _is_plain(node) and "algorithm" not in node.attrs):
+                return False
+            if not isinstance(output, _Sum) or sum(x.size for x in node.operands) >= term.size:
+                return False
+            factors += node.operands
+        self.factors += (
+            x for x in dict.fromkeys(factors) if x in self.late and x not in self.factors
+        )
+        return True
+
+    def is_worth_it(self) -> bool:
+        wanted = [*self.ahead, *(x for output in self.outputs.values() for x in output.inputs)]
+        nodes = _part(self.body, wanted, self.factors, checks=False).nodes
+        batched = [*(y for node in nodes for y in node.results), *self.stacked]
+        never_whole = set() if self.vanishes else set(wanted) - set(self.ahead)
+        sizes = [x.nbytes for x in batched if x not in never_whole]
+        budget = current().origin.settings.config.tape_budget_bytes
+        return bool(wanted) and self.trips * sum(sizes) * _PART_OF_THE_BUDGET <= budget
+
+    def _for_all(
+        self, wanted: Sequence[Value], stacks: dict[Value, Value], checks: bool
+    ) -> Sequence[Value]:
+        def one(i: Value, *items: Value) -> list[Value]:
+            given = {self.body.parameters[0]: i, **dict(zip(stacks, items, strict=True))}
+            return _run(self.body, wanted, given, checks)
+
+        return mapped(one, ops.positions((self.trips,), 0), *stacks.values())
+
+    def _smaller_loop(self) -> Sequence[Value]:
+        ahead, count = self._for_all(self.ahead, {}, False), len(self.kept)
+
+        def step(i: Value, *carried: Value) -> list[Value]:
+            given = {
+                self.body.parameters[k]: x
+                for k, x in zip((0, *self.kept), (i, *carried), strict=False)
+            }
+            given.update(zip(self.ahead, (ops.item_of(x, i) for x in ahead), strict=True))
+            found = _run(self.body, self._loop_results(), given, checks=True)
+            entries = zip(carried[count:], found[count:], strict=True)
+            return [*found[:count], *(ops.with_item(stack, i, x) for stack, x in entries)]
+
+        initial = [
+            *(self.state[k - 1] for k in self.kept),
+            *(ops.new_stack(x, self.trips) for x in self.stacked),
+        ]
+        return ops.repeat(ops.integer(self.trips), initial, step, self.trips)
+
+    def emit(self) -> list[Value]:
+        final = () if self.vanishes else self._smaller_loop()
+        results = dict(zip(self.kept, final, strict=False))
+        wanted = [x for output in self.outputs.values() for x in output.inputs]
+        stacks = dict(zip(self.stacked, final[len(self.kept) :], strict=True))
+        stacks |= {x: ops.reverse(results[k], dimensions=(0,)) for x, k in self.rows.items()}
+        found = iter(self._for_all(wanted, stacks, self.vanishes))
+        for k, output in self.outputs.items():
+            results[k] = output.total(self.state[k - 1], [next(found) for _ in output.inputs])
+        return [results[k] for k in sorted(results)]
+
+
+@rewrite(ops.loop)
+def batch_independent_work(
+    count: Value, *inputs: Any, schedule: ops.Schedule, **_: Any
+) -> tuple[Value, ...] | None:
+    *state, body = inputs
+    if not isinstance(count, Constant) or count.array < 2 or schedule or ops.may_stop_early(body):
+        return None
+    fission = _Fission(body, int(count.array), state) if may_reassociate() else None
+    return (count, *fission.emit()) if fission and fission.is_worth_it() else None

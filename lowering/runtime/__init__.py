@@ -1,0 +1,1 @@
+"""Running programs: record, find a back end in the cache, run, and return arrays."""

@@ -1,0 +1,121 @@
+"""What a compiled function's trace depends on: its arguments, less their run-time values."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowering import xla
+from lowering.runtime.device_array import DeviceArray, is_on_device
+from lowering.runtime.executable import PendingCheck
+from tracer.arrays import layout, views
+from tracer.arrays.base import PythonKind
+from tracer.arrays.conversion import host_copy, python_kind_of
+from tracer.arrays.layout import C_ORDER, Order
+from tracer.arrays.traced import Traced
+from tracer.base import dtypes, trees
+from tracer.base.errors import TracingTypeError
+from tracer.base.settings import config
+from tracer.ir import Tensor
+
+
+class Dynamic(NamedTuple):
+    """An argument that is a run-time value."""
+
+    type: Tensor
+    python_kind: PythonKind
+    order: Order
+    writeable: bool
+    sharding: xla.Sharding | None
+
+
+class Arguments:
+    """The arguments of one call, taken apart."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.leaves, self.structure = trees.flatten((args, kwargs))
+        self.inputs: list[Any] = []
+        self.checks: list[PendingCheck] = []
+        self.on_device = False
+        self.kinds = [self._describe(leaf) for leaf in self.leaves]
+        self.signature: Hashable = config(), self.structure, *self.kinds
+        if self.on_device:  # the call will not wait, and the caller may go on to change these
+            self.inputs = [host_copy(x) if type(x) is np.ndarray else x for x in self.inputs]
+
+    def _describe(self, leaf: Any) -> Hashable:
+        if isinstance(leaf, DeviceArray):
+            storage = leaf.whole()
+            self.on_device = True
+            self.inputs.append(storage.array)
+            self.checks += storage.checks
+            order = None if leaf.steps else C_ORDER[len(leaf.type.shape)]
+            return Dynamic(
+                leaf.type, leaf.python_kind, order, leaf.writeable, storage.array.sharding
+            )
+        python_kind = python_kind_of(leaf)
+        if python_kind is None:
+            return _static(leaf)
+        if is_on_device(leaf):
+            self.on_device = True
+            self.inputs.append(leaf)
+            type = Tensor(leaf.shape, leaf.dtype)
+            return Dynamic(type, python_kind, C_ORDER[leaf.ndim], False, leaf.sharding)
+        array = np.asarray(leaf)
+        order = layout.order_of(array) if array.flags.forc or layout.is_dense(array) else None
+        self.inputs.append(np.asarray(array, dtypes.native(array.dtype)))
+        return Dynamic(
+            Tensor(array.shape, self.inputs[-1].dtype),
+            python_kind,
+            order,
+            array.flags.writeable,
+            None,
+        )
+
+    def weakly_held(self) -> list[object]:
+        owners = (x.__self__ if type(x) is MethodType else x for x in self.leaves)
+        return [owner for owner in owners if _is_held_weakly(owner)]
+
+
+def _is_held_weakly(leaf: object) -> bool:
+    """An object that equals only itself, such as a model, may hold arrays that must be freed."""
+    cls = type(leaf)
+    return cls.__eq__ is object.__eq__ and bool(cls.__weakrefoffset__)
+
+
+def _static(leaf: Any) -> tuple[Any, Any]:
+    if type(leaf) is MethodType and _is_held_weakly(leaf.__self__):
+        return leaf.__func__, weakref.ref(leaf.__self__)
+    try:
+        hash(leaf)
+    except TypeError:
+        raise TracingTypeError.at_line(
+            f"an argument of type `{type(leaf).__name__}` is neither an array nor hashable, so a "
+            "compiled function cannot tell when it changes.",
+            "Convert it to an array, a tuple or a frozenset, or capture it in a closure.",
+        ) from None
+    return type(leaf), weakref.ref(leaf) if _is_held_weakly(leaf) else leaf  # True == 1
+
+
+def overlap(a: Any, b: Any) -> bool:
+    """Whether two arguments share memory."""
+    if isinstance(a, DeviceArray) and isinstance(b, DeviceArray):
+        if a.storage is not b.storage:
+            return False
+        whole = a.storage.type
+    elif isinstance(a, Traced) and isinstance(b, Traced) and a.buffer is b.buffer:
+        whole = a.buffer.type
+    else:
+        a, b = (x.known() if isinstance(x, Traced) and x.is_known else x for x in (a, b))
+        are_plain = not isinstance(a, Traced) and not isinstance(b, Traced)
+        return (
+            are_plain
+            and isinstance(a, np.ndarray)
+            and isinstance(b, np.ndarray)
+            and np.shares_memory(a, b)
+        )
+    blank = np.empty(*whole)
+    return bool(np.shares_memory(views.view(a.steps, blank), views.view(b.steps, blank)))

@@ -1,6 +1,0 @@
-"""Our own ops in plain StableHLO, a file for each family. Importing one registers it."""
-
-from lowering.spelling import factorising, indexing, pointwise, products, reductions
-from lowering.spelling.registry import SPELLINGS
-
-__all__ = ["SPELLINGS", "factorising", "indexing", "pointwise", "products", "reductions"]

@@ -1,0 +1,146 @@
+"""Reads and writes at run-time positions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from lowering.writing.spelling.registry import combiner, raw, spells, structure
+from tracer import ops
+from tracer.base import dtypes
+from tracer.ir import Axes, Constant, Node, Shape, Tensor, Value
+
+_LONGEST_SEARCH = 200
+
+
+def _may_read(update: Value, x: Value) -> bool:
+    """Only of a loop's own state do we know that nothing else shares its memory."""
+    if x.producer or not x.scope or not x.scope.parent:
+        return True
+    pending, seen = [update], {update}
+    while pending and len(seen) < _LONGEST_SEARCH:
+        inputs = set(node.inputs) - seen if (node := pending.pop().producer) else set()
+        seen |= inputs
+        pending += inputs
+    return bool(pending) or x in seen
+
+
+def _stored(update: Value, x: Value) -> Value:
+    """XLA writes in place while it computes an update, and behind a reshape it misses that the
+    update reads the same memory. `a[1:] = a[:-1]` would then repeat the first row."""
+    is_safe = update.size < 2 or ops.uniform_element(update) is not None
+    return ops.barrier(update) if not is_safe and _may_read(update, x) else update
+
+
+def _clamped(start: Value, last: int) -> Value:
+    """XLA clamps a start itself, but to the wrong range once it has merged a slice of a slice."""
+    match start, start.producer:
+        case Constant(array=fixed), _:
+            return ops.integer(min(max(int(fixed), 0), last))
+        case _, Node(ops.minimum, [Value(producer=Node(ops.maximum, [_, low])), high]):
+            if ops.uniform_element(low) == 0 and ops.uniform_element(high) == last:
+                return start
+    return ops.minimum(ops.maximum(start, 0), last)
+
+
+def _corner(x: Value, starts: Sequence[Value], sizes: Shape) -> list[Value]:
+    return [_clamped(i, n - size) for i, n, size in zip(starts, x.shape, sizes, strict=True)]
+
+
+@spells(ops.dynamic_slice)
+def dynamic_slice(x: Value, *starts: Value, slice_sizes: Shape) -> Value:
+    operands, type = (x, *_corner(x, starts, slice_sizes)), Tensor(slice_sizes, x.dtype)
+    return raw(ops.dynamic_slice.name, operands, [type], slice_sizes=slice_sizes)[0]
+
+
+@spells(ops.dynamic_update_slice)
+def dynamic_update_slice(x: Value, update: Value, *starts: Value) -> Value:
+    corner = _corner(x, starts, update.shape)
+    return raw(ops.dynamic_update_slice.name, (x, _stored(update, x), *corner), [x.type])[0]
+
+
+class _Points:
+    """An index that only counts along its axis becomes a batching dimension, which XLA shards."""
+
+    def __init__(self, shape: Shape, indices: Sequence[Value], axes: Axes) -> None:
+        self.ndim = indices[0].ndim
+        self.window_axes = tuple(range(self.ndim, self.ndim + len(shape) - len(indices)))
+        self.indices = dict(zip(axes, indices, strict=True))
+        self.batching: dict[int, int] = {}
+        for axis, index in zip(axes, indices, strict=True):
+            own = ops.counted_axis(index)
+            is_whole = own is not None and index.shape[own] == shape[axis]
+            if (
+                own is not None
+                and is_whole
+                and own not in self.batching.values()
+                and len(self.indices) > 1
+            ):
+                self.batching[axis] = own
+                del self.indices[axis]
+
+    def vectors(self) -> Value:
+        columns = [ops.reshaped(index, (*index.shape, 1)) for index in self.indices.values()]
+        return ops.concatenate(*columns, dimension=self.ndim) if columns[1:] else columns[0]
+
+
+@spells(ops.gather)
+def gather(x: Value, *indices: Value, axes: Axes) -> Value:
+    points = _Points(x.shape, indices, axes)
+    return raw(
+        "stablehlo.gather",
+        (x, points.vectors()),
+        ops.gather.result_types((x, *indices), {"axes": axes}, ()),
+        slice_sizes=tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)),
+        dimension_numbers=structure(
+            "gather",
+            offset_dims=points.window_axes,
+            collapsed_slice_dims=tuple(points.indices),
+            operand_batching_dims=tuple(points.batching),
+            start_indices_batching_dims=tuple(points.batching.values()),
+            start_index_map=tuple(points.indices),
+            index_vector_dim=points.ndim,
+        ),
+    )[0]
+
+
+def _scatter(
+    combine: Callable[..., Value], x: Value, updates: Value, *indices: Value, axes: Axes
+) -> Value:
+    points = _Points(x.shape, indices, axes)
+    for axis, index in points.indices.items():
+        points.indices[axis] = ops.minimum(ops.maximum(index, 0), x.shape[axis] - 1)
+    return raw(
+        "stablehlo.scatter",
+        (x, points.vectors(), _stored(updates, x)),
+        [x.type],
+        combiner([x.dtype], combine),
+        scatter_dimension_numbers=structure(
+            "scatter",
+            update_window_dims=points.window_axes,
+            inserted_window_dims=tuple(points.indices),
+            input_batching_dims=tuple(points.batching),
+            scatter_indices_batching_dims=tuple(points.batching.values()),
+            scatter_dims_to_operand_dims=tuple(points.indices),
+            index_vector_dim=points.ndim,
+        ),
+    )[0]
+
+
+@spells(ops.scatter_add)
+def scatter_add(x: Value, updates: Value, *indices: Value, axes: Axes) -> Value:
+    """In half precision, the adjoint of a row read thousands of times would stop growing."""
+    wide = [ops.cast(v, dtypes.at_least_single(x.dtype)) for v in (x, updates)]
+    return ops.cast(_scatter(ops.add, *wide, *indices, axes=axes), x.dtype)
+
+
+spells(ops.scatter_max)(functools.partial(_scatter, ops.maximum))
+spells(ops.scatter_min)(functools.partial(_scatter, ops.minimum))
+
+
+@spells(ops.scatter_set)
+def scatter_set(x: Value, updates: Value, *indices: Value, axes: Axes) -> Value:
+    """A GPU writes in any order, so every write to a point carries the last one's value."""
+    _, last = ops.last_writers(x.shape, indices, axes)
+    rows = ops.reshaped(updates, (last.size, *updates.shape[last.ndim :]))
+    return _scatter(lambda _, new: new, x, ops.gather(rows, last, axes=(0,)), *indices, axes=axes)

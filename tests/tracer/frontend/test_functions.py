@@ -1,0 +1,102 @@
+"""Each supported function against NumPy (value, shape, dtype, aliasing) and finite differences."""
+
+import copy
+import warnings
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+from tests.support.function_table import COMPILABLE, NEEDING_VALUES, as_function
+from tests.support.references import check, leaves
+from tracer.arrays.traced import Traced
+from tracer.frontend.registry import IMPLEMENTATIONS, Implementation, name_of
+
+
+@pytest.mark.breadth
+@pytest.mark.parametrize("expression", COMPILABLE)
+def test_value_and_gradient(expression):
+    function, inputs = as_function(expression)
+    check(function, *inputs)
+
+
+@pytest.mark.parametrize("expression", NEEDING_VALUES)
+def test_value_and_gradient_where_the_size_depends_on_values(expression):
+    function, inputs = as_function(expression)
+    with pytest.warns(ad.PerformanceWarning):
+        check(function, *inputs)
+    with pytest.raises(ad.TracingError, match="needs a traced value"):
+        ad.compile(function)(*copy.deepcopy(inputs))
+
+
+def traced_results(function, inputs, look):
+    """Trace only: what `look(results, arguments)` makes of the traced values."""
+
+    class Stop(Exception):
+        pass
+
+    def run(_, *args):
+        raise Stop(look(leaves(function(*args)), args))
+
+    with warnings.catch_warnings(), pytest.raises(Stop) as stopped:
+        warnings.simplefilter("ignore")
+        ad.gradient(run, 0.0, *inputs)
+    return stopped.value.args[0]
+
+
+@pytest.mark.parametrize("expression", COMPILABLE + NEEDING_VALUES)
+def test_aliasing_and_memory_order(expression):
+    function, inputs = as_function(expression)
+    plain_inputs = copy.deepcopy(inputs)
+    with warnings.catch_warnings(action="ignore"):
+        plain = leaves(function(*plain_inputs))
+
+    def look(results, args):
+        return [
+            isinstance(y, Traced) and (any(y.buffer is x.buffer for x in args), y.blank())
+            for y in results
+        ]
+
+    for i, seen in enumerate(traced_results(function, inputs, look)):
+        if seen and isinstance(plain[i], np.ndarray) and plain[i].size:
+            is_view, blank = seen
+            assert is_view == any(np.shares_memory(plain[i], x) for x in plain_inputs), i
+            if blank is not None and blank.ndim > 1:
+                assert blank.flags.c_contiguous == plain[i].flags.c_contiguous, i
+
+
+def is_ufunc_or_method(function):
+    owner = getattr(function, "__self__", function)
+    return isinstance(owner, np.ufunc) and not owner.signature and function.__name__ != "at"
+
+
+def test_the_table_reaches_every_function(monkeypatch):
+    reached, call = set(), Implementation.__call__
+    monkeypatch.setattr(
+        Implementation, "__call__", lambda self, *args: (reached.add(self), call(self, *args))[1]
+    )
+    for expression in COMPILABLE + NEEDING_VALUES:
+        traced_results(*as_function(expression), lambda *_: None)
+    missed = {
+        name_of(function)
+        for function, implementation in IMPLEMENTATIONS.items()
+        if implementation not in reached
+        and not is_ufunc_or_method(function)  # they have a table of their own
+        and not name_of(function).startswith(("autodiff.", "ml_dtypes."))
+    }
+    assert not missed
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda s: np.pad(s, 1),
+        lambda s: np.roll(s, 1),
+        lambda s: np.tile(s, ()),
+        lambda s: np.resize(s, ()),
+        lambda s: np.expand_dims(s, ()),
+        lambda s: np.block(s),
+    ],
+)
+def test_a_scalar_that_becomes_an_array_without_axes(f):
+    check(f, np.float64(0.5))

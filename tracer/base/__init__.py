@@ -1,0 +1,1 @@
+"""What every layer needs: dtypes, errors, source locations, settings and trees."""

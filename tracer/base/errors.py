@@ -1,0 +1,95 @@
+"""The errors and the warning that users see."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Self
+
+from tracer.base.source import Source, user_line
+
+
+def explain(cause: str, way_out: str, source: Source | None = None) -> str:
+    """A message with the user's line, the cause and a way out."""
+    source = source or user_line()
+    code = linecache.getline(source.file, source.line).strip()
+    lines = [f"{source}: {cause}", code and f"    {code}", way_out]
+    return "\n".join(line for line in lines if line)
+
+
+class Error(Exception):
+    """The base of this library's errors."""
+
+    @classmethod
+    def at_line(cls, cause: str, way_out: str, source: Source | None = None) -> Self:
+        return cls(explain(cause, way_out, source))
+
+
+class TracingError(Error):
+    """The function does something that cannot be traced faithfully."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if (refusals := _REFUSALS.get()) is not None:
+            refusals.append(self)
+
+
+_REFUSALS: ContextVar[list[TracingError] | None] = ContextVar("refusals", default=None)
+
+
+@contextlib.contextmanager
+def refusals_kept() -> Iterator[None]:
+    """Raise a `TracingError` that was caught on its way, as by `except Exception` or by NumPy.
+
+    Plain NumPy would not have raised it, so what ran afterwards is not the user's function.
+    """
+    refusals: list[TracingError] = []
+    token = _REFUSALS.set(refusals)
+    try:
+        yield
+    except Exception as error:
+        if not refusals or isinstance(error, TracingError):
+            raise
+        raise refusals[0].with_traceback(error.__traceback__) from None
+    finally:
+        _REFUSALS.reset(token)
+    if refusals:
+        raise refusals[0]
+
+
+class TracingTypeError(TracingError, TypeError):
+    """An argument or a result is of a kind that the call cannot take."""
+
+
+class DifferentiationError(Error):
+    """An active operation has no derivative rule."""
+
+
+class CompileError(Error):
+    """XLA cannot compile the program, or run one of its custom calls."""
+
+
+class ConfigurationError(Error, ValueError):
+    """An option or an environment variable has a value that cannot be used."""
+
+
+class DonationError(Error, RuntimeError):
+    """An array cannot be donated, or is used after it was."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A program needs more memory than the device has."""
+
+
+class ModuleError(Error, ValueError):
+    """A StableHLO module cannot be read, or does not fit the call."""
+
+
+class NaNError(Error, FloatingPointError):
+    """`debug_nans` found a NaN."""
+
+
+class PerformanceWarning(UserWarning):
+    """The result is right, but the code took a slow path."""

@@ -1,0 +1,198 @@
+"""Flatten nested containers to their leaves, and rebuild them.
+
+`jax.tree_util` alone would sort dictionaries, which changes what a loop over one computes,
+and it knows only registered dataclasses. So it serves here for registered classes only.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import tree_util
+
+from tracer.base.errors import TracingTypeError
+
+
+class Branch(NamedTuple):
+    """One container: `build(label, children)` makes it again."""
+
+    build: Callable[[Any, list[Any]], Any]
+    label: Any
+    children: tuple[Structure, ...]
+
+
+Structure = Branch | None  # None marks a leaf
+_Opened = tuple[Callable[[Any, list[Any]], Any], Any, Iterable[Any]]
+
+
+PLAIN_LEAVES: set[type] = {np.ndarray, bool, int, float, str, type(None)}
+"""The commonest leaves, which skip the slower tests."""
+
+
+_OWN_CLASSES: dict[type, Callable[[Any], _Opened]] = {}
+
+
+def _sequence(cls: type, children: list[Any]) -> Any:
+    return cls(children)
+
+
+def _named_tuple(cls: Any, children: list[Any]) -> Any:
+    return cls._make(children)
+
+
+def _dict(keys: tuple[Any, ...], children: list[Any]) -> Any:
+    return dict(zip(keys, children, strict=True))
+
+
+def _default_dict(label: tuple[Any, tuple[Any, ...]], children: list[Any]) -> Any:
+    factory, keys = label
+    return defaultdict(factory, _dict(keys, children))
+
+
+def _dataclass(label: tuple[type, tuple[str, ...]], children: list[Any]) -> Any:
+    # Not through __init__: a __post_init__ would validate or transform the fields again.
+    cls, names = label
+    instance: object = object.__new__(cls)
+    for name, child in zip(names, children, strict=True):
+        object.__setattr__(instance, name, child)
+    return instance
+
+
+def _registered(definition: Any, children: list[Any]) -> Any:
+    return definition.unflatten(children)
+
+
+def _open(tree: Any) -> _Opened | None:
+    cls = type(tree)
+    if cls is tuple or cls is list:
+        return _sequence, cls, tree
+    if cls is dict:
+        return _dict, tuple(tree), tree.values()
+    if cls in _OWN_CLASSES:
+        return _OWN_CLASSES[cls](tree)
+    if cls is defaultdict:
+        return _default_dict, (tree.default_factory, tuple(tree)), tree.values()
+    if issubclass(cls, tuple) and hasattr(cls, "_make"):
+        return _named_tuple, cls, tree
+    if tree is not None and tree_util.is_tree_node(cls):
+        children, definition = tree_util.tree_flatten(tree, lambda node: node is not tree)
+        return _registered, definition, children
+    if hasattr(cls, "__dataclass_fields__"):
+        fields = [field.name for field in dataclasses.fields(tree) if hasattr(tree, field.name)]
+        names = tuple(dict.fromkeys([*fields, *getattr(tree, "__dict__", ())]))
+        return _dataclass, (cls, names), [getattr(tree, name) for name in names]
+    return None
+
+
+def flatten(tree: Any, stop_at: type | tuple[type, ...] = ()) -> tuple[list[Any], Structure]:
+    """The leaves of `tree` and its structure. Instances of `stop_at` count as leaves."""
+    leaves: list[Any] = []
+    try:
+        return leaves, _collect(tree, leaves, stop_at)
+    except RecursionError:
+        raise TracingTypeError.at_line(
+            "a container holds itself, or is nested too deeply.",
+            "Pass the arrays in plain containers, and capture the rest in a closure.",
+        ) from None
+
+
+def _collect(tree: Any, leaves: list[Any], stop_at: type | tuple[type, ...]) -> Structure:
+    is_leaf = type(tree) in PLAIN_LEAVES or (stop_at and isinstance(tree, stop_at))
+    opened = None if is_leaf else _open(tree)
+    if opened is None:
+        leaves.append(tree)
+        return None
+    build, label, children = opened
+    inner = tuple([_collect(child, leaves, stop_at) for child in children])
+    return tuple.__new__(Branch, (build, label, inner))  # half the time of `Branch(...)`
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _assemble(structure, iter(leaves))
+
+
+def _assemble(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    build, label, children = structure
+    return build(label, [next(leaves) if x is None else _assemble(x, leaves) for x in children])
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    leaves, structure = flatten(tree)
+    return unflatten(structure, [function(leaf) for leaf in leaves])
+
+
+def sorted_order(structure: Structure) -> list[int]:
+    """The numbers of the leaves in JAX's order, which has dictionaries sorted by key."""
+    numbers = itertools.count()
+
+    def visit(inner: Structure) -> list[int]:
+        if inner is None:
+            return [next(numbers)]
+        groups = list(map(visit, inner.children))
+        if inner.build in (_dict, _default_dict):
+            keys = inner.label if inner.build is _dict else inner.label[1]
+            with contextlib.suppress(TypeError):  # keys that have no order
+                groups = [groups[keys.index(key)] for key in sorted(keys)]
+        return [number for group in groups for number in group]
+
+    return visit(structure)
+
+
+def with_dictionaries_for_dataclasses(structure: Structure) -> Structure:
+    """The same leaves in containers that JAX knows."""
+    if structure is None:
+        return None
+    build, label, children = structure
+    plain = tuple(map(with_dictionaries_for_dataclasses, children))
+    return Branch(_dict, label[1], plain) if build is _dataclass else Branch(build, label, plain)
+
+
+def register_dataclass(cls: type, static: list[str]) -> None:
+    """Make the `static` fields part of the structure, for us and for JAX."""
+    names = [field.name for field in dataclasses.fields(cls) if field.name not in static]
+
+    def build(label: tuple[Any, ...], children: Iterable[Any]) -> Any:
+        return _dataclass((cls, (*static, *names)), [*label, *children])
+
+    def opened(tree: Any) -> _Opened:
+        fields = vars(tree)
+        return build, tuple([fields[name] for name in static]), [fields[name] for name in names]
+
+    _OWN_CLASSES[cls] = opened
+    tree_util.register_pytree_node(cls, lambda tree: opened(tree)[:0:-1], build)
+
+
+def _children_like(structure: Branch, tree: Any) -> list[Any]:
+    model = structure.build(structure.label, [None] * len(structure.children))
+    if isinstance(model, dict):  # by key, whatever the order
+        if not isinstance(tree, dict) or tree.keys() != model.keys():
+            raise ValueError(f"expected a dictionary with the keys {list(model)}")
+        return [tree[key] for key in model]
+    opened = _open(tree)
+    is_positional = isinstance(model, (tuple, list)) and type(tree) in (tuple, list)
+    if opened is None or not (is_positional or opened[1] == structure.label):
+        raise ValueError(f"expected a `{type(model).__name__}`, not a `{type(tree).__name__}`")
+    children = list(opened[2])
+    if len(children) != len(structure.children):
+        raise ValueError(f"expected {len(structure.children)} items, not {len(children)}")
+    return children
+
+
+def leaves_like(structure: Structure, tree: Any) -> list[Any]:
+    """What `tree` holds at the leaves of `structure`. None stands for a subtree of Nones."""
+    if structure is None:
+        return [tree]
+    if tree is None:
+        children: list[Any] = [None] * len(structure.children)
+    else:
+        children = _children_like(structure, tree)
+    pairs = zip(structure.children, children, strict=True)
+    return [leaf for inner, child in pairs for leaf in leaves_like(inner, child)]

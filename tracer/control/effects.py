@@ -1,0 +1,209 @@
+"""Stop a trial before it has any effect on the host, since it runs once where Python runs often."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import dis
+import functools
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat
+from tracer.base.bytecode import RUNTIME
+from tracer.base.settings import ConfigScope
+from tracer.base.source import is_user_code
+from tracer.control import captured
+from tracer.frontend.interception import is_intercepted
+from tracer.frontend.python_math import BUILTINS
+from tracer.recording.journal import CannotRoll
+from tracer.recording.trace import active_trial
+
+T = TypeVar("T")
+IS_POLICED = ContextVar("policed", default=False)
+"""True in rewritten code. The combinators alone promise nothing about host effects."""
+
+_PURE: set[Any] = {
+    *(abs, all, any, bool, callable, complex, dict, divmod, enumerate, float, getattr, hasattr),
+    *(int, isinstance, issubclass, len, list, map, max, min, pow, range, reversed, round, slice),
+    *(sorted, sum, super, tuple, type, zip, functools.partial, functools.reduce),
+    *BUILTINS.values(),
+    *(np.dtype, np.errstate, np.finfo, np.iinfo, np.isscalar, np.issubdtype, np.ix_, np.ndindex),
+    *(np.diag_indices, np.tril_indices, np.triu_indices, np.broadcast_shapes),
+}
+_READING_METHODS = {
+    dict: {"copy", "get", "items", "keys", "values"},
+    list: {"copy", "count", "index"},
+    np.ndarray: {
+        *("all", "any", "astype", "conj", "copy", "dot", "flatten", "item", "max", "mean", "min"),
+        *("ravel", "reshape", "squeeze", "std", "sum", "swapaxes", "tolist", "transpose"),
+    },
+}
+_IMMUTABLE = (*PYTHON_NUMBERS, str, bytes, tuple, frozenset, range, np.generic, type(None))
+_EFFECTS = ("CALL", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF")
+
+
+def refuse_effect(what: str) -> None:
+    if active_trial():
+        raise CannotRoll(what)
+
+
+def note_created(x: T) -> T:
+    if trial := active_trial():
+        trial.created[id(x)] = x
+    return x
+
+
+def require_local(x: T) -> T:
+    """`x`, into which the user is about to store."""
+    trial = active_trial()
+    if trial and not isinstance(x, (ArrayLike, Flat, *_IMMUTABLE)) and id(x) not in trial.created:
+        raise CannotRoll(f"it changes a `{type(x).__name__}` from outside")
+    return x
+
+
+class _Updating:
+    """`owner` in `owner.x += y` or `owner[k] += y`, which for an array stores back the same one."""
+
+    def __init__(self, owner: Any) -> None:
+        object.__setattr__(self, "_owner", owner)
+
+    def __getattr__(self, name: str) -> Any:
+        return require_local(getattr(self._owner, name))
+
+    def __getitem__(self, key: Any) -> Any:
+        return require_local(self._owner[key])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if value is not getattr(self._owner, name):
+            setattr(require_local(self._owner), name, value)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if value is not self._owner[key]:
+            require_local(self._owner)[key] = value
+
+
+def updating(owner: Any) -> Any:
+    return (
+        _Updating(owner) if active_trial() and not isinstance(owner, (ArrayLike, Flat)) else owner
+    )
+
+
+def indexed(x: Any) -> Any:
+    """Even a read may add a key to a `defaultdict`."""
+    return require_local(x) if isinstance(x, defaultdict) else captured.indexable(x)
+
+
+def require_local_iterator(x: T) -> T:
+    return require_local(x) if isinstance(x, Iterator) else x
+
+
+def require_pure_context(manager: T) -> T:
+    if not isinstance(manager, (np.errstate, ConfigScope)):
+        refuse_effect("it has a `with` block")
+    return manager
+
+
+def _is_record(cls: Any) -> bool:
+    if not isinstance(cls, type):
+        return False
+    is_plain_dataclass = dataclasses.is_dataclass(cls) and not hasattr(cls, "__post_init__")
+    return is_plain_dataclass or issubclass(cls, BaseException) or hasattr(cls, "_fields")
+
+
+def _is_pure(function: Any) -> bool:
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    trial = active_trial()
+    if owner is not None and (isinstance(owner, (ArrayLike, Flat, *_IMMUTABLE)) or owner is math):
+        return True
+    if name in _READING_METHODS.get(type(owner), ()) or (trial and id(owner) in trial.created):
+        return True
+    is_listed = any(function is pure for pure in _PURE) or isinstance(function, np.ufunc)
+    return is_listed or _is_record(function)
+
+
+def _is_ours(function: Any) -> bool:
+    """Our own functions have no effects, and police the user's functions that they call."""
+    package = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]
+    return package in ("autodiff", "tracer") or type(function).__module__.startswith("lowering")
+
+
+def policed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that cannot be rewritten: itself, if a trial may call it."""
+    if not active_trial() or is_intercepted(function) or _is_ours(function):
+        return function
+    if not _is_pure(function):
+        raise CannotRoll(f"it calls `{getattr(function, '__name__', function)}`")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for x in (*args, *kwargs.values()):
+            require_local_iterator(x)
+            if callable(x) and not isinstance(x, type) and not hasattr(x, "__code__"):
+                policed(x)
+        result = function(*args, **kwargs)
+        is_new = (
+            function in (list, dict, sorted) or isinstance(result, Iterator) or _is_record(function)
+        )
+        return note_created(result) if is_new else result
+
+    return function if function is super else call
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_safe(code: CodeType) -> bool:
+    if RUNTIME in code.co_freevars or "_ad_" in code.co_qualname:
+        return True
+    if (code.co_filename, code.co_name) in (("<string>", "__init__"), ("<string>", "<lambda>")):
+        return True  # the constructor of a dataclass or a named tuple
+    return not any(
+        i.opname in (*_EFFECTS, "CALL_KW", "CALL_FUNCTION_EX") for i in dis.get_instructions(code)
+    )
+
+
+def _is_import_hook(frame: FrameType | None) -> bool:
+    while frame is not None and RUNTIME not in frame.f_code.co_freevars:
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _watch(frame: FrameType, event: str, _: Any) -> None:
+    if event != "call" or not is_user_code(frame.f_globals) or _is_safe(frame.f_code):
+        return
+    if not _is_import_hook(frame):
+        raise CannotRoll(f"it runs `{frame.f_code.co_name}` implicitly")
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[None]:
+    """Catch user code that no call in the source leads to: properties, operators, callbacks."""
+    before = sys.getprofile()
+    is_free = before in (None, _watch)  # a real profiler is left alone
+    if is_free and (IS_POLICED.get() or before):
+        sys.setprofile(_watch)
+    try:
+        yield
+    finally:
+        if is_free:
+            sys.setprofile(before)
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """For user code that is pure by another library's contract."""
+    is_watching = sys.getprofile() is _watch
+    if is_watching:
+        sys.setprofile(None)
+    try:
+        yield
+    finally:
+        if is_watching:
+            sys.setprofile(_watch)

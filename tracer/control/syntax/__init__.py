@@ -1,0 +1,1 @@
+"""The passes over a function's syntax tree that make its control flow traceable."""

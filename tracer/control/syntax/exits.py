@@ -1,0 +1,137 @@
+"""Replace `break`, `continue` and early `return` by flags, so that every block runs to its end."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from tracer.base.bytecode import RUNTIME
+
+RESULT, RETURNED = "_ad_result", "_ad_returned"
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+Block = list[ast.stmt]
+
+
+def walk_scope(*nodes: ast.AST) -> Iterator[ast.AST]:
+    """Like `ast.walk`, but not into nested functions and classes."""
+    for node in nodes:
+        yield node
+        if not isinstance(node, SCOPES):
+            yield from walk_scope(*ast.iter_child_nodes(node))
+
+
+def load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def call(function: str, *args: ast.expr) -> ast.Call:
+    return ast.Call(ast.Attribute(load(RUNTIME), function, ast.Load()), list(args), [])
+
+
+def _assign(name: str, value: ast.expr, at: ast.AST) -> ast.stmt:
+    return ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], value), at)
+
+
+def _set(flag: str, value: bool, at: ast.AST) -> ast.stmt:
+    return _assign(flag, ast.Constant(value), at)
+
+
+def _never_falls_through(block: Block) -> bool:
+    match block[-1:]:
+        case [ast.Return() | ast.Break() | ast.Continue() | ast.Raise()]:
+            return True
+        case [ast.If(_, body, orelse)]:
+            return _never_falls_through(body) and _never_falls_through(orelse)
+        case [ast.With(_, body)]:
+            return _never_falls_through(body)
+        case [ast.While(ast.Constant(value), body)] if value:
+            return not any(isinstance(node, ast.Break) for node in walk_scope(*body))
+    return False
+
+
+class _Lowering:
+    """Marks its work with attributes: `stops` (the flags that end a loop), `is_guard` and
+    `took_the_rest` (an `if` that has the statements after it in its `else`)."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._loops: list[int] = []
+
+    def block(self, statements: Block) -> tuple[Block, set[str]]:
+        """The new statements, and the flags that they may set."""
+        lowered: Block = []
+        for i, statement in enumerate(statements):
+            rest = statements[i + 1 :]
+            if isinstance(statement, ast.If) and _exits(statement.body):
+                statement.orelse, rest = statement.orelse + rest, []  # which needs no guard
+                statement.__dict__["took_the_rest"] = True
+            new, flags = self._statement(statement)
+            lowered += new
+            if flags or not rest:
+                guarded, more = self._guarded(flags, rest)
+                return lowered + guarded, flags | more
+        return lowered, set()
+
+    def _guarded(self, flags: set[str], statements: Block) -> tuple[Block, set[str]]:
+        block, more = self.block(statements)
+        if not flags or not block:
+            return block, more
+        guard: Any = ast.If(call("none_of", *map(load, sorted(flags))), block, [])
+        guard.is_guard = True
+        return [ast.copy_location(guard, statements[0])], more
+
+    def _statement(self, node: Any) -> tuple[Block, set[str]]:
+        if isinstance(node, ast.Return):
+            result = _assign(RESULT, node.value or ast.Constant(None), node)
+            return [result, _set(RETURNED, True, node)], {RETURNED}
+        if isinstance(node, (ast.Break, ast.Continue)):
+            flag = f"_ad_{type(node).__name__.lower()}_{self._loops[-1]}"
+            return [_set(flag, True, node)], {flag}
+        if isinstance(node, (ast.For, ast.While)):
+            return self._loop(node)
+        flags: set[str] = set()
+        if not isinstance(node, SCOPES):
+            for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+                if hasattr(part, "body"):
+                    part.body, more = self.block(part.body)
+                    flags |= more
+            if hasattr(node, "orelse"):  # that of `try` is skipped by an exit from the body
+                node.orelse, more = self._guarded(
+                    set() if isinstance(node, ast.If) else flags, node.orelse
+                )
+                flags |= more
+            if hasattr(node, "finalbody"):
+                node.finalbody, _ = self.block(node.finalbody)
+        return [node], flags
+
+    def _loop(self, node: Any) -> tuple[Block, set[str]]:
+        self._loops.append(next(self._numbers))
+        broke, skipped = (f"_ad_{kind}_{self._loops[-1]}" for kind in ("break", "continue"))
+        node.body, flags = self.block(node.body)
+        self._loops.pop()
+        if skipped in flags:
+            node.body.insert(0, _set(skipped, False, node))
+        node.stops = sorted(flags - {skipped})
+        (otherwise, more), node.orelse = self._guarded(set(node.stops), node.orelse), []
+        opening = [_set(broke, False, node)] if broke in flags else []
+        return [*opening, node, *otherwise], flags & {RETURNED} | more
+
+
+def _exits(block: Block) -> bool:
+    return _never_falls_through(block) and not isinstance(block[-1], ast.Raise)
+
+
+def lower_exits(body: Block) -> Block:
+    *first, last = body
+    inner = [*first, *([] if isinstance(last, ast.Return) else [last])]
+    if not any(isinstance(node, ast.Return) for node in walk_scope(*inner)):
+        return [*_Lowering().block(inner)[0], *body[len(inner) :]]
+    ending = [] if _never_falls_through(body) else [ast.copy_location(ast.Return(None), last)]
+    lowered, _ = _Lowering().block([*body, *ending])
+    return [
+        _set(RETURNED, False, body[0]),
+        *lowered,
+        ast.copy_location(ast.Return(load(RESULT)), last),
+    ]

@@ -1,0 +1,120 @@
+"""Which variables a block assigns, and which may be read later. Only those need carrying."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from tracer.control.syntax.exits import SCOPES, Block, walk_scope
+
+
+def assigned(*nodes: ast.AST) -> set[str]:
+    names: set[str] = set()
+    private = {
+        id(n)
+        for x in walk_scope(*nodes)
+        if isinstance(x, ast.comprehension)
+        for n in ast.walk(x.target)
+    }
+    for node in walk_scope(*nodes):
+        if (
+            isinstance(node, ast.Name)
+            and not isinstance(node.ctx, ast.Load)
+            and id(node) not in private
+        ):
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif name := getattr(node, "name", None) or getattr(node, "rest", None):
+            names.add(name)  # a definition, a handler or a pattern
+    return names
+
+
+def written_into(*nodes: ast.AST) -> set[str]:
+    """The variables whose arrays the code visibly changes in place."""
+    names = set()
+    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+        match node:
+            case (
+                ast.Subscript(ast.Name(name), ctx=ast.Store())
+                | ast.AugAssign(ast.Name(name))
+                | ast.keyword("out", ast.Name(name))
+            ):
+                names.add(name)
+    return names
+
+
+def _read(*nodes: ast.AST) -> set[str]:
+    names = set()
+    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            names.add(node.target.id)
+    return names
+
+
+def _read_at_any_time(body: Block) -> set[str]:
+    """By closures, and by handlers, to which control may jump from anywhere."""
+    nodes = list(walk_scope(*body))
+    consumed = {id(x) for node in nodes if isinstance(node, ast.Call) for x in node.args}
+    names: set[str] = set()
+    for node in nodes:
+        if isinstance(node, SCOPES):
+            parameters = {
+                x.arg for x in ast.walk(getattr(node, "args", ast.Pass())) if isinstance(x, ast.arg)
+            }
+            names |= _read(node) - parameters
+        elif isinstance(node, ast.GeneratorExp) and id(node) not in consumed:
+            names |= _read(node)
+        elif isinstance(node, (ast.Try, ast.TryStar)):
+            return _read(*body)
+    return names
+
+
+def _overwritten(target: ast.expr) -> set[str]:
+    return {
+        n.id for n in ast.walk(target) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+    }
+
+
+def _before(block: Block, live: set[str], always: set[str]) -> set[str]:
+    for statement in reversed(block):
+        live = _before_statement(statement, live | always, always)
+    return live
+
+
+def _at_loop_head(loop: Any, header: ast.expr, after: set[str], always: set[str]) -> set[str]:
+    loop.live = after | set(loop.stops) | _read(header)
+    while not (more := _before(loop.body, loop.live, always) - _overwritten(header)) <= loop.live:
+        loop.live = loop.live | more
+    return set(loop.live)
+
+
+def _before_statement(node: Any, after: set[str], always: set[str]) -> set[str]:
+    node.live_after = node.live = after
+    if isinstance(node, ast.If):
+        return (
+            _read(node.test)
+            | _before(node.body, after, always)
+            | _before(node.orelse, after, always)
+        )
+    if isinstance(node, ast.For):
+        return _at_loop_head(node, node.target, after, always) | _read(node.iter)
+    if isinstance(node, ast.While):
+        return _at_loop_head(node, node.test, after, always)
+    if isinstance(node, ast.Assign):
+        return after - set().union(*map(_overwritten, node.targets)) | _read(node)
+    if isinstance(node, ast.With):
+        return _read(*node.items) | _before(node.body, after, always)
+    everything = after | _read(node)
+    if not isinstance(node, SCOPES):
+        for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+            for name in ("body", "orelse", "finalbody"):
+                _before(getattr(part, name, []), everything, always)
+    return everything
+
+
+def mark_liveness(body: Block) -> None:
+    """Give each statement `live_after`, and `live`, which for a loop also covers its next turn."""
+    _before(body, set(), _read_at_any_time(body))

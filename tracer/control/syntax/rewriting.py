@@ -1,0 +1,352 @@
+"""Rewrite a function's syntax so that its control flow, calls and stores go through `runtime`.
+
+Each block becomes a closure over the function's own variables. Running the closures in order is
+plain Python, and tracing one is a region. Every node keeps its place in the source.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from typing import Any
+
+from tracer.control.syntax.exits import Block, call, load, lower_exits, walk_scope
+from tracer.control.syntax.liveness import assigned, mark_liveness, written_into
+
+_SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "dir"})
+
+
+def _arguments(*names: str) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def _thunk(body: ast.expr) -> ast.Lambda:
+    return ast.Lambda(_arguments(), body)
+
+
+def _mentioning(names: set[str]) -> ast.Lambda:
+    return _thunk(ast.Tuple([*map(load, sorted(names))], ast.Load()))
+
+
+def define(name: str, arguments: ast.arguments, body: Block) -> ast.FunctionDef:
+    definition: Any = ast.parse(f"def {name}(): pass").body[0]
+    for position in definition._attributes:
+        delattr(definition, position)
+    definition.args, definition.body = arguments, body or [ast.Pass()]
+    return definition  # type: ignore[no-any-return]
+
+
+def _is_pinned(node: ast.AST) -> bool:
+    """Whether `node` would mean something else inside a closure."""
+    match node:
+        case ast.Yield() | ast.YieldFrom() | ast.Await() | ast.NamedExpr():
+            return True
+        case ast.Call(ast.Name(name)):
+            return name in _SEE_LOCALS
+    return False
+
+
+def _keeps_its_blocks(body: Block) -> bool:
+    for node in walk_scope(*body):
+        ending = walk_scope(*getattr(node, "finalbody", ()))
+        if any(isinstance(x, (ast.Return, ast.Break, ast.Continue)) for x in ending):
+            return True
+        if _is_pinned(node) and not isinstance(node, ast.NamedExpr):
+            return True
+        if isinstance(node, ast.While) and any(map(_is_pinned, ast.walk(node.test))):
+            return True
+    return False
+
+
+def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
+    if isinstance(op, (ast.In, ast.NotIn)):
+        right = call("require_local_iterator", right)
+    if not isinstance(op, (ast.Is, ast.IsNot)):
+        return ast.Compare(left, [op], [right])
+    same = call("identical", left, right)
+    return same if isinstance(op, ast.Is) else call("negation", same)
+
+
+class _Expressions(ast.NodeTransformer):
+    def __init__(self, first_parameter: str | None) -> None:
+        self._self = first_parameter
+
+    def visit(self, node: ast.AST) -> Any:
+        new = super().visit(node)
+        for item in new if isinstance(new, list) else [new]:
+            if item is not node and hasattr(node, "lineno") and not hasattr(item, "lineno"):
+                ast.copy_location(item, node)
+                if isinstance(node, (ast.If, ast.For, ast.While)):  # only its header
+                    item.end_lineno, item.end_col_offset = node.lineno, node.col_offset + 1
+        return new
+
+    def test(self, node: ast.expr) -> ast.expr:
+        """Where only truth matters, the operands of `and` and `or` need not be of one type."""
+        if isinstance(node, ast.BoolOp) and not any(map(_is_pinned, ast.walk(node))):
+            operands = [ast.copy_location(call("truth", self.test(x)), x) for x in node.values]
+            return ast.copy_location(self._chain(node.op, list(operands)), node)
+        visited: ast.expr = self.visit(node)
+        return visited
+
+    def _chain(self, op: ast.boolop, operands: list[ast.expr]) -> ast.expr:
+        first, *rest = operands
+        name = "both" if isinstance(op, ast.And) else "either"
+        return call(name, first, _thunk(self._chain(op, rest))) if rest else first
+
+    def _lazily(self, node: Any, build: Any) -> Any:
+        return self.generic_visit(node) if any(map(_is_pinned, ast.walk(node))) else build()
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        return self._lazily(node, lambda: self._chain(node.op, [*map(self.visit, node.values)]))
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        arms = (_thunk(self.visit(x)) for x in (node.body, node.orelse))
+        return self._lazily(node, lambda: call("choose", self.test(node.test), *arms))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        return (
+            call("negation", self.test(node.operand))
+            if isinstance(node.op, ast.Not)
+            else self.generic_visit(node)
+        )
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        def chain(left: ast.expr, i: int) -> ast.expr:
+            right = self.visit(node.comparators[i])
+            if i + 1 == len(node.ops):
+                return _comparison(left, node.ops[i], right)
+            first, middle = f"_ad_left_{i}", f"_ad_middle_{i}"  # each is evaluated once
+            link = _comparison(load(first), node.ops[i], load(middle))
+            rest = call("both", link, _thunk(chain(load(middle), i + 1)))
+            return ast.Call(ast.Lambda(_arguments(first, middle), rest), [left, right], [])
+
+        return self._lazily(node, lambda: chain(self.visit(node.left), 0))
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        name = node.func.id if isinstance(node.func, ast.Name) else None
+        if name == "super" and not node.args and self._self:
+            node.args = [load("__class__"), load(self._self)]
+        if name not in {"super", *_SEE_LOCALS}:  # these look at their caller
+            node.func = ast.copy_location(call("callee", node.func), node.func)
+        return node
+
+    def header(self, node: ast.expr) -> ast.expr:
+        """What a `for` loop runs over."""
+        match node:
+            case ast.Call(ast.Name("range" | "enumerate" | "zip" | "reversed")):
+                node.args = [self.header(x) for x in node.args]
+                node.keywords = [self.visit(keyword) for keyword in node.keywords]
+                node.func = call("sequence", node.func)
+                return node
+        visited: ast.expr = self.visit(node)
+        return visited
+
+    def _made(self, node: Any) -> Any:
+        self.generic_visit(node)
+        return (
+            call("note_created", node)
+            if isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+            else node
+        )
+
+    visit_List = visit_Dict = visit_ListComp = visit_DictComp = visit_GeneratorExp = _made
+
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        self.generic_visit(node)
+        node.iter = call("require_local_iterator", node.iter)
+        return node
+
+    def _target(self, node: Any) -> Any:
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load):
+            node.value = call("require_local", node.value)
+        elif isinstance(node, ast.Subscript):
+            node.value = ast.copy_location(call("indexed", node.value), node.value)
+        return node
+
+    visit_Subscript = visit_Attribute = _target
+
+    def visit_withitem(self, node: ast.withitem) -> ast.AST:
+        self.generic_visit(node)
+        node.context_expr = call("require_pure_context", node.context_expr)
+        return node
+
+
+def _effect(what: str) -> ast.stmt:
+    return ast.Expr(call("refuse_effect", ast.Constant(what)))
+
+
+class _Function(_Expressions):
+    def __init__(self, node: ast.FunctionDef) -> None:
+        parameters = [*node.args.posonlyargs, *node.args.args]
+        super().__init__(parameters[0].arg if parameters else None)
+        declarations = [
+            x for x in walk_scope(*node.body) if isinstance(x, (ast.Global, ast.Nonlocal))
+        ]
+        self._globals = {n for x in declarations if isinstance(x, ast.Global) for n in x.names}
+        self._outer = {name for x in declarations for name in x.names}
+        self._written = written_into(*node.body)
+        self._moves_blocks = not _keeps_its_blocks(node.body)
+        self._numbers = itertools.count()
+
+    def rewrite(self, body: Block) -> Block:
+        if self._moves_blocks:
+            body = lower_exits([_Plain().visit(x) for x in body])
+            mark_liveness(body)
+        # A bare annotation makes a variable local, for the closures to refer to.
+        own = sorted(assigned(*body) - self._outer)
+        locals_ = [
+            ast.AnnAssign(ast.Name(name, ast.Store()), ast.Constant(0), None, 1) for name in own
+        ]
+        return [*self._declarations(self._outer), *locals_, *self._block(body)]
+
+    def _declarations(self, names: set[str]) -> Block:
+        groups = (ast.Global, names & self._globals), (ast.Nonlocal, names - self._globals)
+        return [statement(sorted(group)) for statement, group in groups if group]
+
+    def _block(self, statements: Block) -> Block:
+        holder = ast.Module(statements, [])
+        self.generic_visit(holder)
+        return holder.body
+
+    def visit(self, node: ast.AST) -> Any:
+        is_simple = isinstance(node, ast.stmt) and not isinstance(
+            node, (ast.If, ast.For, ast.While)
+        )
+        sets_outer = is_simple and self._outer and assigned(node) & self._outer
+        new = super().visit(node)
+        if not sets_outer and not isinstance(node, (ast.Try, ast.TryStar)):
+            return new
+        what = "it sets a variable outside its function" if sets_outer else "it has a `try` block"
+        return [ast.copy_location(_effect(what), node), *(new if isinstance(new, list) else [new])]
+
+    def _closure(self, body: Block, *parameters: str) -> ast.FunctionDef:
+        declared = self._declarations(assigned(*body) | self._globals)
+        name = f"_ad_block_{next(self._numbers)}"
+        return define(name, _arguments(*parameters), [*declared, *self._block(body)])
+
+    def _variables(self, node: Any, *blocks: ast.AST) -> ast.expr:
+        names = assigned(*blocks) - self._outer
+        lambdas = _mentioning(names), _mentioning(names & node.live)
+        return call("variables", *lambdas)
+
+    def visit_If(self, node: ast.If) -> Any:
+        if not self._moves_blocks:
+            return self.generic_visit(node)
+        variables = self._variables(node, *node.body, *node.orelse)
+        is_guard = hasattr(node, "is_guard")
+        arms = self._closure(node.body), self._closure(node.orelse)
+        test = node.test if is_guard else self.test(node.test)
+        run = call(
+            "if_else",
+            test,
+            *(load(arm.name) for arm in arms),
+            variables,
+            ast.Constant(is_guard or hasattr(node, "took_the_rest")),
+        )
+        return [*arms, ast.Expr(run)]
+
+    def _loop_parts(self, node: Any, body: Block) -> tuple[ast.expr, ast.expr, ast.expr]:
+        goes_on = call("none_of", *map(load, node.stops))
+        return (
+            goes_on,
+            self._variables(node, *body),
+            _mentioning(assigned(*body) & node.live_after - self._outer),
+        )
+
+    def visit_While(self, node: ast.While) -> Any:
+        if not self._moves_blocks:
+            return self.generic_visit(node)
+        goes_on, *state = self._loop_parts(node, node.body)
+        test = ast.copy_location(call("truth", self.test(node.test)), node.test)
+        body = self._closure(node.body)
+        return [
+            body,
+            ast.Expr(
+                call(
+                    "while_loop",
+                    _thunk(call("both", goes_on, _thunk(test))),
+                    load(body.name),
+                    *state,
+                )
+            ),
+        ]
+
+    def visit_For(self, node: Any) -> Any:
+        if not self._moves_blocks:
+            self.generic_visit(node)
+            node.iter = call("require_local_iterator", node.iter)
+            return node
+        statements = [
+            ast.copy_location(ast.Assign([node.target], load("_ad_item")), node.target),
+            *node.body,
+        ]
+        goes_on, *state = self._loop_parts(node, statements)
+        body = self._closure(statements, "_ad_item")
+        test = _thunk(goes_on) if node.stops else call("carry_on").func
+        return [
+            body,
+            ast.Expr(call("for_loop", self.header(node.iter), load(body.name), test, *state)),
+        ]
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        self.generic_visit(node)
+        if not self._written.isdisjoint(getattr(x, "id", None) for x in node.targets):
+            node.value = ast.copy_location(call("adopt_if_unshared", node.value), node.value)
+        return node
+
+    def visit_AugAssign(self, node: Any) -> Any:
+        """`a += b` changes a list or an ndarray in place."""
+        self.generic_visit(node)
+        if not isinstance(node.target, ast.Name):
+            node.target.value.func.attr = "updating"  # in place of `require_local`
+            return node
+        return [ast.Expr(call("require_local", load(node.target.id))), node]
+
+    def visit_Raise(self, node: ast.Raise) -> Any:
+        self.generic_visit(node)
+        node.exc = node.exc and call("raised", _thunk(node.exc))
+        return node
+
+    def visit_Global(self, node: ast.stmt) -> ast.stmt:
+        return ast.Pass()
+
+    visit_Nonlocal = visit_Global
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.decorator_list = [call("callee", self.visit(x)) for x in node.decorator_list]
+        node.args = self.visit(node.args)
+        return rewrite_function(node)
+
+    def visit_ClassDef(self, node: ast.stmt) -> Any:
+        return [_effect("it defines a class"), node]
+
+    def visit_AsyncFunctionDef(self, node: ast.stmt) -> ast.stmt:
+        return node
+
+
+class _Plain(ast.NodeTransformer):
+    """Fewer kinds of statement for the later steps."""
+
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        error = ast.Call(load("AssertionError"), [node.msg] if node.msg else [], [])
+        failed = ast.UnaryOp(ast.Not(), node.test) if __debug__ else ast.Constant(False)
+        return ast.copy_location(
+            ast.If(failed, [ast.copy_location(ast.Raise(error, None), node)], []), node
+        )
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+        return ast.copy_location(
+            ast.Assign([node.target], node.value) if node.value else ast.Pass(), node
+        )
+
+    def _untouched(self, node: ast.stmt) -> ast.stmt:
+        return node
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _untouched
+
+
+def rewrite_function(node: ast.FunctionDef) -> ast.FunctionDef:
+    node.body = _Function(node).rewrite(node.body)
+    return node

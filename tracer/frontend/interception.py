@@ -1,0 +1,277 @@
+"""Catch the calls that never reach NumPy's dispatch: `np.zeros(n)`, `np.sum([x, y])`, `math.sin`.
+
+While a trace is active, the modules concerned get a subclass whose attributes are properties.
+A property hands out a wrapper only to user code in the tracing thread. Libraries and other
+threads get the very object that they always got. Names imported with `from ... import` are
+swapped in the user's modules for the same span, by wrappers that pass all other callers through.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import sys
+import threading
+from collections.abc import Iterator, MutableMapping
+from types import FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.special
+
+from tracer.arrays.base import PythonKind
+from tracer.arrays.traced import scalar
+from tracer.base import bytecode
+from tracer.base.errors import refusals_kept
+from tracer.base.settings import prepared
+from tracer.base.source import is_user_code
+from tracer.frontend import dispatch
+from tracer.frontend.python_math import BUILTINS
+from tracer.frontend.registry import IMPLEMENTATIONS, Function
+from tracer.recording.trace import active_scope, current_scope
+
+_MODULES = (np, np.linalg, np.fft, math, scipy.linalg, scipy.special)
+
+# These take no arrays that we could trace, but the user may fill what they return.
+_CREATORS: set[Function] = {
+    *(np.zeros, np.ones, np.empty, np.ndarray, np.eye, np.identity, np.tri, np.indices),
+    *(np.fromfunction, np.fromiter, np.fft.fftfreq, np.fft.rfftfreq),
+    *(np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser),
+}
+_INDEXERS: set[Any] = {np.r_, np.c_, np.mgrid, np.ogrid}
+
+
+def _is_tracing(frame: FrameType) -> bool:
+    return active_scope() is not None and is_user_code(frame.f_globals)
+
+
+class _Wrapper:
+    def __init__(self, original: Function) -> None:
+        self.__wrapped__ = original
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if _is_tracing(sys._getframe(1)):
+            return dispatch.call(self.__wrapped__, args, kwargs)
+        return self.__wrapped__(*args, **kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        indexer: Any = self.__wrapped__
+        return (
+            dispatch.call(indexer.__getitem__, (key,), {}) if indexer in _INDEXERS else indexer[key]
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self.__wrapped__, name)
+        is_ufunc_method = callable(attribute) and attribute in IMPLEMENTATIONS
+        return _Wrapper(attribute) if is_ufunc_method else attribute
+
+    def __eq__(self, other: object) -> bool:
+        return self.__wrapped__ == (other.__wrapped__ if isinstance(other, _Wrapper) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Wrapper, (self.__wrapped__,)
+
+
+def _is_more_than_a_function(x: object) -> bool:
+    """Classes and ufuncs serve as dtypes, in type tests and so on, where no wrapper would do."""
+    return isinstance(x, (type, np.ufunc))
+
+
+def _intercepting_property(module: ModuleType, name: str, wrapper: _Wrapper) -> property:
+    namespace, original = vars(module), wrapper.__wrapped__
+    only_when_called = _is_more_than_a_function(original)
+
+    def get(_: ModuleType) -> Any:
+        present = namespace[name]
+        if present is not original or not _is_tracing(frame := sys._getframe(1)):
+            return present
+        site = bytecode.site_of(frame)
+        if site.attribute != name:
+            return original
+        is_safe = site.begins_call or not (only_when_called or site.line_tests_identity)
+        return wrapper if is_safe else original
+
+    return property(get, lambda _, value: namespace.__setitem__(name, value))
+
+
+@functools.cache
+def _wrappers() -> dict[int, _Wrapper]:
+    return {
+        id(function): _Wrapper(function) for function in (*IMPLEMENTATIONS, *_CREATORS, *_INDEXERS)
+    }
+
+
+@functools.cache
+def _intercepting_class(module: ModuleType) -> type:
+    def missing(_: ModuleType, name: str) -> Any:
+        raise AttributeError(f"module '{module.__name__}' has no attribute '{name}'")
+
+    properties = {
+        name: _intercepting_property(module, name, _wrappers()[id(member)])
+        for name, member in vars(module).items()
+        if id(member) in _wrappers()
+    }
+    # With `__getattr__` defined, CPython never reads the module's dictionary behind our back.
+    return type("module", (type(module),), {**properties, "__getattr__": missing})
+
+
+def _replacement(value: object) -> _Wrapper | None:
+    return None if _is_more_than_a_function(value) else _wrappers().get(id(value))
+
+
+def _imported_names(namespace: dict[str, Any]) -> list[str]:
+    wrappers = _wrappers()
+    found = [name for name, value in list(namespace.items()) if id(value) in wrappers]
+    return [name for name in found if _replacement(namespace.get(name))]
+
+
+def _is_not_math(function: Function) -> bool:
+    return getattr(function, "__self__", None) is not math
+
+
+class _UserModules:
+    """The user's numerical modules, searched again only when something has been imported."""
+
+    def __init__(self) -> None:
+        self._module_count = 0
+        self._found: list[tuple[dict[str, Any], list[str]]] = []
+
+    def with_imported_names(self) -> list[tuple[dict[str, Any], list[str]]]:
+        if self._module_count != len(sys.modules):
+            modules = list(sys.modules.values())
+            self._module_count = len(modules)
+            namespaces = [vars(module) for module in modules if type(module) is ModuleType]
+            numerical = [n for n in namespaces if is_user_code(n) and self._is_numerical(n)]
+            self._found = [(namespace, _imported_names(namespace)) for namespace in numerical]
+        return self._found
+
+    @staticmethod
+    def _is_numerical(namespace: dict[str, Any]) -> bool:
+        if namespace.get("__name__") == "__main__":
+            return False  # a notebook's changes all the time, so it is searched for each trace
+        if "__builtins__" not in namespace:
+            return False  # no Python code has run in it
+        if "-packages" not in (namespace.get("__file__") or ""):
+            return True
+        values = list(namespace.values())
+        known = [x for x in values if id(x) in _wrappers()]
+        return any(x is np for x in values) or any(_is_not_math(x) for x in known)
+
+
+class _Patches:
+    """What is swapped just now. The last trace to end puts it all back."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.traces = 0
+        self._user_modules = _UserModules()
+        self._undo: list[tuple[Any, ...]] = []
+        """Each a function and its arguments."""
+
+    def apply_to_modules(self) -> None:
+        for module in _MODULES:
+            self._undo.append((setattr, module, "__class__", type(module)))
+            module.__class__ = _intercepting_class(module)
+        for namespace, names in self._user_modules.with_imported_names():
+            self._swap_names(namespace, names)
+        main = vars(sys.modules["__main__"])
+        if is_user_code(main):
+            self._swap_names(main, _imported_names(main))
+
+    def apply_to_function(self, function: object, seen: set[int]) -> None:
+        """Reach what no module holds: closures, and globals made by `exec` or `runpy`."""
+        if isinstance(function, functools.partial):
+            function = function.func
+        if type(function) is MethodType:
+            function = function.__func__
+        if type(function) is not FunctionType or id(function) in seen:
+            return
+        seen.add(id(function))
+        namespace = function.__globals__
+        is_users = is_user_code(namespace)
+        if is_users and id(namespace) not in seen:
+            seen.add(id(namespace))
+            self._swap_names(namespace, _imported_names(namespace))
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # an empty cell
+                if is_users and (wrapper := _replacement(cell.cell_contents)):
+                    self._undo.append((_restore_cell, cell, wrapper))
+                    cell.cell_contents = wrapper
+                self.apply_to_function(cell.cell_contents, seen)
+
+    def _swap_names(self, namespace: dict[str, Any], names: list[str]) -> None:
+        swaps: dict[str, Any] = {n: w for n in names if (w := _replacement(namespace.get(n)))}
+        swaps.update((name, f) for name, f in BUILTINS.items() if name not in namespace)
+        if swaps:
+            self._undo.append((_restore_names, namespace, swaps))
+            namespace.update(swaps)
+
+    def undo(self) -> None:
+        while self._undo:
+            restore, *arguments = self._undo.pop()
+            restore(*arguments)
+
+
+def _restore_cell(cell: Any, wrapper: _Wrapper) -> None:
+    with contextlib.suppress(ValueError):
+        if cell.cell_contents is wrapper:
+            cell.cell_contents = wrapper.__wrapped__
+
+
+def _restore_names(namespace: MutableMapping[str, Any], swaps: dict[str, Any]) -> None:
+    for name, swapped in swaps.items():
+        if namespace.get(name) is not swapped:
+            continue  # the user has bound it anew
+        if isinstance(swapped, _Wrapper):
+            namespace[name] = swapped.__wrapped__
+        else:
+            del namespace[name]
+
+
+_PATCHES = _Patches()
+
+
+@contextlib.contextmanager
+def intercepting(function: object) -> Iterator[None]:
+    """Intercept while `function` is being traced."""
+    with _PATCHES.lock:
+        _PATCHES.traces += 1
+    try:
+        with _PATCHES.lock:
+            if type(np) is ModuleType:
+                _PATCHES.apply_to_modules()
+            _PATCHES.apply_to_function(function, set())
+        yield
+    finally:
+        with _PATCHES.lock:
+            _PATCHES.traces -= 1
+            if not _PATCHES.traces:
+                _PATCHES.undo()
+
+
+def is_intercepted(function: object) -> bool:
+    return isinstance(function, _Wrapper)
+
+
+def intercepted(function: Function) -> Function:
+    """The wrapper for `function`, if it has one."""
+    return _wrappers().get(id(function), function)
+
+
+def run_traced(function: Function, *args: Any, **kwargs: Any) -> Any:
+    """Run the user's `function` on traced arguments."""
+    with intercepting(function), refusals_kept():
+        wrapper = intercepted(function)
+        if isinstance(wrapper, _Wrapper):  # `gradient(math.sin, x)` has no user code to intercept
+            return dispatch.call(wrapper.__wrapped__, args, kwargs)
+        result = bytecode.call_user_function(prepared(function), *args, **kwargs)
+        value = current_scope().trace.escapes.settle(result)
+        return result if value is None else scalar(value, PythonKind.NUMBER)

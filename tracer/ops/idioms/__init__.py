@@ -1,0 +1,1 @@
+"""Helpers that are made of ops, and declare none."""

@@ -1,0 +1,120 @@
+"""Idioms on stacks of matrices."""
+
+from __future__ import annotations
+
+from tracer.base.precision import PrecisionConfig
+from tracer.ir import Shape, Value, current
+from tracer.ops import factorising, indexing, pointwise, reductions
+from tracer.ops.constants import zeros_like
+from tracer.ops.contraction import DotDimensions, dot_general
+from tracer.ops.idioms.arranging import moved_axis, positions, slice_axis, spread
+from tracer.ops.idioms.elements import cast, conjugate, direction, equal, magnitude, not_equal
+from tracer.ops.shapes import concatenate
+from tracer.ops.sorting import take_along
+
+
+def matmul(*factors: Value) -> Value:
+    """For the formulas around factorisations, which are only as good as these products."""
+    product, *others = factors
+    batch = tuple(range(product.ndim - 2))
+    dims = DotDimensions((product.ndim - 1,), (product.ndim - 2,), batch, batch)
+    exactly = {"dot_general_precision": PrecisionConfig.HIGHEST, "dot_general_algorithm": None}
+    with current().configured(**exactly):
+        for factor in others:
+            product = dot_general(product, factor, dot_dimension_numbers=dims)
+    return product
+
+
+def flipped(a: Value) -> Value:
+    """The transpose."""
+    return moved_axis(a, -1, -2)
+
+
+def dagger(a: Value) -> Value:
+    """The conjugate transpose."""
+    return conjugate(flipped(a))
+
+
+def offsets(shape: Shape) -> Value:
+    """Which diagonal each element is on; positive above the main one."""
+    return positions(shape, len(shape) - 1) - positions(shape, len(shape) - 2)
+
+
+def lower_triangle(a: Value, k: int = 0) -> Value:
+    return pointwise.select(offsets(a.shape) <= k, a, 0)
+
+
+def upper_triangle(a: Value, k: int = 0) -> Value:
+    return pointwise.select(offsets(a.shape) >= k, a, 0)
+
+
+def identity_like(a: Value) -> Value:
+    return cast(equal(offsets(a.shape), 0), a.dtype)
+
+
+def diagonal_of(a: Value) -> Value:
+    index = positions(a.shape[-1:], 0)
+    return moved_axis(indexing.gather(a, index, index, axes=(a.ndim - 2, a.ndim - 1)), 0, -1)
+
+
+def for_each_column(vector: Value, like: Value) -> Value:
+    """A matrix like `like` that has `vector[j]` all down column `j`."""
+    return spread(cast(vector, like.dtype), like.shape, (like.ndim - 2,))
+
+
+def for_each_matrix(number: Value, like: Value) -> Value:
+    return spread(number, like.shape, (like.ndim - 2, like.ndim - 1))
+
+
+def diagonal_matrix(vector: Value, like: Value) -> Value:
+    on_diagonal = equal(offsets(like.shape), 0)
+    return pointwise.select(on_diagonal, for_each_column(vector, like), zeros_like(like))
+
+
+def hermitian_from_lower(a: Value) -> Value:
+    below = lower_triangle(a, -1)
+    diagonal = pointwise.select(
+        equal(offsets(a.shape), 0), (a + conjugate(a)) * 0.5 if a.kind == "c" else a, 0
+    )
+    return below + dagger(below) + diagonal
+
+
+def factored(a: Value) -> tuple[Value, ...]:
+    """`lu(a)`, for the ops that bring their own derivative."""
+    return factorising.lu.emit(pointwise.stop_gradient(a))
+
+
+def inverse(a: Value) -> Value:
+    factors, rows, _ = factored(a)
+    return factorising.solve(a, identity_like(a), factors, rows, transposed=False)
+
+
+def sign_and_log_determinant(a: Value) -> tuple[Value, Value]:
+    """Neither has a derivative."""
+    factors, _, swaps = factored(a)
+    pivots, last = diagonal_of(factors), (a.ndim - 2,)
+    moves = cast(not_equal(swaps, positions(swaps.shape, *last)), swaps.dtype)
+    is_odd = equal(reductions.reduce_sum(moves, dimensions=last) & 1, 1)
+    sign = reductions.reduce_prod(direction(pivots), dimensions=last)
+    logarithm = reductions.reduce_sum(pointwise.log(magnitude(pivots)), dimensions=last)
+    return pointwise.select(is_odd, -sign, sign), logarithm
+
+
+def determinant(a: Value) -> Value:
+    """Through logarithms, as in NumPy: the product of the pivots may overflow on the way."""
+    sign, logarithm = sign_and_log_determinant(a)
+    return factorising.as_determinant(a, sign * cast(pointwise.exp(logarithm), a.dtype))
+
+
+def qr_of_any(a: Value, *, full: bool) -> tuple[Value, Value]:
+    """`qr`, also of a wide matrix."""
+    last, rows = a.ndim - 1, a.shape[-2]
+    q, r = factorising.qr.emit(slice_axis(a, last, 0, rows), full=full)
+    if a.shape[last] > rows:
+        r = concatenate(r, matmul(dagger(q), slice_axis(a, last, rows, None)), dimension=last)
+    return q, r
+
+
+def with_rows(a: Value, order: Value) -> Value:
+    """Row `i` of the result is row `order[i]` of `a`."""
+    return take_along(a, spread(order, a.shape, (a.ndim - 1,)), a.ndim - 2)

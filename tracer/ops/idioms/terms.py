@@ -1,0 +1,48 @@
+"""Arrays with a label on each axis, which are multiplied and summed as in `einsum`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+from typing import NamedTuple
+
+from tracer.ir import Axes, Value
+from tracer.ops.contraction import DotDimensions, dot_general
+from tracer.ops.idioms.arranging import transposed
+from tracer.ops.reductions import reduce_sum
+
+Labels = Sequence[Hashable]
+
+
+class Term(NamedTuple):
+    value: Value
+    labels: Labels
+
+    def axes(self, labels: Labels) -> Axes:
+        return tuple([self.labels.index(label) for label in labels])
+
+    def without(self, labels: Collection[Hashable]) -> list[Hashable]:
+        return [label for label in self.labels if label not in labels]
+
+    def summed_to(self, needed: Collection[Hashable]) -> Term:
+        dropped = self.without(needed)
+        if not dropped:
+            return self
+        return Term(reduce_sum(self.value, dimensions=self.axes(dropped)), self.without(dropped))
+
+    @property
+    def sizes(self) -> dict[Hashable, int]:
+        return dict(zip(self.labels, self.value.shape, strict=True))
+
+    def in_order(self, labels: Sequence[Hashable]) -> Value:
+        return transposed(self.value, self.axes(labels))
+
+
+def contracted(a: Term, b: Term, needed: Collection[Hashable]) -> Term:
+    """The product, summed over every label that is not `needed`."""
+    a, b = a.summed_to({*needed, *b.labels}), b.summed_to({*needed, *a.labels})
+    shared = [label for label in a.labels if label in b.labels]
+    batch = [label for label in shared if label in needed]
+    inner = [label for label in shared if label not in needed]
+    dims = DotDimensions(a.axes(inner), b.axes(inner), a.axes(batch), b.axes(batch))
+    product = dot_general(a.value, b.value, dot_dimension_numbers=dims)
+    return Term(product, [*batch, *a.without(shared), *b.without(shared)])

@@ -1,0 +1,1 @@
+"""The record of one run of the user's function: its operations, inputs and trials."""

@@ -1,0 +1,155 @@
+"""Make sure that `float(x)` never drops a derivative unnoticed.
+
+`float(x)` has to return a real float, and Python's arithmetic on that is invisible to us.
+Whatever is made from it can come back in only one way: as a new constant. So a conversion is
+harmless unless the differentiated result depends on a float constant that came in after it.
+The float itself is recognised by identity, and stands for the value that it was made from.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from types import FrameType, ModuleType
+from typing import NamedTuple
+
+from tracer import ops
+from tracer.base import bytecode, dtypes
+from tracer.base.errors import TracingError
+from tracer.base.source import Source, user_frame, user_line
+from tracer.ir import Value
+
+
+class Escape(NamedTuple):
+    number: complex
+    value: Value
+    source: Source
+
+
+def _lost(escape: Escape) -> TracingError:
+    return TracingError.at_line(
+        "a traced value became a plain number here (by `float()`, a store into an ndarray from "
+        "outside the function, or compiled code), and the result may depend on that number, "
+        "whose derivative is lost.",
+        "Keep the value as it is or use `.item()`, make the array with `np.zeros` or `np.array` "
+        "inside the function, or wrap the value in `ad.stop_gradient`.",
+        escape.source,
+    )
+
+
+def _floats_in_reach(frame: FrameType) -> Iterator[float]:
+    """Those in the frame's variables, and in their items and attributes."""
+    for x in (*frame.f_globals.values(), *frame.f_locals.values()):
+        attributes = getattr(x, "__dict__", {}) if type(x) is not ModuleType else {}
+        inner = x if type(x) in (list, tuple) else (x if type(x) is dict else attributes).values()
+        yield from (item for item in (x, *inner) if type(item) is float)
+
+
+class Escapes:
+    def __init__(self, bindings: Mapping[Value, Value]) -> None:
+        self._bindings = bindings
+        self._escapes: dict[int, Escape] = {}
+        self._suspects: dict[Value, Escape] = {}
+        self._variables: set[Value] = set()
+        self._carriers: set[Value] = set()
+        self._inert: set[Value] = set()
+        self._older_floats: dict[int, float] = {}
+        self.may_be_stored = False
+        """Whether a converted number may have gone into an ndarray, even without changing it."""
+        self._placeholder: Escape | None = None
+
+    def __len__(self) -> int:
+        return len(self._escapes)
+
+    def add_variables(self, values: Collection[Value]) -> None:
+        """Note that a derivative is being taken with respect to `values`."""
+        self._variables.update(values)
+        self._carriers.update(values)
+
+    def drop_variables(self, values: Iterable[Value]) -> None:
+        self._variables.difference_update(values)
+        self._carriers = set(self._variables)
+
+    def carries_derivative(self, value: Value) -> bool:
+        seen: set[Value] = set()
+        for source in self._sources([value], seen, skip=self._inert.__contains__):
+            if source in self._carriers:
+                self._carriers.add(value)
+                return True
+        self._inert |= seen
+        return False
+
+    def derivative_bypasses(self, values: Iterable[Value], gates: Collection[Value]) -> bool:
+        """Whether a derivative reaches `values` by a way that avoids all of `gates`."""
+        sources = self._sources(values, set(), skip=gates.__contains__)
+        return any(source in self._variables for source in sources)
+
+    def record(self, number: complex, value: Value) -> None:
+        frames = bytecode.traced_frames()
+        site = bytecode.site_of(frames[0]) if frames else None
+        if site and site.is_formatting:
+            return
+        if not self._escapes:
+            self._older_floats = {id(x): x for frame in frames for x in _floats_in_reach(frame)}
+        self.may_be_stored |= not site or site.callee != {"float"} or site.line_stores_item
+        self._escapes[id(number)] = Escape(number, value, user_line())
+
+    def predates(self, number: object) -> bool:
+        """Whether `number` was there before any conversion, and so is not made from one."""
+        frame = user_frame()
+        literals = frame.f_code.co_consts if frame else ()
+        return id(number) in self._older_floats or any(number is x for x in literals)
+
+    def record_placeholder(self, number: complex, value: Value) -> None:
+        """Like `record`, for a number that was not computed: it must be the very result."""
+        self.settle(None)
+        self.record(number, value)
+        self._placeholder = self._escapes[id(number)]
+
+    def settle(self, result: object) -> Value | None:
+        """The user's function has returned `result`. If that is the placeholder: its value."""
+        placeholder, self._placeholder = self._placeholder, None
+        if placeholder and result is not placeholder.number:
+            raise _lost(placeholder)
+        return placeholder.value if placeholder else None
+
+    def origin(self, number: object) -> Value | None:
+        """The value that `number` was converted from, if it is that very object."""
+        escape = self._escapes.get(id(number))
+        return escape.value if escape else None
+
+    def watch(self, constant: Value) -> Value:
+        """Note that `constant` has just come in from the host."""
+        if self._escapes and dtypes.is_inexact(constant.dtype):
+            self._suspects[constant] = next(reversed(self._escapes.values()))
+        return constant
+
+    def require_none_reach(self, results: Iterable[Value]) -> None:
+        if not self._suspects:
+            return
+        for source in self._sources(results, set(), into_regions=True):
+            if source in self._suspects:
+                raise _lost(self._suspects[source])
+
+    def _sources(
+        self,
+        values: Iterable[Value],
+        seen: set[Value],
+        *,
+        skip: Callable[[Value], bool] = lambda _: False,
+        into_regions: bool = False,
+    ) -> Iterator[Value]:
+        """`values`, and all from which a derivative can flow to them."""
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            if value in seen or skip(value) or not dtypes.is_inexact(value.dtype):
+                continue
+            seen.add(value)
+            yield value
+            node = value.producer
+            if value in self._bindings:
+                pending.append(self._bindings[value])
+            elif node is not None and node.op is not ops.stop_gradient:
+                pending += node.inputs
+                if into_regions:
+                    pending += (result for region in node.regions for result in region.results)
