@@ -1,17 +1,27 @@
 """Automatic differentiation of ordinary NumPy code, compiled through StableHLO and XLA."""
 
+import sys as _sys
+
+from autodiff.api import shadowing as _shadowing  # noqa: F401
+
+# isort: split
 from autodiff import nn, optim, testing
 from autodiff.api.control_flow import cond, fori_loop, trace, while_loop
 from autodiff.api.custom import checkpoint, custom_adjoint, stop_gradient
 from autodiff.api.enzyme import Forward, ForwardWithPrimal, Reverse, ReverseWithPrimal, autodiff
+from autodiff.api.explain import explain
+from autodiff.api.jacobians import hessian, hvp, jacobian
 from autodiff.api.markers import Active, BatchDuplicated, Const, Duplicated
+from autodiff.api.pickling import give_stable_paths as _give_stable_paths
 from autodiff.api.selection import approx_top_k, partialsort, partialsortperm
 from autodiff.api.training import TrainState, train_step
-from autodiff.api.vmap import hessian, hvp, jacobian, vmap
+from autodiff.api.vmap import vmap
 from autodiff.api.zygote import grad, gradient, pullback, pushforward, value_and_grad, withgradient
 from autodiff.engine import loops as _loops  # noqa: F401  (registers their rules)
-from autodiff.interop.jax_functions import from_jax, to_jax
+from autodiff.interop import optax as _optax  # noqa: F401  (registers its adapter)
+from autodiff.interop.from_jax import from_jax
 from autodiff.interop.modules import differentiate_hlo, export, hlo_call
+from autodiff.interop.to_jax import to_jax
 from lowering.runtime.cache import cache_info, clear_cache
 from lowering.runtime.compiled import compile
 from lowering.runtime.device_array import DeviceArray
@@ -27,8 +37,9 @@ from tracer.base.errors import (
     TracingError,
 )
 from tracer.base.precision import DotGeneralAlgorithm, DotGeneralAlgorithmPreset, PrecisionConfig
-from tracer.base.settings import config, with_config
+from tracer.base.settings import config
 from tracer.ops import Binomial, Periodic
+from tracer.recording.options import with_config
 
 __all__ = [
     "Active",
@@ -66,6 +77,7 @@ __all__ = [
     "custom_adjoint",
     "devices",
     "differentiate_hlo",
+    "explain",
     "export",
     "fori_loop",
     "from_jax",
@@ -95,3 +107,5 @@ __all__ = [
     "with_config",
     "withgradient",
 ]
+
+_give_stable_paths(_sys.modules[__name__])

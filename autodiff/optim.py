@@ -16,8 +16,7 @@ import numpy as np
 
 from autodiff.api.arguments import is_float
 from autodiff.api.control_flow import trace
-from autodiff.api.training import TrainState, train_step
-from autodiff.interop.jax_functions import from_jax, is_from_optax
+from autodiff.api.training import TrainState, adapter_for, train_step
 from tracer.arrays.base import ArrayLike
 from tracer.base import dtypes, trees
 from tracer.base.dtypes import DType
@@ -89,7 +88,8 @@ class _Optimiser:
     def _rate(self, step: Any) -> Any:
         if not callable(self.lr):
             return self.lr
-        return from_jax(self.lr)(step) if is_from_optax(self.lr) else trace(self.lr)(step)
+        adapter = adapter_for(self.lr)
+        return (adapter.traceable(self.lr) if adapter else trace(self.lr))(step)
 
     def _step(self, g: Any, p: Any, count: Any, *moments: Any) -> tuple[Any, ...]:
         """For one leaf: the direction of ascent, then the new moments."""

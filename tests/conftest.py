@@ -1,7 +1,11 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import autodiff as ad
+
+os.environ.setdefault("AUTODIFF_DEBUG_IR", "verify")  # after every pass, in subprocesses too
 
 settings.register_profile(
     "seeded",

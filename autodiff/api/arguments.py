@@ -1,26 +1,20 @@
-"""Trace the user's function into a region whose parameters are its differentiable leaves."""
+"""A transform's arguments, seeds and tangents: from the caller's trees to IR values."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from autodiff.api.markers import Const
 from lowering.runtime.device_array import is_on_device
 from tracer import ops
-from tracer.arrays.base import PYTHON_NUMBERS
-from tracer.arrays.conversion import argument, as_array, as_value, python_kind_of
+from tracer.arrays.conversion import argument, as_array, python_kind_of
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.result_tree import ResultTree, Slot
-from tracer.arrays.traced import Traced, scalar, stand_in_for
+from tracer.arrays.traced import Traced, stand_in_for
 from tracer.base import dtypes, trees
-from tracer.base.errors import TracingTypeError, explain
-from tracer.base.source import definition_line
-from tracer.frontend.interception import run_traced
-from tracer.ir import Region, Value
-from tracer.recording.trace import current_scope
+from tracer.base.errors import TracingTypeError, message_at
+from tracer.ir import Value
 
 Function = Callable[..., Any]
 
@@ -86,90 +80,6 @@ class Variables:
         return ResultTree(self.structure, leaves).for_derivatives(self.values)
 
 
-class Body(NamedTuple):
-    region: Region
-    result_tree: ResultTree
-    """Where the region's results go in what the function returned."""
-
-
-@contextlib.contextmanager
-def _differentiating(parameters: Sequence[Value]) -> Iterator[None]:
-    trace = current_scope().trace
-    trace.escapes.add_variables(parameters)
-    trace.derivatives_open += 1
-    try:
-        yield
-    finally:
-        trace.derivatives_open -= 1
-        trace.escapes.drop_variables(parameters)
-
-
-def for_later_derivatives(f: Function) -> Function:
-    """`f`, to be recorded with its custom rules, as its program may be differentiated any time."""
-
-    @functools.wraps(f, updated=())
-    def with_rules(*args: Any, **kwargs: Any) -> Any:
-        with _differentiating(tuple(current_scope().parameters)), _differentiating(()):
-            return run_traced(f, *args, **kwargs)
-
-    return with_rules
-
-
-def trace_body(run: Function, variables: Variables) -> Body:
-    """Record `run(*arguments)` in a region of its own."""
-    with current_scope().nested() as scope:
-        parameters = [scope.stand_in(value, value.type) for value in variables.values]
-        with _differentiating(parameters):
-            result_tree, results = ResultTree.of(run(*variables.arguments(parameters)))
-        return Body(scope.finish(results), result_tree)
-
-
-def tape_body(run: Function, variables: Variables) -> Body:
-    """Run `run(*arguments)` in the current scope. The region is the stretch that it recorded."""
-    parameters, nodes = list(map(distinct, variables.values)), current_scope().nodes
-    start = len(nodes)
-    with _differentiating(parameters):
-        result_tree, results = ResultTree.of(run(*variables.arguments(parameters)))
-    return Body(Region(parameters, nodes[start:], results), result_tree)
-
-
-def with_traced_floats(tree: Any) -> Any:
-    """A plain float among the results has a derivative too: zero, unless it came from `float()`."""
-    return trees.map_leaves(
-        lambda x: scalar(as_value(x)) if type(x) in (float, complex) else x, tree
-    )
-
-
-def trace_function(f: Function, variables: Variables) -> Body:
-    """Record `f`, all of whose results are differentiated."""
-    body = trace_body(lambda *args: with_traced_floats(run_traced(f, *args)), variables)
-    require_derivatives_kept(body.region.results)
-    return body
-
-
-def require_derivatives_kept(outputs: Sequence[Value]) -> None:
-    current_scope().trace.escapes.require_none_reach(outputs)
-
-
-def as_loss(f: Function, result: Any) -> Traced:
-    if type(result) in PYTHON_NUMBERS or python_kind_of(result):
-        loss = as_array(result)
-        if loss.ndim:
-            found = f"an array of shape {loss.shape}"
-            way_out = "Reduce it, as with `np.sum`, or use `jacobian` or `pullback`."
-        elif loss.type.kind == "c":
-            found, way_out = "a complex number", "Return `np.real(z)` or `np.abs(z)`."
-        else:
-            return scalar(loss.read())
-    elif isinstance(result, tuple):
-        found, way_out = "a tuple", "`withgradient` differentiates the first item of a tuple."
-    else:
-        found = "None" if result is None else f"a `{type(result).__name__}`"
-        way_out = "Return the loss; for several results, use `jacobian` or `pullback`."
-    cause = f"the function must return a real scalar, but returns {found}."
-    raise TracingTypeError.at_line(cause, way_out, definition_line(f))
-
-
 def matched(
     given: Any,
     result_tree: ResultTree,
@@ -182,7 +92,7 @@ def matched(
     try:
         leaves = trees.leaves_like(result_tree.structure, given)
     except ValueError as error:
-        raise ValueError(explain(f"{what} has the wrong structure: {error}.", "")) from None
+        raise ValueError(message_at(f"{what} has the wrong structure: {error}.", "")) from None
     found = [d for d, place in zip(leaves, result_tree.leaves, strict=True) if type(place) is Slot]
     values: list[Value | None] = []
     for d, x in zip(found, like, strict=True):
@@ -191,9 +101,9 @@ def matched(
             continue
         value = as_array(argument(d)).read()
         if value.shape != x.shape:
-            raise ValueError(explain(f"{what} has the shape {value.shape}, not {x.shape}.", ""))
+            raise ValueError(message_at(f"{what} has the shape {value.shape}, not {x.shape}.", ""))
         if value.kind == "c" and x.kind != "c" and not real_part_suffices:
-            raise ValueError(explain(f"{what} is complex, but belongs to a real value.", ""))
+            raise ValueError(message_at(f"{what} is complex, but belongs to a real value.", ""))
         values.append(ops.cast(value, x.dtype))
     return values
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import CellType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, overload
 
 from tracer import ops
 from tracer.base.errors import TracingError
-from tracer.base.settings import prepared
+from tracer.base.transformed import Decorator, result_of
 from tracer.control import runtime
 from tracer.control.sequences import Lazy
 from tracer.control.state import Variables
 from tracer.frontend.interception import run_traced
-from tracer.recording.trace import active_scope
+from tracer.recording.trace import active_scope, prepared
 
 Function = Callable[..., Any]
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _NO_SOURCE = (
     "`ad.trace` found no source for this function, or found it edited. `ad.cond`, "
@@ -24,7 +26,11 @@ _NO_SOURCE = (
 )
 
 
-def trace(f: Function | None = None, checkpointing: ops.Schedule = None) -> Function:
+@overload
+def trace(f: Callable[P, R], checkpointing: ops.Schedule = None) -> Callable[P, R]: ...
+@overload
+def trace(f: None = None, checkpointing: ops.Schedule = None) -> Decorator: ...
+def trace(f: Function | None = None, checkpointing: ops.Schedule = None) -> Any:
     """`f`, with its loops and branches, and those of the functions it calls, compiled as such.
 
     Also a decorator, with or without arguments. On plain arrays `f` runs as plain Python.
@@ -35,7 +41,7 @@ def trace(f: Function | None = None, checkpointing: ops.Schedule = None) -> Func
     if f is None:
         return functools.partial(trace, checkpointing=checkpointing)
 
-    @functools.wraps(f, updated=())
+    @result_of(trace, f, checkpointing)
     def with_control_flow(*args: Any, **kwargs: Any) -> Any:
         if active_scope() is None:
             return f(*args, **kwargs)

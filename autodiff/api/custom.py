@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 import copy
-import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from autodiff.api.arguments import (
-    Function,
-    Variables,
-    distinct,
-    matched,
-    or_zeros,
-    require_derivatives_kept,
-    with_traced_floats,
-)
+from autodiff.api.arguments import Function, Variables, distinct, matched, or_zeros
+from autodiff.api.regions import require_derivatives_kept, with_traced_floats
 from tracer import ops
 from tracer.arrays.base import ArrayLike
 from tracer.arrays.conversion import as_operand
@@ -25,11 +17,15 @@ from tracer.arrays.result_tree import ResultTree
 from tracer.arrays.traced import Traced, stand_in_for
 from tracer.base import dtypes, trees
 from tracer.base.errors import TracingError, TracingTypeError
-from tracer.base.settings import current_settings, prepared, using
+from tracer.base.settings import current_settings, using
 from tracer.base.source import definition_line
+from tracer.base.transformed import result_of
 from tracer.frontend.interception import run_traced
 from tracer.ir import Builder, Region, Value, build_region, replay
-from tracer.recording.trace import active_scope, current_scope
+from tracer.recording.trace import active_scope, current_scope, prepared
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def stop_gradient(tree: Any) -> Any:
@@ -44,10 +40,10 @@ def stop_gradient(tree: Any) -> Any:
     return trees.map_leaves(stop, tree)
 
 
-def checkpoint(f: Function) -> Function:
+def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, whose intermediate values are recomputed in the reverse sweep instead of kept."""
 
-    @functools.wraps(f, updated=())
+    @result_of(checkpoint, f)
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         scope, settings = active_scope(), current_settings()
         if scope is None:
@@ -60,21 +56,21 @@ def checkpoint(f: Function) -> Function:
     return checkpointed
 
 
-def custom_adjoint(f: Function) -> Function:
+def custom_adjoint(f: Callable[P, tuple[R, Function]]) -> Callable[P, R]:
     """Give a function its own derivative. `f` returns `(y, back)`, and callers get `y`.
 
     `back(dy)` returns a tuple with a gradient, or None, for each positional argument. Forward
     mode uses its transpose, so it must be linear in `dy`.
     """
 
-    @functools.wraps(f, updated=())
+    @result_of(custom_adjoint, f)
     def with_own_rule(*args: Any, **kwargs: Any) -> Any:
         scope = active_scope()
-        if scope is None or not scope.trace.derivatives_open:
+        if scope is None or not scope.trace.escapes.derivatives_open:
             return _value_and_back(f, prepared(f)(*args, **kwargs))[0]
         variables = Variables(args, may_be_empty=True)
         # For a first derivative none flows inside, so `f` is free to call code that we cannot see.
-        gate = ops.stop_gradient if scope.trace.derivatives_open == 1 else distinct
+        gate = ops.stop_gradient if scope.trace.escapes.derivatives_open == 1 else distinct
         gates = list(map(gate, variables.values))
         arguments = variables.arguments(gates)
         arrays = [x for x in trees.flatten(arguments)[0] if isinstance(x, Traced)]
@@ -135,7 +131,7 @@ def _with_rule(
 
     types = [y.type for y in floats]
     traced = build_region(types, call_back)
-    if current_scope().trace.derivatives_open > 1:
+    if current_scope().trace.escapes.derivatives_open > 1:
         require_derivatives_kept([*traced.results])
     ruled = iter(
         ops.custom_adjoint.emit(

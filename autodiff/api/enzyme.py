@@ -9,20 +9,12 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from autodiff.api.arguments import (
-    Function,
-    Variables,
-    any_on_device,
-    as_loss,
-    is_float,
-    require_derivatives_kept,
-    trace_body,
-    with_traced_floats,
-)
+from autodiff.api.arguments import Function, Variables, any_on_device, is_float
 from autodiff.api.markers import Active, BatchDuplicated, Const, Duplicated
+from autodiff.api.regions import as_loss, require_derivatives_kept, trace_body, with_traced_floats
 from autodiff.engine.forward import with_tangents
 from autodiff.engine.reverse import with_gradients
-from lowering.runtime.compiled import refuse_changed_containers
+from lowering.runtime.calls import refuse_changed_containers
 from lowering.runtime.device_array import DeviceArray
 from lowering.runtime.signature import overlap
 from lowering.runtime.staging import run_now
@@ -32,7 +24,7 @@ from tracer.arrays.conversion import argument, as_array, python_kind_of
 from tracer.arrays.result_tree import ResultTree
 from tracer.arrays.traced import Traced, fresh
 from tracer.base import trees
-from tracer.base.errors import TracingTypeError, explain
+from tracer.base.errors import TracingTypeError, message_at
 from tracer.frontend.interception import run_traced
 from tracer.ir import Region, Value
 
@@ -46,6 +38,9 @@ class Mode(enum.Enum):
     @classmethod
     def _missing_(cls, value: object) -> NoReturn:
         raise ValueError(f"mode must be one of {', '.join(cls.__members__)}, not {value!r}")
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return self.name  # the members have public names, and the class has none
 
     @property
     def is_reverse(self) -> bool:
@@ -142,7 +137,7 @@ def _require_safe(writes: Sequence[Any], leaves: Sequence[_Leaf]) -> None:
     for target in writes:
         if not _is_writable(target):
             raise ValueError(
-                explain("the function writes into a read-only argument or shadow.", "")
+                message_at("the function writes into a read-only argument or shadow.", "")
             )
         if sum(overlap(target, other) for other in arrays) > 1:
             raise ShadowError.at_line(

@@ -1,7 +1,5 @@
 """Wrappers that say how an argument takes part in differentiation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

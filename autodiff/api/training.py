@@ -1,27 +1,24 @@
 """A step of training, gradient and update together, as one executable."""
 
-from __future__ import annotations
-
+import functools
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.api.arguments import Function, any_on_device, is_float, private_copy
 from autodiff.api.markers import Const
 from autodiff.api.zygote import withgradient
-from autodiff.interop.jax_functions import from_jax, is_from_optax
 from lowering.runtime.staging import run_now
 from lowering.runtime.transfer import to_host
-from lowering.xla import importing
 from tracer import ops
 from tracer.arrays.base import ArrayLike
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import Traced, stand_in_for
 from tracer.base import trees
-from tracer.base.errors import explain
-from tracer.recording.trace import active_scope
+from tracer.base.errors import message_at
 
 
 def _trainable(params: Any) -> Any:
@@ -31,12 +28,27 @@ def _trainable(params: Any) -> Any:
     return trees.unflatten(trees.with_dictionaries_for_dataclasses(structure), floats)
 
 
+class Adapter(NamedTuple):
+    """How to call the optimisers and schedules of a package whose code does not take ndarrays."""
+
+    init: Callable[[Any, Any], Any]
+    """From the optimiser and the parameters, to its state."""
+    traceable: Callable[[Function], Function]
+    """One of its functions, made to take traced values."""
+
+
+ADAPTERS: dict[str, Adapter] = {}
+"""By the name of the package."""
+
+
+def adapter_for(x: Any) -> Adapter | None:
+    x = x.func if isinstance(x, functools.partial) else x
+    return ADAPTERS.get(str(getattr(x, "__module__", "")).partition(".")[0])
+
+
 def _initial_state(optimizer: Any, params: Any) -> Any:
-    if not is_from_optax(optimizer):
-        return optimizer.init(_trainable(to_host(params)))
-    if active_scope():
-        return from_jax(optimizer.init)(_trainable(params))
-    return importing.call_on_host(optimizer.init, _trainable(to_host(params)))
+    trainable, adapter = _trainable(to_host(params)), adapter_for(optimizer)
+    return adapter.init(optimizer, trainable) if adapter else optimizer.init(trainable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +66,7 @@ class TrainState:
     def __post_init__(self) -> None:
         if isinstance(self.optimizer, type) or not hasattr(self.optimizer, "update"):
             cause = f"{self.optimizer!r} is not an optimiser."
-            raise TypeError(explain(cause, "Pass one such as `ad.optim.Adam(1e-3)`."))
+            raise TypeError(message_at(cause, "Pass one such as `ad.optim.Adam(1e-3)`."))
         if self.opt_state is None:
             object.__setattr__(self, "opt_state", _initial_state(self.optimizer, self.params))
         if not isinstance(self.step, ArrayLike):  # a Python int would be static, and recompile
@@ -65,7 +77,7 @@ trees.register_dataclass(TrainState, static=["optimizer"])
 
 
 def _like(old: Any, new: Any) -> Any:
-    """`new` in the form and dtype of `old`, so that the next step finds the same executable."""
+    """`new` in the kind and dtype of `old`, so that the next step finds the same executable."""
     if not isinstance(old, Traced) or new is None or as_array(new).shape != old.shape:
         return new
     return stand_in_for(ops.cast(as_value(new), old.dtype), old.python_kind, old.order)
@@ -73,7 +85,8 @@ def _like(old: Any, new: Any) -> Any:
 
 def _updated(state: TrainState, gradients: Any, loss: Any) -> TrainState:
     optimizer, trainable = state.optimizer, _trainable(state.params)
-    update = from_jax(optimizer.update) if is_from_optax(optimizer) else optimizer.update
+    adapter = adapter_for(optimizer)
+    update = adapter.traceable(optimizer.update) if adapter else optimizer.update
     extra = {"value": loss} if type(optimizer).__name__.endswith("ExtraArgs") else {}
     updates, opt_state = update(_trainable(gradients), state.opt_state, trainable, **extra)
     params, structure = trees.flatten(state.params)
@@ -97,7 +110,7 @@ def train_step(loss_fn: Function, state: TrainState, *batch: Any) -> tuple[Train
     """
     if not isinstance(state, TrainState):
         cause = f"`train_step` takes a `TrainState` after the loss, not a `{type(state).__name__}`."
-        raise TypeError(explain(cause, "Make one with `ad.TrainState(params, optimizer)`."))
+        raise TypeError(message_at(cause, "Make one with `ad.TrainState(params, optimizer)`."))
 
     def step() -> tuple[TrainState, Any]:
         traced = private_copy(state)

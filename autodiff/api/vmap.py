@@ -1,46 +1,26 @@
-"""`vmap`, and the derivatives that are one batched sweep."""
+"""`vmap`: a function over a batch axis of its arguments."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from autodiff.api.arguments import (
-    Function,
-    Variables,
-    any_on_device,
-    private_copy,
-    require_derivatives_kept,
-    trace_body,
-    trace_function,
-)
-from autodiff.api.zygote import grad, pushed
-from autodiff.engine.forward import with_tangents
-from autodiff.engine.reverse import with_gradients
-from lowering.passes.batching import batch, mapped
+from autodiff.api.arguments import Function, any_on_device, private_copy
+from lowering.passes.batching import batch
 from lowering.runtime.staging import run_now
 from tracer import ops
-from tracer.arrays.base import PYTHON_NUMBERS, PythonKind
-from tracer.arrays.conversion import as_array, as_value, python_kind_of
+from tracer.arrays.base import PYTHON_NUMBERS
+from tracer.arrays.conversion import as_array, python_kind_of
 from tracer.arrays.layout import C_ORDER
-from tracer.arrays.result_tree import ResultTree, Slot
+from tracer.arrays.result_tree import ResultTree
 from tracer.arrays.traced import array_or_scalar, fresh
-from tracer.base import dtypes, trees
-from tracer.base.errors import TracingTypeError, explain
-from tracer.base.source import definition_line
+from tracer.base import trees
+from tracer.base.errors import message_at
+from tracer.base.transformed import result_of
 from tracer.frontend.interception import run_traced
-from tracer.ir import Region, Tensor, Value
+from tracer.ir import Tensor, Value
 from tracer.recording.trace import current_scope
-
-SWEEP_BYTES = 2**30
-"""A Jacobian whose batched intermediates would take more than this is computed in chunks."""
-_LIVE_INTERMEDIATES = 4  # a guess at how many of the largest are alive at once
-_MOST_CHUNKS = 64  # each is a copy of the program
 
 
 def _axes_of_leaves(in_axes: Any, structure: trees.Structure) -> list[int | None]:
@@ -59,18 +39,24 @@ def _stacks(leaves: list[Any], structure: trees.Structure, in_axes: Any) -> dict
     try:
         axes = _axes_of_leaves(in_axes, structure)
     except ValueError as error:
-        raise ValueError(explain(f"`in_axes` does not fit the arguments: {error}.", "")) from None
+        raise ValueError(
+            message_at(f"`in_axes` does not fit the arguments: {error}.", "")
+        ) from None
     stacks = {}
     for i, (leaf, axis) in enumerate(zip(leaves, axes, strict=True)):
         if axis is None or not python_kind_of(leaf):
             continue
         if not leaf.ndim:
-            raise ValueError(explain("a scalar cannot be mapped over.", "Give None in `in_axes`."))
+            raise ValueError(
+                message_at("a scalar cannot be mapped over.", "Give None in `in_axes`.")
+            )
         stacks[i] = ops.moved_axis(leaf.read(), normalize_axis_index(axis, leaf.ndim), 0)
     sizes = sorted({x.shape[0] for x in stacks.values()})
     if len(sizes) != 1:
         cause = f"`vmap` needs mapped axes of one size, but their sizes are {sizes}."
-        raise ValueError(explain(cause, "Give None in `in_axes` for an argument that is shared."))
+        raise ValueError(
+            message_at(cause, "Give None in `in_axes` for an argument that is shared.")
+        )
     return stacks
 
 
@@ -81,7 +67,7 @@ def vmap(f: Function, in_axes: Any = 0) -> Function:
     the positional arguments. Keyword arguments are shared. `f` sees private copies.
     """
 
-    @functools.wraps(f, updated=())
+    @result_of(vmap, f, in_axes)
     def batched(*args: Any, **kwargs: Any) -> Any:
         def run() -> Any:
             leaves, structure = trees.flatten(private_copy(args))
@@ -102,113 +88,3 @@ def vmap(f: Function, in_axes: Any = 0) -> Function:
 
 def _number_as_array(leaf: Any) -> Any:
     return as_array(leaf) if type(leaf) in PYTHON_NUMBERS else leaf
-
-
-def _chunk_length(body: Region, count: int) -> int:
-    nodes = (inner for node in body.nodes for inner in node.and_nested())
-    values = itertools.chain(body.parameters, *(node.results for node in nodes))
-    largest = max(value.nbytes for value in values)
-    fitting = SWEEP_BYTES // max(_LIVE_INTERMEDIATES * largest, 1)
-    return max(fitting, math.ceil(count / _MOST_CHUNKS), 1)
-
-
-def _unit_vectors(like: Value, count: int, first: int) -> Value:
-    grid = (count, like.size)
-    is_one = ops.equal(ops.positions(grid, 0) + first, ops.positions(grid, 1))
-    return ops.reshaped(ops.cast(is_one, like.dtype), (count, *like.shape))
-
-
-def _over_basis(
-    sweep: Callable[..., Sequence[Value]], like: Sequence[Value], body: Region
-) -> list[Value]:
-    """`sweep` of each unit vector in the space of `like`, stacked."""
-    offsets = list(itertools.accumulate((x.size for x in like), initial=0))
-    count = offsets.pop()
-    chunks: list[list[Value]] = []
-    length = _chunk_length(body, count)
-    for start in range(0, max(count, 1), length):
-        size = min(length, count - start)
-        units = [
-            _unit_vectors(x, size, start - offset) for x, offset in zip(like, offsets, strict=True)
-        ]
-        if chunks:  # one after the other, or their intermediates would all be alive at once
-            guarded = ops.barrier.emit(*units, *chunks[-1])
-            units, chunks[-1] = list(guarded[: len(units)]), list(guarded[len(units) :])
-        chunks.append(list(mapped(sweep, *units)))
-    return [ops.concatenate(*parts, dimension=0) for parts in zip(*chunks, strict=True)]
-
-
-def _jacobians(f: Function, body: Region, variables: Sequence[Value]) -> list[Value]:
-    (y,) = body.results
-    has_complex_input = any(x.kind == "c" for x in variables)
-    if y.kind == "c" and has_complex_input:
-        raise TracingTypeError.at_line(
-            "a complex function of complex numbers has no one Jacobian.",
-            "Return `np.stack([y.real, y.imag])`, or take both parts as real arguments.",
-            definition_line(f),
-        )
-    if y.kind == "c" or (sum(x.size for x in variables) <= y.size and not has_complex_input):
-        (columns,) = _over_basis(lambda *ts: with_tangents(body, variables, ts)[1], variables, body)
-        edges = itertools.pairwise(itertools.accumulate((x.size for x in variables), initial=0))
-        blocks = [ops.moved_axis(ops.slice_axis(columns, 0, *ends), 0, -1) for ends in edges]
-    else:
-        blocks = _over_basis(lambda seed: with_gradients(body, variables, {0: seed})[1], [y], body)
-    return [
-        ops.cast(
-            ops.reshaped(block, y.shape + x.shape),
-            dtypes.with_imaginary_part(x.dtype) if y.kind == "c" else x.dtype,
-        )
-        for block, x in zip(blocks, variables, strict=True)
-    ]
-
-
-def jacobian(f: Function, *args: Any) -> tuple[Any, ...]:
-    """For each argument, its tree with leaves of shape `f(*args).shape + leaf.shape`."""
-
-    def one_array(*arguments: Any) -> Any:
-        y = run_traced(f, *arguments)
-        if type(y) not in PYTHON_NUMBERS and not python_kind_of(y):
-            raise TracingTypeError.at_line(
-                f"`jacobian` needs one array as the result, not a `{type(y).__name__}`.",
-                "Join the results with `np.stack` or `np.concatenate`.",
-                definition_line(f),
-            )
-        return fresh(as_value(y))
-
-    def run() -> Any:
-        variables = Variables(args)
-        body, _ = trace_body(one_array, variables)
-        require_derivatives_kept(body.results)
-
-        def wrap(block: Value, slot: Slot) -> Any:
-            return (
-                fresh(block)
-                if slot.python_kind is PythonKind.ARRAY
-                else array_or_scalar(block, C_ORDER[block.ndim])
-            )
-
-        return variables.result_tree().unpack(_jacobians(f, body, variables.values), wrap)
-
-    result: tuple[Any, ...] = run_now(run, any_on_device(args))
-    return result
-
-
-def hessian(f: Function, x: Any) -> Any:
-    """The second derivatives of the real scalar `f(x)`, of shape `x.shape + x.shape`."""
-    if type(x) is not int and not python_kind_of(x):
-        raise TracingTypeError.at_line(
-            f"`hessian` takes one array or float, not a `{type(x).__name__}`.",
-            "Join the parameters into one array, or use `hvp`, which takes trees.",
-        )
-    return jacobian(grad(f), x)[0]
-
-
-def hvp(f: Function, x: Any, v: Any) -> Any:
-    """The Hessian of `f` at `x` times `v`, without forming it. `x` and `v` may be trees."""
-
-    def run() -> Any:
-        variables = Variables((x,))
-        body, results = trace_function(grad(f), variables)
-        return pushed(body, results, variables.values, variables.result_tree(), (v,))
-
-    return run_now(run, any_on_device((x, v)))

@@ -1,7 +1,5 @@
 """The Zygote style: `gradient(f, x)` and its kin, overlaid on the IR transform or on a tape."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,30 +10,31 @@ from autodiff.api.arguments import (
     Function,
     Variables,
     any_on_device,
-    as_loss,
     matched,
     or_zeros,
     private_copy,
+)
+from autodiff.api.markers import Const
+from autodiff.api.regions import (
+    as_loss,
     require_derivatives_kept,
     tape_body,
     trace_body,
     trace_function,
 )
-from autodiff.api.markers import Const
 from autodiff.engine.forward import with_tangents
 from autodiff.engine.reverse import pull_back, with_gradients
-from lowering.runtime.staging import run_eagerly, run_now
+from lowering.runtime.staging import run_now
 from lowering.runtime.transfer import to_host
 from tracer import ops
 from tracer.arrays.conversion import as_value
 from tracer.arrays.result_tree import ResultTree
 from tracer.arrays.traced import Traced, fresh
 from tracer.base.settings import config
+from tracer.base.transformed import result_of
 from tracer.frontend.interception import run_traced
 from tracer.ir import Region, Value, build_region, closed, replay
 from tracer.recording.trace import active_scope
-
-Runner = Callable[[Callable[[], Any], bool], Any]
 
 
 class WithGradient(NamedTuple):
@@ -43,13 +42,11 @@ class WithGradient(NamedTuple):
     grad: tuple[Any, ...]
 
 
-def _runner() -> Runner:
-    return run_now if config().overlay_zygote_calls else run_eagerly
-
-
 def _value_and_gradients(
     f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], *, wants_value: bool
 ) -> WithGradient:
+    is_overlaid = config().overlay_zygote_calls
+
     def loss_first(*arguments: Any) -> Any:
         result = run_traced(f, *arguments, **(private_copy(kwargs) if kwargs else {}))
         if wants_value and isinstance(result, tuple) and result:
@@ -58,7 +55,7 @@ def _value_and_gradients(
         return as_loss(f, result)
 
     def differentiate() -> WithGradient:
-        variables, is_overlaid = Variables(args), config().overlay_zygote_calls
+        variables = Variables(args)
         record = trace_body if is_overlaid else tape_body
         region, result_tree = record(loss_first, variables)
         require_derivatives_kept(region.results[:1])
@@ -70,7 +67,9 @@ def _value_and_gradients(
         value = result_tree.unpack(results) if wants_value else None
         return WithGradient(value, variables.result_tree().unpack(gradients))
 
-    result: WithGradient = _runner()(differentiate, any_on_device((args, kwargs)))
+    result: WithGradient = run_now(
+        differentiate, any_on_device((args, kwargs)), is_eager=not is_overlaid
+    )
     return result
 
 
@@ -88,10 +87,10 @@ def withgradient(f: Function, *args: Any) -> WithGradient:
     return _value_and_gradients(f, args, {}, wants_value=True)
 
 
-def _selecting(f: Function, argnums: int | Sequence[int], *, wants_value: bool) -> Function:
+def _for_argnums(f: Function, argnums: int | Sequence[int], *, wants_value: bool) -> Function:
     numbers = [argnums] if isinstance(argnums, (int, np.integer)) else list(argnums)
 
-    @functools.wraps(f, updated=())
+    @result_of(value_and_grad if wants_value else grad, f, argnums)
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         if not all(-len(args) <= number < len(args) for number in numbers):
             raise TypeError(
@@ -109,19 +108,19 @@ def _selecting(f: Function, argnums: int | Sequence[int], *, wants_value: bool) 
 
 def grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
     """A function that returns the gradient of `f` for the arguments `argnums`."""
-    return _selecting(f, argnums, wants_value=False)
+    return _for_argnums(f, argnums, wants_value=False)
 
 
 def value_and_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
     """A function that returns `(value, gradient)`, as `scipy.optimize.minimize(jac=True)` wants."""
-    return _selecting(f, argnums, wants_value=True)
+    return _for_argnums(f, argnums, wants_value=True)
 
 
 class _Linearisation:
     """A traced call and a copy of its inputs. Each use recomputes the values that it needs."""
 
     def __init__(
-        self, f: Function, args: tuple[Any, ...], run: Runner, *, wants_value: bool
+        self, f: Function, args: tuple[Any, ...], *, is_eager: bool, wants_value: bool
     ) -> None:
         def record() -> tuple[Any, list[Traced]]:
             variables = Variables(args)
@@ -132,8 +131,9 @@ class _Linearisation:
             value = self._results.unpack(replay(self._region, inputs)) if wants_value else None
             return value, list(map(fresh, inputs))
 
-        self._run, self._on_device = run, any_on_device(args)
-        value, self._inputs = run(record, self._on_device or run is run_now)
+        self._run = functools.partial(run_now, is_eager=is_eager)
+        self._on_device = any_on_device(args)
+        value, self._inputs = self._run(record, self._on_device or not is_eager)
         self.value = value if self._on_device or active_scope() else to_host(value)
 
     def _reopened(self) -> tuple[Region, list[Value]]:
@@ -178,10 +178,12 @@ def pullback(f: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, .
 
     `back` can be called many times, and does not run `f` again.
     """
-    linearisation = _Linearisation(f, args, _runner(), wants_value=True)
+    linearisation = _Linearisation(
+        f, args, is_eager=not config().overlay_zygote_calls, wants_value=True
+    )
     return linearisation.value, linearisation.back
 
 
 def pushforward(f: Function, *args: Any) -> Function:
     """A function from a tangent for each argument (None for zero) to that of `f(*args)`."""
-    return _Linearisation(f, args, run_now, wants_value=False).push
+    return _Linearisation(f, args, is_eager=False, wants_value=False).push

@@ -16,10 +16,16 @@ def _sources(node: Node) -> Iterable[Value]:
     return node.operands if node.op is ops.custom_adjoint else node.inputs
 
 
-def _varied(region: Region, variables: Iterable[Value], idle: Collection[Node] = ()) -> set[Value]:
+def _varied(
+    region: Region, variables: Iterable[Value], inactive: Collection[Node] = ()
+) -> set[Value]:
     varied = {value for value in variables if dtypes.is_inexact(value.dtype)}
     for node in region.nodes:
-        if node.op not in INACTIVE and node not in idle and not varied.isdisjoint(_sources(node)):
+        if (
+            node.op not in INACTIVE
+            and node not in inactive
+            and not varied.isdisjoint(_sources(node))
+        ):
             results: Iterable[Value] = node.results
             if node.op is ops.loop:
                 places = varied_state(node, varied.intersection(node.inputs))
@@ -42,18 +48,18 @@ def active_values(
     """An op with no active result gets no derivative code, and so needs no rule."""
     variables, outputs = list(variables), set(outputs)
     active = _leading_to(region, _varied(region, variables), outputs)
-    if idle := stabilisers(region, active, outputs):
-        active = _leading_to(region, _varied(region, variables, idle), outputs)
+    if cancelled := stabilisers(region, active, outputs):
+        active = _leading_to(region, _varied(region, variables, cancelled), outputs)
     return active
 
 
 def varied_state(loop: Node, varied: Collection[Value]) -> list[int]:
     """Which of a loop's operands come to depend on its `varied` inputs, in some iteration."""
     (body,) = loop.regions
-    places = {i for i, x in enumerate(loop.operands) if x in varied and dtypes.is_inexact(x.dtype)}
-    while True:
+
+    def one_trip(places: list[int]) -> Iterable[int]:
         reached = _varied(body, [*varied, *(body.parameters[i] for i in places)])
-        more = {i for i, y in enumerate(body.results) if y in reached}
-        if more <= places:
-            return sorted(places)
-        places |= more
+        return (i for i, y in enumerate(body.results) if y in reached)
+
+    initial = (i for i, x in enumerate(loop.operands) if x in varied and dtypes.is_inexact(x.dtype))
+    return ops.state_fixed_point(initial, one_trip)

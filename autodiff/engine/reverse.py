@@ -12,7 +12,7 @@ from autodiff.engine.rules import rule_for
 from autodiff.engine.sweeps import Sweep
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Expander, Node, Region, Value, current, op, replay, require
+from tracer.ir import Expander, Node, Region, Value, checked, current, op, replay, require
 
 
 def pull_back(region: Region, seeds: dict[int, Value], depth: int = 0) -> list[Value]:
@@ -42,7 +42,7 @@ def sweep_back(adjoints: Adjoints, nodes: Sequence[Node], depth: int) -> None:
             continue
         for node in backwards:
             builder.origin = node.origin
-            if any(inner.op.expand for inner in node.and_nested()):  # only a tape still holds these
+            if any(inner.op.expand for inner in node.walk()):  # only a tape still holds these
                 _recompute(adjoints, [node], depth)
             else:
                 _apply_rule(adjoints, node)
@@ -76,34 +76,35 @@ def _recompute(adjoints: Adjoints, nodes: list[Node], depth: int) -> None:
         lambda *xs: replay(block, [], copies | dict(zip(variables, xs, strict=True))),
     )
     operands = [*map(copies.__getitem__, variables), *guarded[len(inputs) :]]
-    results = replay(differentiate(body, range(len(seeds)), depth), operands)
+    results = replay(vjp_region(body, range(len(seeds)), depth), operands)
     for x, gradient in zip(variables, results[len(seeds) :], strict=True):
         adjoints.add(x, ops.conjugate(gradient))
 
 
-def differentiate(region: Region, seeded: Sequence[int], depth: int = 0) -> Region:
+def vjp_region(region: Region, seeded: Sequence[int], depth: int = 0) -> Region:
     """A region that also takes a seed for each `seeded` result, and also returns the gradients."""
     with Sweep(current()) as builder:
         builder.adopt(region)
         seeds = {i: builder.parameter(region.results[i].type) for i in seeded}
-        return builder.finish([*region.results, *pull_back(region, seeds, depth)])
+        adjoint = builder.finish([*region.results, *pull_back(region, seeds, depth)])
+    return checked("reverse mode", adjoint, region)
 
 
 def transposed(linear: Region, vectors: Sequence[Value]) -> list[Value]:
     """Apply the transpose of a region that is linear in its parameters."""
     inputs = [*map(ops.zeros_like, linear.parameters), *map(ops.conjugate, vectors)]
-    results = replay(differentiate(linear, range(len(vectors))), inputs)
+    results = replay(vjp_region(linear, range(len(vectors))), inputs)
     return list(map(ops.conjugate, results[len(vectors) :]))
 
 
 def _expand(*inputs: Any, seeded: tuple[int, ...]) -> list[Value]:
     *operands, body = inputs
-    return replay(differentiate(body, seeded), operands)
+    return replay(vjp_region(body, seeded), operands)
 
 
 @op("ad.reverse", expand=_expand)
 def reverse(*inputs: Any, seeded: tuple[int, ...]) -> list[Any]:
-    """`differentiate(body, seeded)`, applied to the operands.
+    """`vjp_region(body, seeded)`, applied to the operands.
 
     It stays one node in the trace, so a call whose executable is cached never differentiates.
     What the body captures is constant to it, which keeps nested derivatives apart.

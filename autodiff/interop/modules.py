@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.api.arguments import Function, any_on_device, for_later_derivatives
+from autodiff.api.arguments import Function, any_on_device
 from autodiff.api.enzyme import Mode
+from autodiff.api.regions import for_later_derivatives
 from autodiff.engine.forward import with_tangents
 from autodiff.engine.reverse import with_gradients
 from lowering import xla
 from lowering.passes.optimiser import LARGEST_CONSTANT
+from lowering.platforms import portable_text
 from lowering.reading import load
 from lowering.runtime.inspection import platform_named, traced_region
 from lowering.runtime.program_key import ProgramKey
 from lowering.runtime.staging import run_now
-from lowering.writing.exporting import portable_text
 from lowering.xla import exported
 from tracer import ops
 from tracer.arrays.base import PythonKind
@@ -52,7 +53,7 @@ def call_region(region: Region, operands: Sequence[Value]) -> list[Traced]:
     """Put a module's code into the trace. Its large constants go in as captured arrays."""
     trace = current_scope().trace
     large = [x for x in ProgramKey(region).constants if x.size > LARGEST_CONSTANT]
-    results = replay(region, operands, {x: trace.input(x.array) for x in large})
+    results = replay(region, operands, {x: trace.inputs.add(x.array) for x in large})
     return [array_or_scalar(y, C_ORDER[y.ndim]) for y in results]
 
 

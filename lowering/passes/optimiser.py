@@ -1,4 +1,4 @@
-"""Expand transforms, fold constants, rewrite, merge equal nodes and drop dead ones, in one pass.
+"""Expand transforms, fold constants, rewrite, and do CSE and DCE, all in one pass.
 
 The body of a transform is a nested region, and so is optimised before it is differentiated.
 What the transform emits comes through the same builder, and so is optimised after.
@@ -7,26 +7,42 @@ What the transform emits comes through the same builder, and so is optimised aft
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from lowering.passes.rewrites import REWRITES
 from tracer import ops
 from tracer.base.dtypes import NDArray
-from tracer.ir import Attributes, Builder, Constant, Expander, Op, Region, Tensor, Value
-from tracer.ir.evaluation import compute
+from tracer.ir import (
+    Attributes,
+    Builder,
+    Constant,
+    Expander,
+    Op,
+    Pass,
+    Peephole,
+    Region,
+    Tensor,
+    Trait,
+    Value,
+    evaluate_op,
+)
 
 LARGEST_CONSTANT = 1024
 """In elements. Beyond it, a literal costs more in the module's text than it saves."""
 
 
 class Optimiser(Expander):
+    """A builder that simplifies each op as it is emitted."""
+
     def __init__(self, parent: Builder | None = None) -> None:
         super().__init__(parent)
         outer = parent if isinstance(parent, Optimiser) else None
         self._constants: dict[Hashable, Value] = outer._constants if outer else {}
-        self._numbered: list[dict[Hashable, tuple[Value, ...]]] = [{}]
-        self._numbered += outer._numbered if outer else []
+        self._available: list[dict[Hashable, tuple[Value, ...]]] = [{}]
+        """For CSE: the results of each expression, in this region and then in those around it."""
+        self._available += outer._available if outer else []
 
     def constant(self, array: NDArray) -> Value:
         key = array.dtype, array.shape, array.tobytes()  # by bits, since 0.0 == -0.0
@@ -48,20 +64,20 @@ class Optimiser(Expander):
             rewritten = _rewritten(op, (*operands, *regions), attrs)
             return super().emit(op, operands, attrs, regions) if rewritten is None else rewritten
         key = op, operands, self.origin.settings.config, *attrs.items()
-        for scope in self._numbered:
+        for scope in self._available:
             if key in scope:
                 return scope[key]
         results = self._simplified(op, operands, attrs)
         if results is None:
             results = super().emit(op, operands, attrs)
-        self._numbered[0][key] = results
+        self._available[0][key] = results
         return results
 
     def _simplified(
         self, op: Op, operands: tuple[Value, ...], attrs: Attributes
     ) -> tuple[Value, ...] | None:
         is_filling = op is ops.broadcast_in_dim and not operands[0].ndim
-        if not is_filling and not op.effect and op is not ops.barrier:
+        if not is_filling and not op.has(Trait.EFFECT) and op is not ops.barrier:
             types = op.result_types(operands, attrs, ())
             if not any(type.size for type in types):
                 return tuple([ops.full(type.shape, 0, type.dtype) for type in types])
@@ -81,15 +97,15 @@ class Optimiser(Expander):
             else:
                 return None
         sizes = [*(type.size for type in types), *(array.size for array in arrays)]
-        if op.evaluate is None or not op.folds or max(sizes) > LARGEST_CONSTANT:
+        if op.evaluate is None or op.has(Trait.OPAQUE) or max(sizes) > LARGEST_CONSTANT:
             return None
-        return tuple(map(_literal, compute(op, list(map(Constant, arrays)), attrs)))
+        return tuple(map(_literal, evaluate_op(op, arrays, attrs, types)))
 
 
 def _rewritten(
     op: Op, inputs: Sequence[Value | Region], attrs: Attributes
 ) -> tuple[Value, ...] | None:
-    for rewrite in REWRITES.get(op, ()):
+    for rewrite in REWRITES[op]:
         result = rewrite(*inputs, **attrs)
         if result is not None:
             return result if isinstance(result, tuple) else (result,)
@@ -103,9 +119,18 @@ def _literal(array: NDArray) -> Value:
     return ops.constant(array, array.dtype)
 
 
+class Optimise(Pass):
+    builder = Optimiser
+
+
+class DropChecks(Peephole):
+    rules: ClassVar = {ops.check: lambda *_, **__: ()}
+
+
 def optimise(region: Region) -> Region:
-    return Optimiser().rebuild(region)
+    return Optimise().run(region)
 
 
-def expand(region: Region) -> Region:
-    return Expander().rebuild(region)
+def without_checks(region: Region) -> Region:
+    """`region`, optimised, for a caller that has no channel for errors."""
+    return optimise(DropChecks().run(region))

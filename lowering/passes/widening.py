@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tracer import ops
@@ -9,13 +11,13 @@ from tracer.base import dtypes
 from tracer.base.dtypes import DType
 from tracer.ir import (
     Builder,
-    Copies,
     Node,
+    Pass,
     Region,
     Tensor,
     Value,
+    checked,
     current,
-    replay,
 )
 
 
@@ -30,27 +32,30 @@ def _widen(x: Value) -> Value:
     return ops.cast(x, _wide(x.dtype))
 
 
-def _copy_wide(node: Node, copies: Copies) -> None:
-    operands, attrs = [copies.get(x, x) for x in node.operands], node.attrs
-    is_foreign = "types" in attrs
-    if is_foreign or node.op in _DEPEND_ON_THE_FORMAT:
-        operands = [ops.cast(x, old.dtype) for x, old in zip(operands, node.operands, strict=True)]
-    else:
-        operands = list(map(_widen, operands))
-        attrs = {key: _wide(x) if key == "dtype" else x for key, x in attrs.items()}
-    regions = (
-        node.regions
-        if is_foreign
-        else [_widened(r, current().nested(), copies) for r in node.regions]
-    )
-    results = node.op.emit(*operands, regions=tuple(regions), **attrs)
-    copies.update(zip(node.results, map(_widen, results), strict=True))
+def _wide_types(region: Region) -> list[Tensor]:
+    return [Tensor(x.shape, _wide(x.dtype)) for x in region.parameters]
 
 
-def _widened(region: Region, builder: Builder, copies: Copies) -> Region:
-    types = [Tensor(x.shape, _wide(x.dtype)) for x in region.parameters]
-    return builder.build(types, lambda *xs: [*map(_widen, replay(region, xs, copies, _copy_wide))])
+class _Widen(Pass):
+    def visit(self, node: Node) -> Sequence[Value]:
+        operands, attrs, regions = self.copies_of(node.operands), node.attrs, node.regions
+        is_foreign = "types" in attrs
+        if is_foreign or node.op in _DEPEND_ON_THE_FORMAT:
+            operands = [
+                ops.cast(x, old.dtype) for x, old in zip(operands, node.operands, strict=True)
+            ]
+        else:
+            operands = list(map(_widen, operands))
+            attrs = {key: _wide(x) if key == "dtype" else x for key, x in attrs.items()}
+        if not is_foreign:
+            regions = tuple(self.widened(region, current().nested()) for region in regions)
+        return list(map(_widen, node.op.emit(*operands, regions=regions, **attrs)))
+
+    def widened(self, region: Region, builder: Builder) -> Region:
+        return builder.build(
+            _wide_types(region), lambda *xs: [*map(_widen, self.inline(region, xs))]
+        )
 
 
 def in_double_precision(region: Region) -> Region:
-    return _widened(region, Builder(), {})
+    return checked("widening", _Widen().widened(region, Builder()))

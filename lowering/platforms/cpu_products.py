@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
-from lowering import xla
 from lowering.passes.rewrites.registry import may_reassociate
 from tracer import ops
-from tracer.ir import Builder, Op, Value, current
+from tracer.ir import Builder, Peephole, Value, current
 from tracer.ops import DotDimensions
 
 _FEWEST_ELEMENTS = 2**14
 
 
-def _is_outside_a_loop(x: Value) -> bool:
+def _is_loop_invariant(x: Value) -> bool:
     builder: Builder | None = current()
     while builder is not None and builder is not x.scope:
         if builder.parameters:
@@ -25,14 +24,14 @@ def _is_outside_a_loop(x: Value) -> bool:
     return False
 
 
-def with_a_copy_made_once(
+def with_hoisted_transpose(
     lhs: Value, rhs: Value, dot_dimension_numbers: DotDimensions
 ) -> Value | None:
     """For `h @ w.T` in a loop, the kernel would transpose `w` in every iteration."""
     dims = dot_dimension_numbers
     is_skinny = lhs.ndim > 1 and max(lhs.size, _FEWEST_ELEMENTS) < rhs.size
     is_transposed = rhs.ndim == 2 and dims.rhs_contracting == (1,) and not dims.rhs_batching
-    if not (is_skinny and is_transposed and rhs.scope and _is_outside_a_loop(rhs)):
+    if not (is_skinny and is_transposed and rhs.scope and _is_loop_invariant(rhs)):
         return None
     flipped = rhs.scope.emit(ops.transpose, (rhs,), {"permutation": (1, 0)})
     (copy,) = rhs.scope.emit(ops.barrier, flipped, {})  # or XLA would fold it back in
@@ -91,9 +90,13 @@ def as_a_product(x: Value, kernel: Value, geometry: ops.Geometry) -> Value | Non
     return ops.moved_axis(ops.reshaped(product, (*space, batch, kernel.shape[-1])), -2, 0)
 
 
-# XLA 0.12 has a faster kernel for such convolutions, and for batched products.
-_IS_NEW = xla.JAX_VERSION >= (0, 12)
-FASTER_FORMS: dict[Op, list[Callable[..., Value | None]]] = {
-    ops.dot_general: [with_a_copy_made_once, *[in_chunks] * _IS_NEW],
-    ops.convolution: [as_a_product] * (not _IS_NEW),
-}
+class HoistTransposes(Peephole):
+    rules: ClassVar = {ops.dot_general: with_hoisted_transpose}
+
+
+class SplitLongSums(Peephole):
+    rules: ClassVar = {ops.dot_general: in_chunks}
+
+
+class ConvolveByProducts(Peephole):
+    rules: ClassVar = {ops.convolution: as_a_product}

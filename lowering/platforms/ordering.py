@@ -13,12 +13,20 @@ from lowering.passes import costs
 from lowering.writing.spelling.registry import raw
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Builder, Copies, Node, Region, Value, replay, replay_node
+from tracer.ir import (
+    Copies,
+    Node,
+    Pass,
+    Region,
+    Trait,
+    Value,
+    build_region,
+)
 
 
 def _overwritten(node: Node) -> Sequence[Value]:
     """The arrays that `node` may change in place."""
-    return node.operands[:1] if node.op in ops.WRITES else node.inputs if node.regions else ()
+    return node.operands[:1] if node.op.has(Trait.WRITE) else node.inputs if node.regions else ()
 
 
 def _reads_before_writes(body: Region) -> set[Node]:
@@ -26,65 +34,72 @@ def _reads_before_writes(body: Region) -> set[Node]:
     return {
         node
         for node in body.nodes
-        if node.op in ops.READS and node.operands[0] in written
+        if node.op.has(Trait.READ) and node.operands[0] in written
         if node.results[0].size and costs.is_sparse(node.results[0], node.operands[0])
     }
 
 
+class _Order(Pass):
+    """What one region needs ordered. Each inner region gets a pass of its own, since what it makes
+    of an outer value is not visible after it."""
+
+    def __init__(self, copies: Copies | None = None, body: Region | None = None) -> None:
+        """`body` is the region, if it is inside a loop."""
+        super().__init__(copies)
+        self._in_loop = body is not None
+        self.reads = _reads_before_writes(body) if body else set()
+
+    def visit_region(self, owner: Node, region: Region) -> Region:
+        repeats = self._in_loop or owner.op is ops.loop
+        inner = type(self)(
+            {x: self.copies[x] for x in region.captures}, region if repeats else None
+        )
+        return build_region(region.parameter_types, lambda *xs: inner.inline(region, xs))
+
+
 def _in_place_barrier(*values: Value) -> tuple[Value, ...]:
-    """Raw, so that no later pass copies an operand."""
+    """Raw, so that `UnshareBarriers` does not copy an operand."""
     return raw(ops.barrier.name, values, [x.type for x in values])
 
 
-def _with_barriers(
-    region: Region, arguments: Sequence[Value], outer: Copies, in_loop: bool = False
-) -> list[Value]:
-    reads = _reads_before_writes(region) if in_loop else set()
-    arrays = {node.operands[0] for node in reads}
+class OrderByBarriers(_Order):
+    """Pass the array and the value read from it through one barrier."""
 
-    def copy_node(node: Node, copies: Copies) -> None:
-        repeats = in_loop or node.op is ops.loop
-        replay_node(node, copies, functools.partial(_with_barriers, in_loop=repeats))
-        for array in arrays.intersection(node.results):  # see `aliasing` for why none may bypass it
-            (copies[array],) = _in_place_barrier(copies[array])
-        if node in reads:
-            array, read = node.operands[0], node.results[0]
-            copies[array], copies[read] = _in_place_barrier(copies.get(array, array), copies[read])
+    @functools.cached_property
+    def _arrays(self) -> set[Value]:
+        return {node.operands[0] for node in self.reads}
 
-    # What a region puts behind barriers is not visible after it, so it has copies of its own.
-    return replay(region, arguments, {x: outer[x] for x in region.captures}, copy_node)
-
-
-def by_barriers(region: Region) -> Region:
-    return Builder().build(region.parameter_types, lambda *xs: _with_barriers(region, xs, {}))
+    def visit(self, node: Node) -> Sequence[Value]:
+        # Every use of such an array must be behind a barrier: `UnshareBarriers` says why.
+        pairs = zip(node.results, self.copy(node), strict=True)
+        results = [_in_place_barrier(new)[0] if old in self._arrays else new for old, new in pairs]
+        if node in self.reads:
+            array = node.operands[0]
+            self.copies[array], *results = _in_place_barrier(*self.copies_of([array]), *results)
+        return results
 
 
 def _zero_after(reads: Sequence[Value]) -> Value:
-    """Zero, for XLA only once `reads` are done. LLVM sees through it, so it costs nothing."""
+    """A zero that depends on `reads`, which makes XLA run them first. LLVM then folds it away."""
     elements = [ops.slice_axis(ops.reshaped(x, (x.size,)), 0, 0, 1) for x in reads]
     flags = [(x < 0) & (x > 0) for x in (ops.real_part(ops.reshaped(e, ())) for e in elements)]
     return ops.cast(functools.reduce(ops.bit_or, flags), dtypes.int64)
 
 
-def _with_dependences(
-    region: Region, arguments: Sequence[Value], outer: Copies, in_loop: bool = False
-) -> list[Value]:
-    reads = _reads_before_writes(region) if in_loop else set()
-    pending: dict[Value, list[Value]] = defaultdict(list)
+class OrderByDependence(_Order):
+    """Make the index of the write depend on the reads. Unlike a barrier, it suits one kernel."""
 
-    def copy_node(node: Node, copies: Copies) -> None:
-        earlier = [copies[y] for x in _overwritten(node) for y in pending.pop(x, ())]
+    @functools.cached_property
+    def _pending(self) -> dict[Value, list[Value]]:
+        """For each array, the values read from it since its last write."""
+        return defaultdict(list)
+
+    def visit(self, node: Node) -> Sequence[Value]:
+        earlier = self.copies_of(y for x in _overwritten(node) for y in self._pending.pop(x, ()))
         if earlier and node.op is not ops.custom_adjoint:
             index = node.operands[0 if node.regions else -1]  # or a count
             zero = ops.broadcast_to(ops.cast(_zero_after(earlier), index.dtype), index.shape)
-            copies[index] = copies.get(index, index) + zero
-        repeats = in_loop or node.op is ops.loop
-        replay_node(node, copies, functools.partial(_with_dependences, in_loop=repeats))
-        if node in reads:
-            pending[node.operands[0]].append(node.results[0])
-
-    return replay(region, arguments, {x: outer[x] for x in region.captures}, copy_node)
-
-
-def by_dependence(region: Region) -> Region:
-    return Builder().build(region.parameter_types, lambda *xs: _with_dependences(region, xs, {}))
+            self.copies[index] = self.copies_of([index])[0] + zero
+        if node in self.reads:
+            self._pending[node.operands[0]].append(node.results[0])
+        return self.copy(node)

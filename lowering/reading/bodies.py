@@ -11,7 +11,7 @@ from lowering.passes.batching import mapped
 from tracer import ops
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
-from tracer.ir import Builder, Node, Op, Region, Tensor, Value, evaluate, replay
+from tracer.ir import Builder, Node, Op, Region, Tensor, Trait, Value, evaluate, replay
 
 _REDUCTIONS = {
     ops.add: ops.reduce_sum,
@@ -53,7 +53,7 @@ def seems_associative(body: Region) -> bool:
 
     It only lets a body such as `sum + x * x` have the order that its author assumed.
     """
-    if body.captures or any(node.regions or not node.op.folds for node in body.nodes):
+    if body.captures or any(node.regions or node.op.has(Trait.OPAQUE) for node in body.nodes):
         return False
     rng, count = np.random.default_rng(0), len(body.results)
     stacks = [Tensor((_TRIALS,), type.dtype) for type in body.parameter_types]

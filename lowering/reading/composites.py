@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lowering.reading.reader import Readings, Use, reads
-from lowering.writing.exporting import COMPOSITES, VERSION
+from lowering.writing.exporting import VERSION, op_of_composite
 from tracer import ops
 from tracer.ir import Value, build_region
 
@@ -27,8 +27,8 @@ def composite(
     attrs = {key: _plain(x) for key, x in (composite_attributes or {}).items()}
     if name in composites:
         return composites.apply(name, use, operands, attrs)
-    if name in COMPOSITES and version == VERSION:
-        return COMPOSITES[name].emit(*operands, **attrs)
+    if version == VERSION and (op := op_of_composite(name)):
+        return op.emit(*operands, **attrs)
     if name.startswith("chlo.") and name in reads and name != "chlo.scan":  # as JAX serialises it
         return reads.apply(name, use, operands, attrs)
     return use.call(decomposition, operands)

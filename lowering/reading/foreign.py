@@ -6,8 +6,8 @@ import functools
 from typing import Any
 
 from lowering import xla
-from lowering.runtime.cache import exact_executable
-from tracer.ir import Builder, Op, Region, Tensor
+from lowering.runtime.cache import back_end_for
+from tracer.ir import Builder, Op, Region, Tensor, Trait
 
 
 @functools.cache
@@ -19,9 +19,11 @@ def foreign(name: str, is_effect: bool) -> Op:
             [Tensor(x.shape, x.dtype) for x in arrays],
             lambda *operands: op.emit(*operands, regions=regions, **attrs),
         )
-        outputs, _ = exact_executable(alone, [None] * len(arrays))(arrays, ())
+        executable, _ = back_end_for(alone, (None,) * len(arrays))
+        outputs, _ = executable(arrays, ())
         results = [xla.fetch(y) for y in outputs]
         return results[0] if len(results) == 1 else results
 
-    op = Op(name, lambda *_, types, **__: list(types), evaluate, effect=is_effect, folds=False)
+    traits = [Trait.OPAQUE, *([Trait.EFFECT] if is_effect else [])]
+    op = Op(name, lambda *_, types, **__: list(types), evaluate, traits)
     return op

@@ -12,7 +12,7 @@ from lowering.reading.reader import PassThrough, Use, reads
 from tracer import ops
 from tracer.base import dtypes
 from tracer.base.dtypes import DType
-from tracer.ir import REGISTRY, Axes, Node, Op, Value
+from tracer.ir import REGISTRY, Axes, Node, Op, Trait, Value
 
 Kernel = Callable[..., Value]
 
@@ -90,7 +90,7 @@ def _by_kind(op: Op, first: Value, *others: Value) -> Value:
 KERNELS: dict[str, Kernel] = {
     op.name: functools.partial(_by_kind, op)
     for op in REGISTRY.values()
-    if op.elementwise and not op.name.startswith("ad.")
+    if op.has(Trait.ELEMENTWISE) and not op.name.startswith("ad.")
 }
 KERNELS |= {
     "stablehlo.select": _unguarded_select,

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from lowering.passes.optimiser import Optimiser
+from lowering.platforms import legalise
 from lowering.reading.foreign import foreign
-from lowering.writing.legaliser import legalise
 from lowering.writing.spelling.registry import Verbatim
 from lowering.xla.syntax import Block, Function, Module, Operation
 from tracer import ops
@@ -136,7 +136,7 @@ def _passed_through(use: Use, operands: Sequence[Value]) -> Sequence[Value]:
     }
     if "called_computations" in attrs:
         callees = map(use.function, operation.attrs["called_computations"])
-        attrs["called_computations"] = tuple(legalise(callee).region for callee in callees)
+        attrs["called_computations"] = tuple(legalise(callee) for callee in callees)
     has_side_effect = operation.attrs.get("has_side_effect") or operation.name == "stablehlo.rng"
     if has_side_effect:  # two such uses must not be merged
         attrs["ad.instance"] = len(current().nodes)

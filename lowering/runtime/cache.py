@@ -5,21 +5,21 @@ from __future__ import annotations
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from lowering.passes.optimiser import Optimiser, optimise
-from lowering.runtime.executable import Executable, PendingCheck, Run, shardings_of
-from lowering.runtime.interpreter import Interpreted, is_better_interpreted
-from lowering.runtime.program_key import ProgramKey, packed, with_parameters_for
-from lowering.xla import Sharding
+from lowering import xla
+from lowering.passes.constants import packed, with_parameters_for
+from lowering.passes.optimiser import optimise
+from lowering.runtime.back_ends import BackEnd, Shardings, new_back_end
+from lowering.runtime.program_key import ProgramKey
+from tracer.base.dtypes import NDArray
 from tracer.ir import Region
 
 CAPACITY = 512
 
 T = TypeVar("T")
-Runner = Callable[[Sequence[Any], Sequence[PendingCheck]], Run]
 
 
 class CacheInfo(NamedTuple):
@@ -79,7 +79,7 @@ class Table(Generic[T]):
 
 
 class _Entry(NamedTuple):
-    executable: Runner
+    back_end: BackEnd
     bits: tuple[bytes, ...]
     """The program's constants when it was compiled."""
     varying: tuple[int, ...]
@@ -89,52 +89,42 @@ class _Entry(NamedTuple):
 _executables: Table[_Entry] = Table(CAPACITY)
 
 
-def count(event: str) -> None:
-    _counts[event] += 1
+def count_hit() -> None:
+    _counts["hits"] += 1
 
 
-def exact_executable(
-    region: Region, shardings: Sequence[Sharding | None], donated: tuple[int, ...] = ()
-) -> Executable:
-    """The executable for `region`, with all of its constants compiled in."""
-    structure = ProgramKey(region)
-    key = structure.key, tuple(shardings), structure.bits(), donated
-    entry = _executables.get(key)
-    if entry is None:
-        entry = _Entry(Executable(optimise(region), shardings, donated), (), ())
-        _executables.put(key, entry)
-        count("compiles")
-    else:
-        count("hits")
-    assert isinstance(entry.executable, Executable)
-    return entry.executable
+def back_end_for(
+    region: Region,
+    shardings: Shardings,
+    donated: tuple[int, ...] = (),
+    *,
+    lifts_constants: bool = False,
+    may_interpret: bool = False,
+) -> tuple[BackEnd, list[NDArray]]:
+    """What runs `region`, and the inputs that it takes after those of `region`.
 
-
-def adaptive_executable(
-    region: Region, inputs: Sequence[Any], *, on_device: bool
-) -> tuple[Runner, list[Any]]:
-    """An executable for `region` and its inputs. A constant seen to vary becomes one more input."""
-    structure, shardings = ProgramKey(region), shardings_of(inputs)
-    stays_on_host = not on_device and not any(shardings)
-    key, bits = (structure.key, shardings, stays_on_host), structure.bits()
+    With `lifts_constants`, programs that differ only in their constants share an entry, and a
+    constant that has been seen to vary becomes such an input.
+    """
+    program = ProgramKey(region)
+    bits = program.bits()
+    key = program.structure, shardings, donated, may_interpret, None if lifts_constants else bits
     entry = _executables.get(key)
     varying = entry.varying if entry else ()
     if entry and entry.bits != bits:
         changed = (i for i, old in enumerate(entry.bits) if old != bits[i])
         varying = tuple(sorted({*varying, *changed}))
-    constants = [structure.constants[i] for i in varying]
-    inputs = [*inputs, *packed(constants)]
-    if entry is None or entry.varying != varying:
-        program = with_parameters_for(region, constants, Optimiser())
-        if stays_on_host and is_better_interpreted(program):
-            entry = _Entry(Interpreted(program), bits, varying)
-        else:
-            entry = _Entry(Executable(program, shardings_of(inputs)), bits, varying)
-        _executables.put(key, entry)
-        count("compiles")
-    else:
-        count("hits")
-    return entry.executable, inputs
+    lifted = [program.constants[i] for i in varying]
+    numbers = packed(lifted)
+    if entry and entry.varying == varying:
+        count_hit()
+        return entry.back_end, numbers
+    optimised = optimise(with_parameters_for(region, lifted))
+    shardings = xla.together(shardings + (None,) * len(numbers))
+    back_end = new_back_end(optimised, shardings, donated, may_interpret)
+    _executables.put(key, _Entry(back_end, bits, varying))
+    _counts["compiles"] += 1
+    return back_end, numbers
 
 
 def cache_info() -> CacheInfo:

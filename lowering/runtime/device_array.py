@@ -2,78 +2,27 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lowering import xla
-from lowering.runtime.executable import PendingCheck
+from lowering.runtime.checks import PendingCheck
+from lowering.runtime.program import Program, record
+from lowering.runtime.storage import Storage, buffer_for
 from tracer.arrays import views
 from tracer.arrays.base import Method, PythonKind, Sized
-from tracer.arrays.buffer import Buffer
+from tracer.arrays.buffer import InputBuffer
 from tracer.arrays.conversion import is_jax_array
-from tracer.arrays.layout import C_ORDER
-from tracer.arrays.traced import Traced, TracedArray, TracedScalar
+from tracer.arrays.result_tree import ResultTree, Unchanged
+from tracer.arrays.traced import Traced, on_buffer
 from tracer.arrays.views import Step
 from tracer.base import trees
 from tracer.base.dtypes import NDArray
-from tracer.base.errors import DonationError
-from tracer.base.source import user_line
-from tracer.ir import Tensor, Value
-from tracer.recording.trace import Trace, current_scope
-
-_types: dict[int, tuple[Any, Tensor]] = {}
-"""By the identity of JAX's description, which all the results of one executable's output share."""
-
-
-def _type_of(aval: Any) -> Tensor:
-    if (known := _types.get(id(aval))) is None:
-        if len(_types) > 4096:
-            _types.clear()
-        known = _types[id(aval)] = aval, Tensor(aval.shape, aval.dtype)
-    return known[1]
-
-
-class Storage:
-    """What an array and its views share. A write replaces the immutable buffer in it."""
-
-    def __init__(self, array: xla.RawArray, checks: tuple[PendingCheck, ...] = ()) -> None:
-        self.array = array
-        self.type = _type_of(array.aval)
-        self.checks = checks
-
-    def give_up(self) -> None:
-        """Free the buffer, which was donated."""
-        self._donor = user_line()
-        vars(self).pop("array").delete()
-
-    def __getattr__(self, name: str) -> Any:
-        if name != "array":
-            raise AttributeError(name)
-        raise DonationError.at_line(
-            f"this array was donated to a compiled function at {self._donor}, and is gone.",
-            "Use that function's result, or donate a copy.",
-        )
-
-    def settled(self) -> xla.RawArray:
-        """The buffer, once any error from the runs that made it has been raised."""
-        for check in self.checks:
-            check.enforce()
-        self.checks = ()
-        return self.array
-
-
-class StorageBuffer(Buffer):
-    """A storage as one trace sees it."""
-
-    def __init__(self, storage: Storage, trace: Trace) -> None:
-        self.storage = storage
-        self.original: Value = trace.escapes.watch(trace.input(storage.array))
-        super().__init__(self.original, C_ORDER[storage.array.ndim])
-
-
-def storage_buffers(trace: Trace) -> list[StorageBuffer]:
-    return [x for _, x in trace.stand_ins.values() if isinstance(x, StorageBuffer)]
+from tracer.frontend import dispatch
+from tracer.recording.log import Log
 
 
 class DeviceArray(Sized):
@@ -107,7 +56,7 @@ class DeviceArray(Sized):
         return self.storage.array.device
 
     def block_until_ready(self) -> DeviceArray:
-        xla.wait(self.storage.settled())
+        xla.wait(self.storage.checked())
         return self
 
     def whole(self) -> Storage:
@@ -115,20 +64,14 @@ class DeviceArray(Sized):
         return self.copy().storage if self.steps else self.storage
 
     def as_traced(self) -> Traced:
-        trace = current_scope().trace
-        if id(self.storage) not in trace.stand_ins:
-            trace.stand_ins[id(self.storage)] = self.storage, StorageBuffer(self.storage, trace)
-        _, buffer = trace.stand_ins[id(self.storage)]
-        cls = TracedArray if self.python_kind is PythonKind.ARRAY else TracedScalar
-        return cls(buffer, self.type, self.python_kind, self.steps, self.writeable)
+        buffer = buffer_for(self.storage)
+        return on_buffer(buffer, self.type, self.python_kind, self.steps, self.writeable)
 
     def call_untraced(self, function: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from lowering.runtime.staging import run_operation  # which makes DeviceArrays
-
-        return run_operation(function, args, kwargs)
+        return _run_operation(function, args, kwargs)
 
     def concrete(self, purpose: str) -> NDArray:
-        return views.view(self.steps, xla.fetch(self.storage.settled()))
+        return views.view(self.steps, xla.fetch(self.storage.checked()))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         if copy is False:
@@ -143,12 +86,7 @@ class DeviceArray(Sized):
 
     def _exported(self) -> xla.RawArray:
         # The consumer may write, and an untouched buffer may be shared with other arrays.
-        return xla.wait(self.copy().storage.settled())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from lowering.runtime.transfer import to_device, to_host
-
-        return to_device, (to_host(self),)
+        return xla.wait(self.copy().storage.checked())
 
     def __repr__(self) -> str:
         contents = np.array2string(self.concrete("`repr`"), separator=", ", prefix="DeviceArray(")
@@ -163,3 +101,54 @@ trees.PLAIN_LEAVES.add(DeviceArray)
 
 def is_on_device(leaf: Any) -> bool:
     return isinstance(leaf, DeviceArray) or is_jax_array(leaf)
+
+
+def on_host(array: Any, python_kind: PythonKind) -> Any:
+    """A fresh, writable copy: `np.asarray` would give a read-only view of the device's memory."""
+    copy = np.array(array if isinstance(array, (np.ndarray, DeviceArray)) else xla.fetch(array))
+    return python_kind.given_to(copy)
+
+
+def deliver(
+    results: ResultTree, outputs: Sequence[Any], checks: tuple[PendingCheck, ...], on_device: bool
+) -> Any:
+    """The outputs of a run, in the containers in which the traced function returned them."""
+    if on_device:
+        return results.unpack(
+            outputs, lambda array, slot: DeviceArray(Storage(array, checks), slot.python_kind)
+        )
+    for check in checks:
+        check.enforce()
+    return results.unpack(outputs, lambda array, slot: on_host(array, slot.python_kind))
+
+
+def _run_operation(function: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """One NumPy call on device arrays, as a program of its own."""
+    if function in (operator.getitem, operator.setitem):
+        args = (args[0], _with_plain_integers(args[1]), *args[2:])
+    given = {id(leaf) for leaf in trees.flatten((args, kwargs))[0]}
+
+    def as_result(leaf: Any) -> Any:
+        """A view of a device array, or an argument that is handed back, needs no run."""
+        if isinstance(leaf, Traced) and isinstance(leaf.buffer, InputBuffer):
+            return Unchanged(DeviceArray(leaf.buffer.target, leaf.python_kind, leaf))
+        is_new = isinstance(leaf, (Traced, np.ndarray)) and id(leaf) not in given
+        return leaf if is_new else Unchanged(leaf)
+
+    recording = record(
+        lambda: trees.map_leaves(as_result, dispatch.call(function, args, kwargs)),
+        log=Log(warns=False),
+        may_write_captured=True,
+    )
+    outputs, checks = Program(recording, on_device=True)()
+    for storage, array in zip(recording.written, outputs, strict=False):
+        storage.array, storage.checks = array, checks
+    return deliver(recording.results, outputs[len(recording.written) :], checks, on_device=True)
+
+
+def _with_plain_integers(key: Any) -> Any:
+    """A view outlives the trace that made it, so its position cannot be a traced value."""
+    if isinstance(key, tuple):
+        return tuple(map(_with_plain_integers, key))
+    is_scalar = isinstance(key, DeviceArray) and key.python_kind is not PythonKind.ARRAY
+    return int(key) if is_scalar and key.dtype.kind in "iu" else key

@@ -53,4 +53,4 @@ class Donation:
         """Also if XLA had no use for a buffer, so that a mistake shows on every platform."""
         for i in self._lost:
             leaf = leaves[i]
-            (leaf.storage.give_up if isinstance(leaf, DeviceArray) else leaf.delete)()
+            (leaf.storage.mark_donated if isinstance(leaf, DeviceArray) else leaf.delete)()

@@ -9,14 +9,15 @@ from typing import Any
 
 from lowering import xla
 from lowering.passes import optimiser
-from lowering.runtime.compiled import Program, record
-from lowering.runtime.program_key import with_constants_for
+from lowering.passes.constants import with_constants_for
+from lowering.platforms import legalise
+from lowering.runtime.calls import record_call
+from lowering.runtime.compiled import Specialisation
 from lowering.runtime.signature import Arguments, Dynamic
-from lowering.writing.legaliser import legalise
 from lowering.writing.writer import write
 from tracer.arrays.result_tree import Slot
 from tracer.base import trees
-from tracer.ir import Region, Value
+from tracer.ir import ExpandTransforms, Region, Value
 
 
 def platform_named(platform: str | None) -> str:
@@ -38,12 +39,12 @@ def traced_region(f: Callable[..., Any], args: tuple[Any, ...]) -> Region:
     Dictionaries are in JAX's order, so that a module does not depend on how they were filled.
     """
     arguments = Arguments(args, {})
-    recording = record(f, arguments)
+    recording = record_call(f, arguments)
     region, count = with_constants_for(recording.region, recording.captured), len(recording.written)
     are_dynamic = [isinstance(kind, Dynamic) for kind in arguments.kinds]
-    are_arrays = [type(leaf) is Slot for leaf in recording.result_tree.leaves]
+    are_arrays = [type(leaf) is Slot for leaf in recording.results.leaves]
     are_written = [i in recording.written for i in range(len(are_dynamic))]
-    results = _in_sorted_order(region.results[count:], are_arrays, recording.result_tree.structure)
+    results = _in_sorted_order(region.results[count:], are_arrays, recording.results.structure)
     results += _in_sorted_order(region.results[:count], are_written, arguments.structure)
     return Region(
         _in_sorted_order(region.parameters, are_dynamic, arguments.structure), region.nodes, results
@@ -58,8 +59,8 @@ def code_hlo(
     `platform` is "cpu" or "cuda", and need not be present. Captured arrays appear as constants.
     """
     target, region = platform_named(platform), traced_region(f, args)
-    region = optimiser.optimise(region) if optimize else optimiser.expand(region)
-    return xla.pretty(write(legalise(region).region, target))
+    region = optimiser.optimise(region) if optimize else ExpandTransforms().run(region)
+    return xla.pretty(write(legalise(region), target))
 
 
 @dataclass(frozen=True)
@@ -74,5 +75,5 @@ class Analysis:
 
 def analyze(f: Callable[..., Any], *args: Any) -> Analysis:
     """Compile `f(*args)`, and report on the executable without running it."""
-    loaded = Program(f, Arguments(args, {})).executable.loaded
+    loaded = Specialisation(f, Arguments(args, {})).program.executable.loaded
     return Analysis(loaded.flops(), loaded.temp_bytes(), loaded.text())

@@ -1,4 +1,4 @@
-"""What a compiled function's trace depends on: its arguments, less their run-time values."""
+"""A call's arguments taken apart: the signature that a trace depends on, and run-time values."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering import xla
+from lowering.runtime.checks import PendingCheck
 from lowering.runtime.device_array import DeviceArray, is_on_device
-from lowering.runtime.executable import PendingCheck
 from tracer.arrays import layout, views
 from tracer.arrays.base import PythonKind
 from tracer.arrays.conversion import host_copy, python_kind_of
@@ -24,7 +24,7 @@ from tracer.ir import Tensor
 
 
 class Dynamic(NamedTuple):
-    """An argument that is a run-time value."""
+    """All that a trace may depend on of an argument that is a run-time value."""
 
     type: Tensor
     python_kind: PythonKind

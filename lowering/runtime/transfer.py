@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import copyreg
 from typing import Any
 
-import numpy as np
-
 from lowering import xla
-from lowering.runtime.device_array import DeviceArray, Storage, is_on_device
+from lowering.runtime.device_array import DeviceArray, is_on_device, on_host
+from lowering.runtime.storage import Storage
 from tracer.arrays.base import PythonKind
 from tracer.arrays.conversion import host_copy, python_kind_of
 from tracer.arrays.traced import Traced
@@ -65,12 +65,6 @@ def to_device(tree: Any, device: Any = None) -> Any:
     return trees.map_leaves(move, tree)
 
 
-def on_host(array: Any, python_kind: PythonKind) -> Any:
-    """A fresh, writable copy: `np.asarray` would give a read-only view of the device's memory."""
-    copy = np.array(array if isinstance(array, (np.ndarray, DeviceArray)) else xla.fetch(array))
-    return python_kind.given_to(copy)
-
-
 def to_host(tree: Any) -> Any:
     """`tree` with its device arrays copied to ndarrays and scalars."""
 
@@ -88,3 +82,8 @@ def block_until_ready(tree: Any) -> Any:
         if is_on_device(leaf):
             leaf.block_until_ready()
     return tree
+
+
+# Pickles name the public path, also in a process that has loaded one without `import autodiff`.
+to_device.__module__ = "autodiff"
+copyreg.pickle(DeviceArray, lambda array: (to_device, (to_host(array),)))

@@ -1,22 +1,19 @@
-"""Write a module for others to run, and for us to read back without loss.
+"""The passes that let us read an exported module back without loss.
 
 An op of ours whose spelling would not read back as itself becomes a `stablehlo.composite`, which
-any consumer can run by its decomposition. A failed check could not be reported, so
-none is made.
+any consumer can run by its decomposition.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from lowering.passes import optimiser
-from lowering.writing.legaliser import Legaliser, legalise
+from lowering.writing.legaliser import LowerControlFlow
 from lowering.writing.spelling.registry import Verbatim, raw
-from lowering.writing.writer import write
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import REGISTRY, Attributes, Builder, Op, Region, Value, replay
+from tracer.ir import REGISTRY, Attributes, Builder, Node, Op, Pass, Region, Value, current, replay
 
 VERSION = 1
 """Of our composites. Stored modules hold them, so a name's meaning can never change within one."""
@@ -29,13 +26,17 @@ _READ_BACK_AS_THEY_ARE = {
 _ONLY_FOR_KINDS = {ops.power: dtypes.INTEGER, ops.bitcast: dtypes.INTEGER} | dict.fromkeys(
     [ops.sqrt, ops.exp, ops.log, ops.log1p], dtypes.COMPLEX
 )
-COMPOSITES: dict[str, Op] = {
-    "ad." + op.name.partition(".")[2]: op
-    for op in REGISTRY.values()
-    if (not op.name.startswith("stablehlo.") or op in _ONLY_FOR_KINDS)
-    and not (op.expand or op in _READ_BACK_AS_THEY_ARE)
-}
-_NAMES = {op: name for name, op in COMPOSITES.items()}
+
+
+def _composite_name(op: Op) -> str | None:
+    is_plain = op.name.startswith("stablehlo.") and op not in _ONLY_FOR_KINDS
+    if is_plain or op.expand or op in _READ_BACK_AS_THEY_ARE or REGISTRY.get(op.name) is not op:
+        return None
+    return "ad." + op.name.partition(".")[2]
+
+
+def op_of_composite(name: str) -> Op | None:
+    return next((op for op in REGISTRY.values() if _composite_name(op) == name), None)
 
 
 def _dictionary(entries: Attributes) -> Verbatim:
@@ -49,7 +50,9 @@ def _dictionary(entries: Attributes) -> Verbatim:
     return Verbatim(f"{{{', '.join(f'{key} = {spelled(x)}' for key, x in entries.items())}}}")
 
 
-def _composite(name: str, operands: Sequence[Value], body: Region, attrs: Attributes) -> Any:
+def _composite(
+    name: str, operands: Sequence[Value], body: Region, attrs: Attributes
+) -> Sequence[Value]:
     return raw(
         "stablehlo.composite",
         operands,
@@ -61,36 +64,31 @@ def _composite(name: str, operands: Sequence[Value], body: Region, attrs: Attrib
     )
 
 
-class _Exporter(Legaliser):
-    def __init__(self, parent: Builder | None = None) -> None:
-        super().__init__(parent)
-        self._decompositions: dict[Hashable, Region] = getattr(parent, "_decompositions", {})
+class MakeComposites(Pass):
+    def __init__(self, legalise: Callable[[Region], Region]) -> None:
+        """`legalise` finishes each decomposition."""
+        super().__init__()
+        self._legalise = legalise
+        self._decompositions: dict[Hashable, Region] = {}
 
-    def emit(
-        self,
-        op: Op,
-        operands: tuple[Value, ...],
-        attrs: Attributes,
-        regions: tuple[Region, ...] = (),
-    ) -> tuple[Value, ...]:
+    def visit(self, node: Node) -> Sequence[Value]:
+        op, attrs, name = node.op, node.attrs, _composite_name(node.op)
         if op is ops.custom_adjoint:
-            return self._with_rule(operands, regions[0], attrs["count"])
-        if op not in _NAMES or operands[0].kind not in _ONLY_FOR_KINDS.get(op, dtypes.ANY):
-            return super().emit(op, operands, attrs, regions)
-        types = [x.type for x in operands]
+            return self._with_rule(node)
+        if name is None or node.operands[0].kind not in _ONLY_FOR_KINDS.get(op, dtypes.ANY):
+            return self.copy(node)
+        types = [x.type for x in node.operands]
         key = op, *types, *attrs.items()
         if key not in self._decompositions:
-            alone = Builder(self).build(types, lambda *xs: op.emit(*xs, **attrs))
-            self._decompositions[key] = legalise(alone).region
+            alone = Builder(current()).build(types, lambda *xs: op.emit(*xs, **attrs))
+            self._decompositions[key] = self._legalise(alone)
         written = {name: x for name, x in attrs.items() if name != "dtype"}  # the result has it
-        return tuple(_composite(_NAMES[op], operands, self._decompositions[key], written))
+        return _composite(name, self.copies_of(node.operands), self._decompositions[key], written)
 
-    def loop_attributes(self, bound: int | None, schedule: ops.Schedule) -> Attributes:
-        hints = {"bound": bound, **(vars(schedule) if schedule else {})}
-        return {"ad.loop": _dictionary({key: x for key, x in hints.items() if x is not None})}
-
-    def _with_rule(self, operands: Sequence[Value], back: Region, count: int) -> tuple[Value, ...]:
-        """The rule rides along in further results, which nothing reads."""
+    def _with_rule(self, node: Node) -> Sequence[Value]:
+        """The rule is stored in further results of the composite, which nothing reads."""
+        operands, count = self.copies_of(node.operands), node.attrs["count"]
+        back = self.visit_region(node, node.regions[0])
         captured = [x for x in back.captures if x not in operands[count:]]
         inputs = [*map(ops.zeros_like, operands[:count]), *operands, *captured]
 
@@ -98,26 +96,13 @@ class _Exporter(Legaliser):
             own = dict(zip(inputs[2 * count :], parameters[2 * count :], strict=True))
             return [*parameters[count : 2 * count], *replay(back, parameters[: 2 * count], own)]
 
-        decomposition = Builder(self).build([x.type for x in inputs], body)
-        found = _composite("ad.custom_adjoint", inputs, decomposition, {"count": count})
-        return tuple(found[:count])
+        decomposition = self._legalise(Builder(current()).build([x.type for x in inputs], body))
+        return _composite("ad.custom_adjoint", inputs, decomposition, {"count": count})[:count]
 
 
-class _Unchecked(optimiser.Optimiser):
-    def emit(
-        self,
-        op: Op,
-        operands: tuple[Value, ...],
-        attrs: Attributes,
-        regions: tuple[Region, ...] = (),
-    ) -> tuple[Value, ...]:
-        return () if op is ops.check else super().emit(op, operands, attrs, regions)
+class LowerControlFlowWithHints(LowerControlFlow):
+    """Each loop also says what reverse mode needs to know of it."""
 
-
-def without_checks(region: Region) -> Region:
-    """`region`, optimised, for a caller that has no channel for errors."""
-    return _Unchecked().rebuild(region)
-
-
-def portable_text(region: Region, platform: str) -> str:
-    return write(_Exporter().rebuild(without_checks(region)), platform)
+    def loop_attributes(self, bound: int | None, schedule: ops.Schedule) -> Attributes:
+        hints = {"bound": bound, **(vars(schedule) if schedule else {})}
+        return {"ad.loop": _dictionary({key: x for key, x in hints.items() if x is not None})}

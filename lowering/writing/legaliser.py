@@ -1,46 +1,23 @@
-"""The last pass: leave only ops that StableHLO has, and turn checks into a status result."""
+"""Legalisation: the two passes that leave only ops that StableHLO has."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowering.writing.spelling import SPELLINGS
-from lowering.writing.spelling.registry import Verbatim, raw
+from lowering.writing.spelling.registry import raw
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Attributes, Builder, Op, Region, Value, build_region, closed, replay
+from tracer.ir import Attributes, Builder, Node, Op, Pass, Region, Value, build_region, closed
 
-_Emit = Callable[..., Sequence[Value]]
-"""Given a function that builds ops and its arguments, puts those ops in line or in a kernel."""
-
-
-class Legal(NamedTuple):
-    region: Region
-    failures: tuple[ops.Failure, ...]
-    """If there are any, the region has one more result: a status, as a vector."""
+outlined = Op("ad.outlined", lambda body, **_: body.result_types)
+"""The results of its region, which becomes a function. Its attributes go on the call."""
 
 
-class _Status(NamedTuple):
-    number: Value
-    """Of the first failure that occurred, counted from 1; 0 for none."""
-    culprit: Value
-
-
-def _all_well() -> _Status:
-    return _Status(*[ops.integer(0)] * 2)
-
-
-class Legaliser(Builder):
-    """A region that can fail gets its status as two more results."""
-
-    def __init__(self, parent: Builder | None = None) -> None:
-        super().__init__(parent)
-        outer = parent if isinstance(parent, Legaliser) else None
-        self.failures: list[ops.Failure] = outer.failures if outer else []
-        self._can_fail: set[Region] = outer._can_fail if outer else set()
-        self._status: _Status | None = None
+class _Speller(Builder):
+    """A spelling may emit other ops of ours, which are spelled in turn."""
 
     def emit(
         self,
@@ -49,105 +26,107 @@ class Legaliser(Builder):
         attrs: Attributes,
         regions: tuple[Region, ...] = (),
     ) -> tuple[Value, ...]:
-        if op is ops.check:
-            failed, culprit = operands
-            self.failures.append(attrs["failure"])
-            self._note(_Status(ops.select(failed, len(self.failures), _all_well().number), culprit))
-            return ()
-        if op is ops.loop or op is ops.case:
-            can_fail = not self._can_fail.isdisjoint(regions)
-            emit = _as_kernel if attrs.get("is_one_kernel") else _in_line
-            if op is ops.case:
-                results = self._case(operands, regions, can_fail, emit)
-            else:
-                marks = self.loop_attributes(attrs["bound"], attrs["schedule"])
-                results = emit(_while, operands, regions[0], can_fail, marks, emit)
-            if can_fail:
-                self._note(_Status(*results[-2:]))
-            return tuple(results[:-2] if can_fail else results)
         if op not in SPELLINGS:
             return super().emit(op, operands, attrs, regions)
         spelled = SPELLINGS[op](*operands, *regions, **attrs)
         return (spelled,) if isinstance(spelled, Value) else tuple(spelled)
 
+
+class Spell(Pass):
+    """Replace each op of ours by StableHLO's, but for loops and checks."""
+
+    builder = _Speller
+
+
+class _Status(NamedTuple):
+    number: Value
+    """Of the first check that failed; 0 for none."""
+    culprit: Value
+    """The offending number, such as an index."""
+
+
+def _no_failure() -> _Status:
+    return _Status(*[ops.integer(0)] * 2)
+
+
+class LowerControlFlow(Pass):
+    """Turn each loop into a `while`, and each check into a status.
+
+    A region that can fail returns its status as two more results, and the program as one vector.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.failures: list[ops.Failure] = []
+        """What the program can report. A status is a place in this, counted from 1."""
+        self._statuses: list[_Status | None] = []
+        """So far in each region that is being copied, outer ones first."""
+
     def loop_attributes(self, bound: int | None, schedule: ops.Schedule) -> Attributes:
         return {}
 
-    def _note(self, later: _Status) -> None:
-        if self._status is not None:
-            was_well = ops.equal(self._status.number, 0)
-            later = _Status(*map(ops.select, [was_well] * 2, later, self._status))
-        self._status = later
+    def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
+        self._statuses.append(None)
+        results = super().inline(region, arguments)
+        status = self._statuses.pop()
+        if status is None or self._statuses:
+            return [*results, *(status or ())]
+        return [*results, ops.concatenate(*(ops.reshaped(x, (1,)) for x in status), dimension=0)]
 
-    def finish(self, results: Sequence[Value]) -> Region:
-        region = super().finish([*results, *(self._status or ())])
-        if self._status is not None:
-            self._can_fail.add(region)
-        return region
-
-    def _case(
-        self, operands: Sequence[Value], branches: Sequence[Region], can_fail: bool, emit: _Emit
-    ) -> Sequence[Value]:
-        well = _all_well() if can_fail else ()
-        branches = [
-            b if b in self._can_fail else Region((), b.nodes, [*b.results, *well]) for b in branches
-        ]
-        if emit is _as_kernel:
-            branches = [build_region([], functools.partial(emit, replay, b, [])) for b in branches]
-        types = branches[0].result_types
-        return raw(ops.case.name, operands, types, *branches) if types else ()
-
-
-def _while(
-    operands: Sequence[Value], body: Region, can_fail: bool, marks: Attributes, emit: _Emit
-) -> Sequence[Value]:
-    """A loop stops at its first failure, or a clamped index might keep it going for ever."""
-    count, *state = operands
-    flags = [ops.constant(True, dtypes.bool_)] if ops.may_stop_early(body) else []
-    carried = [ops.integer(0), *state, *(_all_well() if can_fail else ()), *flags]
-    types = [x.type for x in carried]
-
-    def test(i: Value, *rest: Value) -> list[Value]:
-        goes_on = i < count
+    def visit(self, node: Node) -> Sequence[Value]:
+        if node.op is ops.check:
+            failed, culprit = self.copies_of(node.operands)
+            self.failures.append(node.attrs["failure"])
+            self._note(_Status(ops.select(failed, len(self.failures), ops.integer(0)), culprit))
+            return ()
+        lower = {ops.loop: self._while, ops.case: self._case, outlined: self._call}.get(node.op)
+        if lower is None:
+            return self.copy(node)
+        can_fail = any(inner.op is ops.check for inner in node.walk())
+        results = lower(node, can_fail)
         if can_fail:
-            goes_on &= ops.equal(rest[len(state)], 0)
-        return [goes_on & rest[-1] if flags else goes_on]
+            self._note(_Status(*results[-2:]))
+        return results[: len(node.results)]
 
-    def step(i: Value, *rest: Value) -> list[Value]:
-        # `i + 1` stays out of a kernel. If a body is only a call, XLA takes `i` for a constant.
-        goes_on, *after = emit(replay, body, [i, *rest[: len(state)]])
-        return [i + 1, *after, *([goes_on] if flags else [])]
+    def _note(self, later: _Status) -> None:
+        if (earlier := self._statuses[-1]) is not None:
+            is_first = ops.equal(earlier.number, 0)
+            later = _Status(*map(functools.partial(ops.select, is_first), later, earlier))
+        self._statuses[-1] = later
 
-    results = raw(
-        "stablehlo.while", carried, types, *(build_region(types, f) for f in (test, step)), **marks
-    )
-    return results[: len(carried) - len(flags)]
+    def _case(self, node: Node, can_fail: bool) -> Sequence[Value]:
+        def with_status(branch: Region) -> list[Value]:
+            results = self.inline(branch, ())
+            lacks_one = can_fail and len(results) == len(node.results)
+            return [*results, *(_no_failure() if lacks_one else ())]
 
+        branches = [build_region([], functools.partial(with_status, b)) for b in node.regions]
+        types = branches[0].result_types
+        return raw(ops.case.name, self.copies_of(node.operands), types, *branches) if types else ()
 
-def _in_line(part: Callable[..., Sequence[Value]], *arguments: object) -> Sequence[Value]:
-    return part(*arguments)
+    def _call(self, node: Node, can_fail: bool) -> Sequence[Value]:
+        body = self.visit_region(node, node.regions[0])
+        return raw("func.call", body.captures, body.result_types, callee=closed(body), **node.attrs)
 
+    def _while(self, node: Node, can_fail: bool) -> Sequence[Value]:
+        """A loop stops at its first failure, or a clamped index might keep it going for ever."""
+        (count, *state), (body,) = self.copies_of(node.operands), node.regions
+        flags = [ops.constant(True, dtypes.bool_)] if ops.may_stop_early(body) else []
+        carried = [ops.integer(0), *state, *(_no_failure() if can_fail else ()), *flags]
+        types = [x.type for x in carried]
 
-def _as_kernel(part: Callable[..., Sequence[Value]], *arguments: object) -> Sequence[Value]:
-    """XLA marks a loop this way itself, but only if its body touches under a kilobyte.
+        def test(i: Value, *rest: Value) -> list[Value]:
+            goes_on = i < count
+            if can_fail:
+                goes_on &= ops.equal(rest[len(state)], 0)
+            return [goes_on & rest[-1] if flags else goes_on]
 
-    From jax 0.12.2 it ignores the mark if ops in a body or a branch could run side by side.
-    So each of those is one kernel too.
-    """
-    outlined = build_region([], lambda: part(*arguments))
-    as_kernel = Verbatim('{xla_cpu_small_call = "true", inlineable = "false"}')
-    attrs = {"callee": closed(outlined), "mhlo.frontend_attributes": as_kernel}
-    return raw("func.call", outlined.captures, outlined.result_types, **attrs)
+        def step(i: Value, *rest: Value) -> list[Value]:
+            goes_on, *after = self.inline(body, [i, *rest[: len(state)]])
+            return [i + 1, *after, *([goes_on] if flags else [])]
 
-
-def legalise(region: Region) -> Legal:
-    builder, count = Legaliser(), len(region.results)
-    legal = builder.rebuild(region)
-    if len(legal.results) == count:
-        return Legal(legal, ())
-    with Builder() as ending:
-        ending.adopt(legal)
-        status = ops.concatenate(
-            *(ops.reshaped(x, (1,)) for x in legal.results[count:]), dimension=0
+        regions = build_region(types, test), build_region(types, step)
+        results = raw(
+            "stablehlo.while", carried, types, *regions, **self.loop_attributes(**node.attrs)
         )
-        return Legal(ending.finish([*legal.results[:count], status]), tuple(builder.failures))
+        return results[: len(carried) - len(flags)]

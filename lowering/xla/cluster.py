@@ -6,7 +6,6 @@ import functools
 from typing import Any
 
 import jax
-from jax._src import lib, xla_bridge
 
 from lowering.xla import environment
 from tracer.base.errors import ConfigurationError
@@ -23,7 +22,7 @@ def init_distributed(
     The arguments are those of `jax.distributed.initialize`. With a coordinator on the loopback
     interface, nothing listens on any other.
     """
-    if xla_bridge.backends_are_initialized() or jax.distributed.is_initialized():
+    if environment.has_started() or jax.distributed.is_initialized():
         raise ConfigurationError.at_line(
             "`init_distributed` comes too late: XLA has already started.",
             "Call it once, before anything else that uses a device.",
@@ -37,6 +36,8 @@ def init_distributed(
         "local_device_ids": environment.value_of(environment.VISIBLE_DEVICES),
     }
     if is_local:  # the CPU's collectives have a listener of their own, and JAX no setting for it
+        from jax._src import lib  # noqa: PLC0415  (private: it must not break our import)
+
         make = lib._jax.make_gloo_tcp_collectives
         lib._jax.make_gloo_tcp_collectives = functools.partial(make, hostname=host.strip("[]"))
     jax.distributed.initialize(coordinator_address, num_processes, process_id, **defaults | options)

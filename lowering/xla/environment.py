@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-from jax._src import distributed, xla_bridge
 
 from tracer.base.errors import ConfigurationError, PerformanceWarning
 
@@ -18,6 +17,12 @@ VISIBLE_DEVICES = "REACTANT_VISIBLE_GPU_DEVICES"
 BIND_ADDRESS = "REACTANT_COORDINATOR_BIND_ADDRESS"
 
 _FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def has_started() -> bool:
+    from jax._src import xla_bridge  # noqa: PLC0415  (private: it must not break our import)
+
+    return bool(xla_bridge.backends_are_initialized())
 
 
 def _fraction(text: str) -> float | None:
@@ -53,7 +58,7 @@ class _Variable(NamedTuple):
     parse: Callable[[str], Any]
     """It gives None, or raises `ValueError`, for a bad value."""
     apply: Callable[[Any], None] = lambda _: None
-    is_too_late: Callable[[], bool] = xla_bridge.backends_are_initialized
+    is_too_late: Callable[[], bool] = has_started
 
 
 VARIABLES = {
@@ -68,7 +73,7 @@ VARIABLES = {
         "the path of a file", lambda text: text if os.path.isfile(text) else None
     ),
     BIND_ADDRESS: _Variable(
-        "host:port", _address, is_too_late=lambda: distributed.global_state.client is not None
+        "host:port", _address, is_too_late=lambda: jax.distributed.is_initialized()
     ),
 }
 
@@ -91,11 +96,12 @@ def _apply(name: str) -> None:
     if value is None or value == _applied.get(name):
         return
     _applied[name] = value
-    if variable.is_too_late():
-        message = f"{name} has no effect, as XLA has already started. Set it, and import autodiff, "
-        warnings.warn(message + "before the first use of a device.", PerformanceWarning, 4)
-    else:
-        variable.apply(value)
+    variable.apply(value)
+    with contextlib.suppress(ImportError, AttributeError):  # only the warning needs private names
+        if variable.is_too_late():
+            message = f"{name} has no effect, as XLA has already started. Set it, and import "
+            message += "autodiff, before the first use of a device."
+            warnings.warn(message, PerformanceWarning, 4)
 
 
 def apply_all() -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from lowering.xla import environment
 from lowering.xla.marking import marked
+from lowering.xla.settings import our_settings
 from tracer.ir import Tensor
 
 Function = Callable[..., Any]
@@ -32,7 +33,7 @@ class Result(int):
 def _wide_enough(types: Sequence[Tensor]) -> Any:
     environment.apply_all()
     is_wide = any(type.dtype.itemsize > (8 if type.kind == "c" else 4) for type in types)
-    return jax.enable_x64(is_wide or jax.enable_x64.value)
+    return our_settings(x64=is_wide or jax.enable_x64.value)
 
 
 def call_on_host(function: Function, tree: Any) -> Any:

@@ -1,7 +1,7 @@
 """Keep what steers a derivative in JAX, which would leave no trace in its StableHLO.
 
-Each such equation of a jaxpr is replaced by a composite that `autodiff/jax_rules.py` reads. JAX
-only traces the rules; it derives nothing.
+Each such equation of a jaxpr is replaced by a composite that `autodiff/interop/jax_rules.py` reads.
+JAX only traces the rules; it derives nothing.
 """
 
 from __future__ import annotations

@@ -11,6 +11,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters import mlir
 
+from lowering.xla.settings import our_settings
 from tracer.base import dtypes
 from tracer.ir import Tensor
 
@@ -35,7 +36,7 @@ class Routine(NamedTuple):
 def definition(routine: Routine, platform: str) -> str:
     """`routine` as private functions. Lowering it also loads the library, as XLA needs."""
     function = functools.partial(getattr(jax.lax.linalg, routine.name), **dict(routine.options))
-    with jax.enable_x64(True):
+    with our_settings():
         inputs = [jax.ShapeDtypeStruct(*type) for type in routine.operand_types]
         text = jax.jit(function).trace(*inputs).lower(lowering_platforms=(platform,)).as_text()
     with mlir.make_ir_context():

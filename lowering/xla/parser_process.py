@@ -12,14 +12,15 @@ from lowering.xla.syntax import Module
 from tracer.base.errors import ModuleError
 from tracer.base.source import Source
 
+if sys.platform == "linux":
+    import resource
+
 _MOST_BYTES = 2**32
 _BYTES_PER_BYTE = 100
 
 
 def _answer(data: str | bytes, function: str, name: str) -> Module | ModuleError:
     if sys.platform == "linux":
-        import resource
-
         # A damaged length field can ask for any amount of memory.
         allowed = _MOST_BYTES + _BYTES_PER_BYTE * len(data)
         with contextlib.suppress(ValueError):  # a lower limit is in force

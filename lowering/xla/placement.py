@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from lowering.xla import environment
+from lowering.xla.settings import our_settings
 from tracer.base.dtypes import NDArray
 from tracer.base.errors import CompileError, Error, OutOfMemoryError, TracingTypeError
 
@@ -104,6 +105,6 @@ def _unchanged(array: RawArray) -> RawArray:
 def fetch(array: RawArray) -> NDArray:
     """A read-only view. For an array that spans processes, all of them must ask."""
     if not (array.is_fully_addressable or array.is_fully_replicated):
-        with jax.enable_x64(True):
+        with our_settings():
             array = jax.jit(_unchanged, out_shardings=_replicated(array.sharding))(array)
     return np.asarray(wait(array))  # reading the result of a failed run would abort the process

@@ -33,34 +33,48 @@ class Callee(Protocol):
         """With a leading axis on the `stacked` inputs and on all results."""
 
 
-_call: Any = core.Primitive("stablehlo_autodiff_call")
-_call.multiple_results = True
-_call.def_abstract_eval(lambda *_, callee: [jax.core.ShapedArray(*t) for t in callee.result_types])
+@functools.cache
+def _primitive() -> Any:
+    """Made on first use: JAX's tables of rules are unstable, and only `to_jax` needs them."""
+    primitive: Any = core.Primitive("stablehlo_autodiff_call")
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(
+        lambda *_, callee: [jax.core.ShapedArray(*type) for type in callee.result_types]
+    )
+    primitive.def_impl(_run_alone)
+    for platform in ("cpu", "cuda", "rocm", "tpu"):
+        mlir.register_lowering(primitive, functools.partial(_lower, platform), platform=platform)
+    ad.primitive_jvps[primitive] = _forward
+    ad.primitive_transposes[primitive] = _transpose
+    batching.primitive_batchers[primitive] = _batch
+    return primitive
 
 
-@functools.partial(jax.jit, static_argnames="callee")
-def _alone(*inputs: Any, callee: Callee) -> Any:
-    return _call.bind(*inputs, callee=callee)
+def call(callee: Callee, inputs: Sequence[Any]) -> list[Any]:
+    return list(_primitive().bind(*inputs, callee=callee))
+
+
+_jitted_call = jax.jit(call, static_argnums=0)
+
+
+def _run_alone(*inputs: Any, callee: Callee) -> Any:
+    with jax.disable_jit(False):  # or the call would come straight back here
+        return _jitted_call(callee, inputs)
 
 
 def _lower(platform: str, context: Any, *operands: Any, callee: Callee) -> Any:
     return call_module(context, callee.text(platform), operands)
 
 
-_call.def_impl(_alone)
-for _platform in ("cpu", "cuda", "rocm", "tpu"):
-    mlir.register_lowering(_call, functools.partial(_lower, _platform), platform=_platform)
-
-
 def _forward(inputs: Sequence[Any], tangents: Sequence[Any], *, callee: Callee) -> Any:
-    results = _call.bind(*inputs, callee=callee)
+    results = call(callee, inputs)
     varied = tuple(
         i for i, t in enumerate(tangents) if type(t) is not ad.Zero and t.dtype != jax.dtypes.float0
     )
     zeros = [ad.Zero(jax.typeof(y).to_tangent_aval()) for y in results]
     if not varied:
         return results, zeros
-    found = iter(_call.bind(*inputs, *(tangents[i] for i in varied), callee=callee.tangent(varied)))
+    found = iter(call(callee.tangent(varied), [*inputs, *(tangents[i] for i in varied)]))
     pairs = zip(callee.result_types, zeros, strict=True)
     return results, [next(found) if type.kind in INEXACT else zero for type, zero in pairs]
 
@@ -73,9 +87,7 @@ def _transpose(seeds: Sequence[Any], *inputs: Any, callee: Callee) -> list[Any]:
         for d, t in zip(seeds, callee.result_types, strict=True)
         if t.kind in INEXACT
     ]
-    found = dict(
-        zip(linear, _call.bind(*known, *given, callee=callee.transposed(linear)), strict=True)
-    )
+    found = dict(zip(linear, call(callee.transposed(linear), [*known, *given]), strict=True))
     return [found.get(i) for i in range(len(inputs))]
 
 
@@ -85,17 +97,8 @@ def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, callee: Callee)
         x if axis is None else jnp.moveaxis(x, axis, 0)
         for x, axis in zip(inputs, axes, strict=True)
     ]
-    results = _call.bind(*moved, callee=callee.batched(len(moved[stacked[0]]), stacked))
+    results = call(callee.batched(len(moved[stacked[0]]), stacked), moved)
     return results, [0] * len(results)
-
-
-ad.primitive_jvps[_call] = _forward
-ad.primitive_transposes[_call] = _transpose
-batching.primitive_batchers[_call] = _batch
-
-
-def call(callee: Callee, inputs: Sequence[Any]) -> list[Any]:
-    return list(_call.bind(*inputs, callee=callee))
 
 
 def is_array(x: Any) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from jax.interpreters import mlir
 
 from lowering.xla.modules import load_lapack
 from lowering.xla.placement import RawArray, Sharding, explained, put
+from lowering.xla.settings import our_settings
 from tracer.ir import Tensor
 
 JAX_VERSION = jax.__version_info__
@@ -79,8 +80,7 @@ class Loaded:
         def program(*inputs: Any) -> Any:
             return _splice.bind(*inputs, module=module)
 
-        # Without x64, JAX narrows float64 and int64 silently. The setting is local to the thread.
-        with jax.enable_x64(True):
+        with our_settings():
             inputs = [
                 jax.ShapeDtypeStruct(*type, sharding=sharding)
                 for type, sharding in zip(parameter_types, shardings, strict=True)
@@ -97,16 +97,15 @@ class Loaded:
 
     def __call__(self, inputs: Sequence[Any]) -> list[RawArray]:
         # JAX would narrow a 64-bit array from the host, though not one that is on a device.
-        has_wide = np.ndarray in [type(inputs[i]) for i in self._wide]
+        has_wide = self._wide and np.ndarray in [type(inputs[i]) for i in self._wide]
         try:
-            with jax.enable_x64(True) if has_wide else contextlib.nullcontext():
-                return list(self._compiled(*inputs))
+            if has_wide or jax.config.jax_disable_jit:
+                with our_settings():
+                    return list(self._compiled(*inputs))
+            # After a first call, JAX keeps an entry point that runs none of its Python.
+            return list((getattr(self._compiled, "_call", None) or self._compiled)(*inputs))
         except jax.errors.JaxRuntimeError as error:
             raise explained(error) from None
-
-    def entry_point(self) -> Callable[..., Sequence[RawArray]]:
-        """For device arrays. After a first call, JAX keeps one that runs none of its Python."""
-        return getattr(self._compiled, "_call", None) or self._compiled
 
     def placed(self, last_inputs: Sequence[Any]) -> list[RawArray]:
         """Copies of the last of the inputs, where the executable wants them."""

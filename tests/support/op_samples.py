@@ -9,7 +9,7 @@ import numpy as np
 from tests.support.references import wave
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import REGISTRY, Builder, InvalidIR, Op, Tensor, build_region
+from tracer.ir import REGISTRY, Builder, InvalidIR, Op, Tensor, Trait, build_region
 
 
 class Sample(NamedTuple):
@@ -98,7 +98,7 @@ sample(
 )
 sample(ops.bitcast, M, dtype=dtypes.int64)
 for _op in REGISTRY.values():
-    if _op.elementwise and all(_op is not s.op for s in SAMPLES):
+    if _op.has(Trait.ELEMENTWISE) and all(_op is not s.op for s in SAMPLES):
         elementwise_samples(_op)
 
 sample(ops.broadcast_in_dim, wave(3, 1, 2), shape=(2, 4, 3, 2), broadcast_dimensions=(2, 1, 0))
@@ -113,7 +113,7 @@ sample(ops.dynamic_slice, M, 2, 1, slice_sizes=(2, 2))
 sample(ops.dynamic_update_slice, M, wave(2, 1), 1, 7)
 sample(ops.gather, T, *POINTS, axes=(1, 2))
 sample(ops.gather, T, POINTS[0], axes=(1,))
-for _op in ops.SCATTERS:
+for _op in (op for op in REGISTRY.values() if op.has(Trait.SCATTER)):
     sample(_op, T, wave(2, 2, 2, phase=3), *POINTS, axes=(1, 2))
 for _op in ops.IDENTITIES:
     sample(_op, T, dimensions=(0, 2))

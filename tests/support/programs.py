@@ -11,10 +11,10 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 import autodiff as ad
-from lowering.passes.optimiser import expand, optimise
+from lowering.passes.optimiser import optimise
 from lowering.runtime.inspection import traced_region
 from tests.support.references import assert_same, is_float, wave, weighted
-from tracer.ir import evaluate, verify
+from tracer.ir import ExpandTransforms, evaluate, verify
 
 # In a statement, `{a}`, `{b}` and `{c}` are variables, `{new}` is a fresh one, `{k}` is an axis.
 # Thresholds are odd numbers, so that rounding never decides a comparison.
@@ -172,7 +172,7 @@ def assert_all_agree(program, on_xla=True):
         assert_same(list(map(np.asarray, got)), list(map(np.asarray, expected)), tolerance)
 
     try:
-        plain = in_the_evaluator(everything, args, expand)
+        plain = in_the_evaluator(everything, args, ExpandTransforms().run)
     except ad.TracingError:  # a clear refusal, as for a write through a reshape of unknown layout
         reject()
     expected = f(*copy.deepcopy(args))

@@ -17,7 +17,7 @@ import autodiff as ad
 from lowering.runtime import cache
 from tests.support.programs import Program
 from tests.support.references import assert_same, wave
-from tracer.recording import trace as tracing
+from tracer.recording import log
 
 pytestmark = pytest.mark.breadth
 X = wave(3)
@@ -169,7 +169,7 @@ def test_a_source_array_may_change_right_after_a_call(scale):
 
 @pytest.mark.parametrize("transform", [lambda f: f, ad.trace], ids=["bare", "under ad.trace"])
 def test_a_runaway_trace_stops_and_names_the_loop(transform, scale, monkeypatch):
-    monkeypatch.setattr(tracing, "LONGEST_TRACE", min(tracing.LONGEST_TRACE, 21_000 * scale**2))
+    monkeypatch.setattr(log, "LONGEST_TRACE", min(log.LONGEST_TRACE, 21_000 * scale**2))
 
     def f(x):
         history = []

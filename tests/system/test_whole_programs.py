@@ -52,6 +52,6 @@ def test_a_wrong_rule_is_caught(monkeypatch):
 
 
 def test_a_wrong_rewrite_is_caught(monkeypatch):
-    monkeypatch.setitem(REWRITES, ops.reverse, [lambda x, dimensions: x])
+    monkeypatch.setitem(REWRITES._found, ops.reverse, [lambda x, dimensions: x])
     assert_it_is_caught()
     ad.clear_cache()

@@ -6,16 +6,14 @@ Every operator and method becomes a call of the NumPy function that does the sam
 from __future__ import annotations
 
 import enum
-import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from tracer.base.dtypes import DType, NDArray
 from tracer.ir import Shape, Tensor
-from tracer.recording.trace import active_scope
 
 if TYPE_CHECKING:
     from tracer.arrays.traced import Traced
@@ -42,15 +40,15 @@ class PythonKind(enum.Enum):
         )
 
 
-@functools.cache
-def _dispatcher() -> Method:
-    from tracer.frontend import dispatch  # which is built on this module
+class Frontend:
+    """What the methods below call. `tracer.frontend` is built on arrays, and fills this in."""
 
-    return dispatch.call
+    call: ClassVar[Callable[[Method, tuple[Any, ...], dict[str, Any]], Any]]
+    apply_operator: ClassVar[Method]
 
 
 def _call(function: Method, *args: Any, **kwargs: Any) -> Any:
-    return _dispatcher()(function, args, kwargs)
+    return Frontend.call(function, args, kwargs)
 
 
 def _method(function: Method) -> Method:
@@ -62,50 +60,12 @@ def _unbound(name: str) -> Method:
     return _method(getattr(np.ndarray, name))
 
 
-def _is_number(x: object) -> bool:
-    return (
-        x.python_kind is PythonKind.NUMBER
-        if isinstance(x, ArrayLike)
-        else type(x) in PYTHON_NUMBERS
-    )
-
-
 PYTHON_NUMBERS = frozenset({bool, int, float, complex})
 _EQUALITIES = frozenset({np.equal, np.not_equal})
-_KEEPS_BOOLEANS = frozenset({np.bitwise_and, np.bitwise_or, np.bitwise_xor})
-
-
-def _squares_booleans(base: Any, exponent: Any) -> bool:
-    """NumPy computes `mask ** 2` by `square`, which gives int8 where `power` gives int64."""
-    is_mask = (
-        isinstance(base, ArrayLike) and base.python_kind is PythonKind.ARRAY and base.dtype == bool
-    )
-    return is_mask and type(exponent) is int and exponent == 2
-
-
-def _apply_operator(ufunc: np.ufunc, *operands: Any) -> Any:
-    if ufunc is np.power and _squares_booleans(*operands):
-        return _call(np.square, operands[0])
-    if not all(map(_is_number, operands)):
-        return _call(ufunc, *operands)
-    if ufunc not in _KEEPS_BOOLEANS:  # in Python, True + True is 2
-        operands = tuple(_bool_as_int(x) for x in operands)
-    if active_scope():
-        from tracer.frontend import operators as python_ints  # which is built on this module
-
-        python_ints.guard(ufunc, operands)
-    result = _call(ufunc, *operands)
-    return tuple(x.item() for x in result) if type(result) is tuple else result.item()
-
-
-def _bool_as_int(x: Any) -> Any:
-    if isinstance(x, ArrayLike):
-        return x.astype(int).item() if x.dtype == bool else x
-    return int(x) if type(x) is bool else x
 
 
 def _unary(ufunc: np.ufunc) -> Method:
-    return lambda self: _apply_operator(ufunc, self)
+    return lambda self: Frontend.apply_operator(ufunc, self)
 
 
 def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
@@ -114,7 +74,7 @@ def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
             return _call(np.full, self.shape, ufunc is np.not_equal)
         if _defers_to(other):
             return NotImplemented
-        return _apply_operator(ufunc, *((other, self) if reflected else (self, other)))
+        return Frontend.apply_operator(ufunc, *((other, self) if reflected else (self, other)))
 
     return apply
 
@@ -265,7 +225,7 @@ class ArrayLike:
     partition, sort = _unbound("partition"), _unbound("sort")
 
     def conjugate(self) -> Any:
-        return _apply_operator(np.conjugate, self) if self.dtype.kind == "c" else self
+        return Frontend.apply_operator(np.conjugate, self) if self.dtype.kind == "c" else self
 
     conj = conjugate
 

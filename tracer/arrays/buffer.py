@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from typing import Any
 
 import numpy as np
 
@@ -56,8 +57,8 @@ class Buffer:
         if self.was_filled and contents.size:
             first = contents.flat[0]
             if contents.tobytes() == first.tobytes() * contents.size:
-                return ops.broadcast_to(trace.capture(np.asarray(first)), contents.shape)
-        return trace.capture(contents)
+                return ops.broadcast_to(trace.inputs.capture(np.asarray(first)), contents.shape)
+        return trace.inputs.capture(contents)
 
     def write(self, value: Value) -> None:
         self.note_write()
@@ -120,6 +121,21 @@ class Buffer:
     def blank(self) -> NDArray | None:
         """An ndarray with this buffer's strides, if they are known."""
         return None if self.order is None else layout.blank(self.type, self.order)
+
+
+class InputBuffer(Buffer):
+    """The memory of one of the caller's arrays, which a write must reach or be refused."""
+
+    def __init__(self, parameter: Value, order: Order, target: Any) -> None:
+        super().__init__(parameter, order)
+        self._parameter = parameter
+        self.target = target
+        """What the runtime knows that array by."""
+        current_scope().trace.inputs.buffers.append(self)
+
+    @property
+    def is_written(self) -> bool:
+        return self.read() is not self._parameter
 
 
 class _Loan:

@@ -82,7 +82,7 @@ def argument(leaf: Any) -> Any:
         return stand_in_for(traced.read(), python_kind, traced.order)
     trace = current_scope().trace
     order: Order = layout.order_of(leaf) if python_kind is PythonKind.ARRAY else ()
-    return stand_in_for(trace.escapes.watch(trace.input(host_copy(leaf))), python_kind, order)
+    return stand_in_for(trace.escapes.watch(trace.inputs.add(host_copy(leaf))), python_kind, order)
 
 
 def _escaped(number: Any) -> Traced | None:
@@ -107,10 +107,10 @@ def as_operand(x: Any) -> Any:
         return fresh(_assemble(x))
     if is_jax_array(x):
         trace = current_scope().trace
-        if id(x) not in trace.stand_ins:
-            trace.stand_ins[id(x)] = x, trace.escapes.watch(trace.input(x))
+        if id(x) not in trace.inputs.stand_ins:
+            trace.inputs.stand_ins[id(x)] = x, trace.escapes.watch(trace.inputs.add(x))
         return stand_in_for(
-            trace.stand_ins[id(x)][1], python_kind_of(x) or PythonKind.ARRAY, C_ORDER[x.ndim]
+            trace.inputs.stand_ins[id(x)][1], python_kind_of(x) or PythonKind.ARRAY, C_ORDER[x.ndim]
         )
     require_plain(x)
     return borrowed(np.asarray(x))

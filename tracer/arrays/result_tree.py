@@ -13,7 +13,16 @@ from tracer.base import dtypes, trees
 from tracer.ir import Value
 
 
+class Unchanged:
+    """Marks a leaf of a result that goes back as it is, even if it is an array."""
+
+    def __init__(self, leaf: Any) -> None:
+        self.leaf = leaf
+
+
 class Slot(NamedTuple):
+    """The place of an array in a result, and what kind of object it was."""
+
     python_kind: PythonKind
     order: Order
 
@@ -34,6 +43,7 @@ class ResultTree(NamedTuple):
         for i, leaf in enumerate(leaves):
             python_kind = python_kind_of(leaf)
             if python_kind is None:
+                leaves[i] = leaf.leaf if type(leaf) is Unchanged else leaf
                 continue
             operand = as_operand(leaf)
             if type(operand) not in PYTHON_NUMBERS:

@@ -65,7 +65,7 @@ class Traced(ArrayLike):
 
     def read(self) -> Value:
         if self.steps and self.is_known:
-            return current_scope().trace.capture(self.known())
+            return current_scope().trace.inputs.capture(self.known())
         return views.read(self.steps, self.buffer.read())
 
     def write(self, value: Value) -> None:
@@ -313,6 +313,17 @@ def stand_in_for(value: Value, python_kind: PythonKind, order: Order) -> Traced:
         if python_kind is PythonKind.ARRAY
         else scalar(value, python_kind)
     )
+
+
+def on_buffer(
+    buffer: Buffer,
+    type: Tensor,
+    python_kind: PythonKind,
+    steps: tuple[Step, ...] = (),
+    writeable: bool = True,
+) -> Traced:
+    cls = TracedArray if python_kind is PythonKind.ARRAY else TracedScalar
+    return cls(buffer, type, python_kind, steps, writeable)
 
 
 def array_or_scalar(value: Value, order: Order) -> Traced:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from tracer.base.source import is_user_code, user_frame
+from tracer.base.source import treatment_of, user_frame
 
 RUNTIME = "_ad_runtime"
 """The variable through which rewritten code calls us. Other names of ours start alike."""
@@ -89,6 +89,11 @@ def _guarded_ranges(code: CodeType, instructions: list[dis.Instruction]) -> list
     return [range(e.start, e.end) for e in handlers if leads_to_except(e.start)]
 
 
+def is_rewritten(code: CodeType) -> bool:
+    """Whether `ad.trace` made this function, or one around it."""
+    return RUNTIME in code.co_freevars or "_ad_" in code.co_qualname
+
+
 def site_of(frame: FrameType) -> Site:
     return _sites(frame.f_code)[frame.f_lasti // 2]
 
@@ -121,4 +126,6 @@ def result_is_returned_at_once() -> bool:
 
 
 def may_catch_errors() -> bool:
-    return any(is_user_code(f.f_globals) and site_of(f).is_guarded for f in traced_frames())
+    return any(
+        treatment_of(f.f_globals).is_policed and site_of(f).is_guarded for f in traced_frames()
+    )

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import linecache
+import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Self
 
-from tracer.base.source import Source, user_line
+from tracer.base.source import Source, user_frame, user_line
 
 
-def explain(cause: str, way_out: str, source: Source | None = None) -> str:
+def message_at(cause: str, way_out: str, source: Source | None = None) -> str:
     """A message with the user's line, the cause and a way out."""
     source = source or user_line()
     code = linecache.getline(source.file, source.line).strip()
@@ -24,7 +25,7 @@ class Error(Exception):
 
     @classmethod
     def at_line(cls, cause: str, way_out: str, source: Source | None = None) -> Self:
-        return cls(explain(cause, way_out, source))
+        return cls(message_at(cause, way_out, source))
 
 
 class TracingError(Error):
@@ -37,6 +38,7 @@ class TracingError(Error):
 
 
 _REFUSALS: ContextVar[list[TracingError] | None] = ContextVar("refusals", default=None)
+"""Not kept by the trace, since layers below it raise these errors too."""
 
 
 @contextlib.contextmanager
@@ -93,3 +95,16 @@ class NaNError(Error, FloatingPointError):
 
 class PerformanceWarning(UserWarning):
     """The result is right, but the code took a slow path."""
+
+
+def warn_of_slow_path(message: str, source: Source) -> None:
+    """Give a `PerformanceWarning` that the filters see as coming from the user's module."""
+    frame = user_frame()
+    namespace = frame.f_globals if frame else {}
+    warnings.warn_explicit(
+        f"{source}: {message}",
+        PerformanceWarning,
+        *source,
+        module=namespace.get("__name__", source.file),
+        registry=namespace.setdefault("__warningregistry__", {}),
+    )

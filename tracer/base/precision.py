@@ -1,10 +1,8 @@
 """How precisely a matrix product or a convolution is computed."""
 
-from __future__ import annotations
-
 import enum
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -70,7 +68,7 @@ class DotGeneralAlgorithm:
             if type(count := getattr(self, name)) is not int or count < 1:
                 raise ValueError(f"{name} must be a positive integer, not {count!r}")
 
-    def swapped(self) -> DotGeneralAlgorithm:
+    def swapped(self) -> Self:
         return replace(self, lhs_type=self.rhs_type, rhs_type=self.lhs_type)
 
 

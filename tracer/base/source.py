@@ -1,4 +1,4 @@
-"""Tell the user's code from libraries, and find the user's current line."""
+"""Whose code a module is, how we treat it, and the user's current line."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
-_PLUMBING = frozenset({"autodiff", "lowering", "tracer", "jax", "numpy", "opt_einsum", "scipy"})
+_OURS = frozenset({"autodiff", "lowering", "tracer"})
+_DEPENDENCIES = frozenset({"jax", "numpy", "opt_einsum", "scipy"})
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -25,24 +26,42 @@ class Source(NamedTuple):
 UNKNOWN = Source("<unknown>", 0)
 
 
-def is_user_code(namespace: dict[str, Any]) -> bool:
-    """Whether the module with these globals is traced through, not treated as a library."""
-    return _is_user_module(namespace.get("__name__"), namespace.get("__file__"))
+class Treatment(NamedTuple):
+    """The four questions that we ask about a module's code."""
+
+    is_blamed: bool
+    """Whether errors, warnings and the IR's locations name its lines."""
+    is_intercepted: bool
+    """Whether its `np.zeros`, `math.sin` and the like are redirected into the trace."""
+    is_rewritten: bool
+    """Whether `ad.trace` compiles its loops and branches."""
+    is_policed: bool
+    """Whether we suspect it of host effects, and of catching errors."""
 
 
-@functools.lru_cache(maxsize=8192)
-def _is_user_module(name: str | None, file: str | None) -> bool:
-    package = (name or "").partition(".")[0]
-    if package in _PLUMBING:
-        return False
+_TRACED = Treatment(is_blamed=True, is_intercepted=True, is_rewritten=True, is_policed=True)
+_LEFT_ALONE = Treatment(is_blamed=False, is_intercepted=False, is_rewritten=False, is_policed=False)
+_TREATMENTS = {
+    "user": _TRACED,
+    "pure Python package": _TRACED,  # it may be the user's model
+    "compiled package": _LEFT_ALONE,  # its compiled code needs real ndarrays
+    "standard library": _LEFT_ALONE,
+    "dependency": _LEFT_ALONE,
+    "ours": _LEFT_ALONE,
+}
+
+
+def _category(package: str, file: str | None) -> str:
+    if package in _OURS | _DEPENDENCIES:
+        return "ours" if package in _OURS else "dependency"
     if file is None:
-        return package not in sys.stdlib_module_names
+        return "standard library" if package in sys.stdlib_module_names else "user"
     path = Path(file)
     for folder in path.parents:
         if folder.name in _INSTALL_FOLDERS:
-            # Compiled code needs real ndarrays; a pure Python package may be the user's model.
-            return not _ships_compiled_code(folder / package)
-    return not path.is_relative_to(sysconfig.get_path("stdlib"))
+            is_compiled = _ships_compiled_code(folder / package)
+            return "compiled package" if is_compiled else "pure Python package"
+    return "standard library" if path.is_relative_to(sysconfig.get_path("stdlib")) else "user"
 
 
 @functools.cache
@@ -50,21 +69,32 @@ def _ships_compiled_code(package: Path) -> bool:
     return any(package.rglob(f"*{EXTENSION_SUFFIXES[-1]}"))
 
 
-def user_frame() -> FrameType | None:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        namespace = frame.f_globals
-        if namespace.get("__package__") not in _OWN_PACKAGES and is_user_code(namespace):
-            break
-        frame = frame.f_back
-    return frame
+@functools.lru_cache(maxsize=8192)
+def _treatment(name: str | None, file: str | None) -> Treatment:
+    return _TREATMENTS[_category((name or "").partition(".")[0], file)]
+
+
+def treatment_of(namespace: dict[str, Any]) -> Treatment:
+    """How we treat the code that has these globals."""
+    return _treatment(namespace.get("__name__"), namespace.get("__file__"))
 
 
 # Most frames above an operation are in these, and skip the slower test.
-_OWN_PACKAGES = frozenset(
+_BUSIEST_PACKAGES = frozenset(
     f"tracer.{name}"
     for name in ("arrays", "base", "frontend", "frontend.numpy", "ir", "ops", "recording")
-)
+) | {"tracer.ops.idioms"}
+
+
+def user_frame() -> FrameType | None:
+    """The innermost frame that is to blame for what happens now."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        names = frame.f_globals
+        if names.get("__package__") not in _BUSIEST_PACKAGES and treatment_of(names).is_blamed:
+            break
+        frame = frame.f_back
+    return frame
 
 
 def user_line() -> Source:
@@ -77,6 +107,6 @@ def user_line() -> Source:
 def definition_line(function: object) -> Source:
     """Where `function` is defined, or the user's current line if it has no code."""
     code = getattr(function, "__code__", None)
-    if code is None or not is_user_code(getattr(function, "__globals__", {})):
+    if code is None or not treatment_of(getattr(function, "__globals__", {})).is_blamed:
         return user_line()
     return Source(code.co_filename, code.co_firstlineno)

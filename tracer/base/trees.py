@@ -36,6 +36,8 @@ PLAIN_LEAVES: set[type] = {np.ndarray, bool, int, float, str, type(None)}
 
 
 _OWN_CLASSES: dict[type, Callable[[Any], _Opened]] = {}
+_FIELD_NAMES: dict[Callable[..., Any], list[str]] = {}
+"""Of the children of each of our own classes, by the function that builds it."""
 
 
 def _sequence(cls: type, children: list[Any]) -> Any:
@@ -166,7 +168,7 @@ def register_dataclass(cls: type, static: list[str]) -> None:
         fields = vars(tree)
         return build, tuple([fields[name] for name in static]), [fields[name] for name in names]
 
-    _OWN_CLASSES[cls] = opened
+    _OWN_CLASSES[cls], _FIELD_NAMES[build] = opened, names
     tree_util.register_pytree_node(cls, lambda tree: opened(tree)[:0:-1], build)
 
 
@@ -196,3 +198,20 @@ def leaves_like(structure: Structure, tree: Any) -> list[Any]:
         children = _children_like(structure, tree)
     pairs = zip(structure.children, children, strict=True)
     return [leaf for inner, child in pairs for leaf in leaves_like(inner, child)]
+
+
+def paths(structure: Structure, prefix: str = "") -> Iterator[tuple[str, Structure]]:
+    """Each container and leaf in order, with the Python that leads to it, such as `['w'][0]`."""
+    yield prefix, structure
+    if structure is None:
+        return
+    build, label, children = structure
+    if build in (_dict, _default_dict):
+        steps = [f"[{key!r}]" for key in (label if build is _dict else label[1])]
+    elif build in (_dataclass, _named_tuple) or build in _FIELD_NAMES:
+        names = label[1] if build is _dataclass else _FIELD_NAMES.get(build) or label._fields
+        steps = [f".{name}" for name in names]
+    else:
+        steps = [f"[{i}]" for i in range(len(children))]
+    for step, child in zip(steps, children, strict=True):
+        yield from paths(child, prefix + step)

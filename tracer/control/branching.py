@@ -55,7 +55,7 @@ def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
         changed = {name: after[name] for name in variables.live if after[name] is not before[name]}
         require_unshared(changed)
         for name, x in changed.items():
-            if is_mutable_container(x) and id(x) not in trial.created and effects.IS_POLICED.get():
+            if is_mutable_container(x) and id(x) not in trial.created and effects.are_refused():
                 raise CannotRoll(f"{shown(name)} becomes a second name for a `{type(x).__name__}`")
         return _Arm(scope, after, {buffer: buffer.contents for buffer in trial.written})
 

@@ -16,8 +16,7 @@ from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
 from tracer.frontend.python_math import BUILTINS
 from tracer.ir import Op, Value
-from tracer.recording import integers
-from tracer.recording.trace import current_scope, lacks_values, raise_if
+from tracer.recording.trace import lacks_values, raise_if
 
 Function = Callable[..., Any]
 Staging = Callable[..., Value | None]
@@ -65,17 +64,12 @@ def _over_items(reduction: Op) -> Staging:
     return staging
 
 
-def _of_integers(op: Op, choose: Function) -> Staging:
+def _of_integers(op: Op) -> Staging:
     def staging(*items: Any) -> Value | None:
         are_integers = all(x.__class__ is int for x in items)
         if not (len(items) > 1 and are_integers and any(map(_is_traced, items))):
             return None
-        values = [as_value(x, dtypes.int64) for x in items]
-        result, spans = functools.reduce(op, values), list(map(integers.interval, values))
-        if all(spans):
-            lows, highs = zip(*filter(None, spans), strict=True)
-            current_scope().trace.ranges[result] = choose(lows), choose(highs)
-        return result
+        return functools.reduce(op, [as_value(x, dtypes.int64) for x in items])
 
     return staging
 
@@ -89,8 +83,8 @@ _STAGINGS: list[tuple[Function, Staging]] = [
     (math.ceil, _to_integer(ops.ceil)),
     (any, _over_items(ops.reduce_max)),
     (all, _over_items(ops.reduce_min)),
-    (BUILTINS["max"], _of_integers(ops.maximum, max)),
-    (BUILTINS["min"], _of_integers(ops.minimum, min)),
+    (BUILTINS["max"], _of_integers(ops.maximum)),
+    (BUILTINS["min"], _of_integers(ops.minimum)),
 ]
 _BY_IDENTITY = {id(function): staging for function, staging in _STAGINGS}
 

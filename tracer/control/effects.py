@@ -10,25 +10,23 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat
-from tracer.base.bytecode import RUNTIME
-from tracer.base.settings import ConfigScope
-from tracer.base.source import is_user_code
+from tracer.base.bytecode import RUNTIME, is_rewritten
+from tracer.base.source import treatment_of
+from tracer.base.transformed import Transformed
 from tracer.control import captured
 from tracer.frontend.interception import is_intercepted
 from tracer.frontend.python_math import BUILTINS
 from tracer.recording.journal import CannotRoll
-from tracer.recording.trace import active_trial
+from tracer.recording.options import ConfigScope
+from tracer.recording.trace import active_trial, current_scope
 
 T = TypeVar("T")
-IS_POLICED = ContextVar("policed", default=False)
-"""True in rewritten code. The combinators alone promise nothing about host effects."""
 
 _PURE: set[Any] = {
     *(abs, all, any, bool, callable, complex, dict, divmod, enumerate, float, getattr, hasattr),
@@ -50,19 +48,25 @@ _IMMUTABLE = (*PYTHON_NUMBERS, str, bytes, tuple, frozenset, range, np.generic, 
 _EFFECTS = ("CALL", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF")
 
 
+def are_refused() -> bool:
+    """True under `ad.trace`. The combinators alone promise nothing about host effects."""
+    return current_scope().trace.context.rewrite is not None
+
+
 def refuse_effect(what: str) -> None:
     if active_trial():
         raise CannotRoll(what)
 
 
 def note_created(x: T) -> T:
+    """`x`, a new container or iterator, which the trial may change from now on."""
     if trial := active_trial():
         trial.created[id(x)] = x
     return x
 
 
 def require_local(x: T) -> T:
-    """`x`, into which the user is about to store."""
+    """`x`, which the user is about to change. A trial may change only what it has created."""
     trial = active_trial()
     if trial and not isinstance(x, (ArrayLike, Flat, *_IMMUTABLE)) and id(x) not in trial.created:
         raise CannotRoll(f"it changes a `{type(x).__name__}` from outside")
@@ -132,7 +136,9 @@ def _is_pure(function: Any) -> bool:
 def _is_ours(function: Any) -> bool:
     """Our own functions have no effects, and police the user's functions that they call."""
     package = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]
-    return package in ("autodiff", "tracer") or type(function).__module__.startswith("lowering")
+    return package in ("autodiff", "tracer") or isinstance(
+        getattr(function, "__func__", function), Transformed
+    )
 
 
 def policed(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -158,7 +164,7 @@ def policed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.lru_cache(maxsize=4096)
 def _is_safe(code: CodeType) -> bool:
-    if RUNTIME in code.co_freevars or "_ad_" in code.co_qualname:
+    if is_rewritten(code):
         return True
     if (code.co_filename, code.co_name) in (("<string>", "__init__"), ("<string>", "<lambda>")):
         return True  # the constructor of a dataclass or a named tuple
@@ -176,7 +182,7 @@ def _is_import_hook(frame: FrameType | None) -> bool:
 
 
 def _watch(frame: FrameType, event: str, _: Any) -> None:
-    if event != "call" or not is_user_code(frame.f_globals) or _is_safe(frame.f_code):
+    if event != "call" or not treatment_of(frame.f_globals).is_policed or _is_safe(frame.f_code):
         return
     if not _is_import_hook(frame):
         raise CannotRoll(f"it runs `{frame.f_code.co_name}` implicitly")
@@ -187,7 +193,7 @@ def watching() -> Iterator[None]:
     """Catch user code that no call in the source leads to: properties, operators, callbacks."""
     before = sys.getprofile()
     is_free = before in (None, _watch)  # a real profiler is left alone
-    if is_free and (IS_POLICED.get() or before):
+    if is_free and (are_refused() or before):
         sys.setprofile(_watch)
     try:
         yield

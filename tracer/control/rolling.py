@@ -27,7 +27,6 @@ from tracer.control.state import (
     shown,
 )
 from tracer.ir import Constant, Region, Value
-from tracer.recording import integers
 from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import current_scope, raise_if
 
@@ -89,10 +88,10 @@ class Loop:
             for buffer in self._buffers:
                 buffer.write(scope.parameter(buffer.type))
             parameters = scope.parameters[1:]
-            hidden = {buffer: self._hide(buffer) for buffer in self._swapped_buffers()}
+            markers = {buffer: self._fill_with_marker(buffer) for buffer in self._swapped_buffers()}
             if self.bound:
-                scope.trace.ranges[counter] = 0, self.bound - 1
-            if scope.trace.derivatives_open:
+                scope.trace.ranges.assume(counter, 0, self.bound - 1)
+            if scope.trace.escapes.derivatives_open:
                 scope.trace.escapes.add_variables(parameters)
             bound = {name for name, x in self.variables.read().items() if x is not UNBOUND}
             self.variables.write(self._with_leaves(given, bound))
@@ -104,7 +103,7 @@ class Loop:
             finally:
                 scope.trace.escapes.drop_variables(parameters)
             unchanged = dict(zip(self._buffers, parameters[len(given) :], strict=True))
-            written = [b for b in trial.written if b.contents is not (unchanged | hidden).get(b)]
+            written = [b for b in trial.written if b.contents is not (unchanged | markers).get(b)]
             self._buffers = list(dict.fromkeys([*self._buffers, *written]))
             has_new_buffers = len(self._buffers) > len(unchanged)
             if not self._learn(before, self.variables.read()) or has_new_buffers:
@@ -118,7 +117,7 @@ class Loop:
             self._require_value_semantics(given, parameters, written)
             state = [carried.value_of(self._finals[at]) for at, carried in self._types.items()]
             body = scope.finish([goes_on, *state, *(buffer.read() for buffer in self._buffers)])
-            if any(x.producer in body.without_dead_code().nodes for x in hidden.values()):
+            if any(x.producer in body.without_dead_code().nodes for x in markers.values()):
                 raise CannotRoll("arrays trade places, and one is also read by another name")
             return body
 
@@ -142,8 +141,8 @@ class Loop:
         return [self._initial(at).buffer for at in self._swaps]
 
     @staticmethod
-    def _hide(buffer: Buffer) -> Value:
-        """Give `buffer` contents by which a read of it will show."""
+    def _fill_with_marker(buffer: Buffer) -> Value:
+        """Fill `buffer` with a marker, so that a later read of it can be detected."""
         buffer.write(marker := ops.barrier(ops.full(buffer.type.shape, 0, buffer.type.dtype)))
         return marker
 
@@ -194,7 +193,7 @@ class Loop:
         trace = current_scope().trace
         state = [carried.value_of(self._initial(at)) for at, carried in self._types.items()]
         state += (buffer.read() for buffer in self._buffers)
-        if all(map(trace.is_host_constant, (self.count, *state, *body.captures))):
+        if all(map(trace.inputs.is_host_constant, (self.count, *state, *body.captures))):
             raise CannotRoll("it uses no traced value")
         trips, *results = ops.loop.emit(
             self.count, *state, regions=(body,), bound=self.bound, schedule=self.schedule
@@ -241,13 +240,14 @@ class Loop:
 
     def _plain_integers(self, body: Region) -> dict[_Place, Any]:
         """A counter's last value needs no run, so Python can go on using it as a size."""
-        trips, found = integers.affine(self.count).offset, {}
+        ranges = current_scope().trace.ranges
+        trips, found = ranges.affine(self.count).offset, {}
         counter = body.parameters[0]
         for (at, carried), x, y in zip(
             self._types.items(), body.parameters[1:], body.results[1:], strict=False
         ):
             if carried.python_kind is PythonKind.NUMBER and y.kind == "i":
-                offset, factors = integers.affine(y)
+                offset, factors = ranges.affine(y)
                 if factors.keys() <= {counter}:
                     found[at] = offset + factors.get(counter, 0) * (trips - 1)
                 elif factors == {x: 1} and type(self._initial(at)) is int:

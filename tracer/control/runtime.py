@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sized
-from contextvars import ContextVar
+from contextlib import AbstractContextManager
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -18,8 +19,7 @@ from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import bytecode, dtypes
 from tracer.base.errors import TracingError
-from tracer.base.settings import PREPARE
-from tracer.base.source import is_user_code, user_line
+from tracer.base.source import UNKNOWN, treatment_of, user_line
 from tracer.control import branching, builtin_calls, captured, effects, sequences
 from tracer.control.captured import adopt_if_unshared
 from tracer.control.effects import (
@@ -38,6 +38,7 @@ from tracer.control.syntax.sources import rewritten
 from tracer.frontend.interception import intercepted, is_intercepted
 from tracer.ir import Value
 from tracer.recording.journal import CannotRoll, next_serial
+from tracer.recording.log import LoopRun
 from tracer.recording.trace import active_scope, active_trial, current_scope
 
 __all__ = [
@@ -52,9 +53,11 @@ __all__ = [
 ]
 
 Block = Callable[..., Any]
-SCHEDULE: ContextVar[ops.Schedule] = ContextVar("schedule", default=None)
+_RUNTIME = sys.modules[__name__]
 _PEELED = 2
 """How many first iterations may run as Python, for the state to reach its lasting types."""
+_NOT_INDEXED = "it does not run over a range or an array"
+_MUST_BE_PYTHON = "it is on the eager tape, or inside a `try` whose `except` may catch its errors"
 
 
 def carry_on() -> bool:
@@ -65,24 +68,15 @@ def carry_on() -> bool:
 variables = Variables.of
 
 
-@contextlib.contextmanager
-def rewriting(schedule: ops.Schedule) -> Iterator[None]:
+def rewriting(schedule: ops.Schedule) -> AbstractContextManager[None]:
     """Within this, the user's functions that we call are rewritten too."""
-    tokens = (
-        SCHEDULE.set(schedule or SCHEDULE.get()),
-        effects.IS_POLICED.set(True),
-        PREPARE.set(callee),
-    )
-    try:
-        yield
-    finally:
-        for token in tokens:
-            token.var.reset(token)  # type: ignore[arg-type]
+    trace = current_scope().trace
+    return trace.within(rewrite=callee, schedule=schedule or trace.context.schedule)
 
 
 def lacks_source(function: Any) -> bool:
     function = getattr(function, "__func__", function)
-    return _is_users(function) and rewritten(function) is None
+    return _is_rewritable(function) and rewritten(function, _RUNTIME) is None
 
 
 def callee(function: Any) -> Any:
@@ -91,17 +85,17 @@ def callee(function: Any) -> Any:
         return function
     if type(function) is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
-    if type(function) is MethodType and _is_users(function.__func__):
+    if type(function) is MethodType and _is_rewritable(function.__func__):
         return MethodType(callee(function.__func__), function.__self__)
-    if _is_users(call := type(function).__call__):
+    if _is_rewritable(call := type(function).__call__):
         return MethodType(callee(call), function)
-    if _is_users(function) and (converted := rewritten(function)):
+    if _is_rewritable(function) and (converted := rewritten(function, _RUNTIME)):
         return converted
     return builtin_calls.staged(function, effects.policed(intercepted(captured.method(function))))
 
 
-def _is_users(function: Any) -> bool:
-    return type(function) is FunctionType and is_user_code(function.__globals__)
+def _is_rewritable(function: Any) -> bool:
+    return type(function) is FunctionType and treatment_of(function.__globals__).is_rewritten
 
 
 def sequence(function: Any) -> Any:
@@ -165,8 +159,8 @@ def none_of(*flags: Any) -> Any:
     return scalar(~functools.reduce(ops.bit_or, traced), PythonKind.NUMBER) if traced else True
 
 
-def _giving_up(reason: CannotRoll, needs: Any) -> None:
-    """Go on as Python, which needs the value of `needs`."""
+def _fall_back_to_python(reason: CannotRoll, needs: Any) -> None:
+    """Raise unless the construct can run as Python, for which the value of `needs` must be had."""
     trace = current_scope().trace
     if trace.trials and (isinstance(reason, TooDeep) or _is_traced(needs)):
         raise reason
@@ -185,7 +179,7 @@ def if_else(
             blocks = if_true, if_false
             return branching.branch(_condition(test), blocks, variables, may_be_unbound=is_guard)
         except CannotRoll as reason:
-            _giving_up(reason, test)
+            _fall_back_to_python(reason, test)
     (if_true if test else if_false)()
     return None
 
@@ -211,16 +205,9 @@ def either(first: Any, second: Block) -> Any:
     return choose(first, lambda: first, second)
 
 
-@contextlib.contextmanager
-def _unrolling(reason: object) -> Iterator[None]:
-    """Leave word for the warning about long traces."""
+def _logged_loop() -> AbstractContextManager[LoopRun]:
     scope = active_scope()
-    loops = scope.trace.unrolled_loops if scope else []
-    loops.append((user_line(), str(reason)))
-    try:
-        yield
-    finally:
-        loops.pop()
+    return scope.trace.log.loop() if scope else contextlib.nullcontext(LoopRun(UNKNOWN))
 
 
 def _roll(
@@ -230,12 +217,10 @@ def _roll(
     variables: Variables,
     **options: Any,
 ) -> None:
-    schedule = SCHEDULE.get()
-    token = SCHEDULE.set(None)  # it is meant for the outermost loops
-    try:
-        Loop(count, bound, step, variables, schedule, **options).roll()
-    finally:
-        SCHEDULE.reset(token)
+    trace = current_scope().trace
+    loop = Loop(count, bound, step, variables, trace.context.schedule, **options)
+    with trace.within(schedule=None):  # it is meant for the outermost loops
+        loop.roll()
 
 
 def _if_going_on(goes_on: Any, count: int | Value) -> Value:
@@ -254,35 +239,32 @@ def while_loop(
         return truth(test())
 
     tries = _PEELED + 1
-    with _unrolling("its condition is not traced"):
+    with _logged_loop() as run:
+        run.why_unrolled = "its condition is not traced"
         for done in itertools.count():
             goes_on = test()
             if tries and (_is_traced(goes_on) or (done >= patience and _can_compile() and goes_on)):
                 try:
-                    return _roll(
-                        _if_going_on(goes_on, ops.UNLIMITED), None, step, variables, **options
-                    )
+                    _roll(_if_going_on(goes_on, ops.UNLIMITED), None, step, variables, **options)
                 except CannotRoll as reason:
-                    _giving_up(reason, goes_on)
+                    _fall_back_to_python(reason, goes_on)
                     tries = tries - 1 if isinstance(reason, UnstableState) else 0
-                    current_scope().trace.unrolled_loops[-1] = user_line(), str(reason)
+                    run.why_unrolled = str(reason)
+                else:
+                    run.why_unrolled, run.peeled_trips = None, done
+                    return
             if not goes_on:
-                break
+                return
             body()
-    return None
 
 
 def for_loop(
     iterable: Any, body: Block, goes_on: Block, variables: Variables, after: Block = carry_on
 ) -> None:
     items = sequences.indexed(iterable) if _can_compile() else None
-    if items is None:
-        return _unroll(
-            iterable, "it does not run over a range or an array", body, goes_on, variables
-        )
     options = {"needed_after": after.__code__.co_freevars, "owned_since": next_serial()}
 
-    def roll(start: int, count: int | Value) -> None:
+    def roll(items: sequences.Indexed, start: int, count: int | Value) -> None:
         def step(k: Value) -> Any:
             body(items.at(k + start))
             return goes_on()
@@ -290,46 +272,44 @@ def for_loop(
         bound = count if isinstance(count, int) else items.bound
         _roll(_if_going_on(goes_on(), count), bound, step, variables, **options)
 
-    if not isinstance(items.length, int):
-        try:
-            return roll(0, items.length)
-        except CannotRoll as reason:
-            _giving_up(reason, scalar(items.length))
-            return _unroll(iterable, reason, body, goes_on, variables)
-    done, why = 0, CannotRoll("it is short")
-    while items.length - done > 1 and goes_on() is not False:
-        try:
-            return roll(done, items.length - done)
-        except CannotRoll as reason:
-            _giving_up(why := reason, None)
-        if not isinstance(why, UnstableState) or done == _PEELED or goes_on() is not True:
-            break
-        body(items.at(done))
-        done += 1
-    return _unroll(_Rest(items, done), why, body, goes_on, variables)
+    with _logged_loop() as run:
+        if items is None:
+            why = CannotRoll(_NOT_INDEXED if _can_compile() else _MUST_BE_PYTHON)
+        elif not isinstance(items.length, int):
+            try:
+                return roll(items, 0, items.length)
+            except CannotRoll as reason:
+                _fall_back_to_python(why := reason, scalar(items.length))
+        else:
+            done, why = 0, CannotRoll("it is short")
+            while items.length - done > 1 and goes_on() is not False:
+                try:
+                    return roll(items, done, items.length - done)
+                except CannotRoll as reason:
+                    _fall_back_to_python(why := reason, None)
+                if not isinstance(why, UnstableState) or done == _PEELED or goes_on() is not True:
+                    break
+                body(items.at(done))
+                run.peeled_trips = done = done + 1
+            iterable = _Rest(items, done)
+        run.why_unrolled = str(why)
+        return _unroll(iterable, body, goes_on, variables)
 
 
-def _unroll(
-    iterable: Iterable[Any], reason: object, body: Block, goes_on: Block, variables: Variables
-) -> None:
-    source = (
-        iterable.call()
-        if isinstance(iterable, sequences.Lazy)
-        else require_local_iterator(iterable)
-    )
+def _unroll(iterable: Iterable[Any], body: Block, goes_on: Block, variables: Variables) -> None:
+    is_lazy = isinstance(iterable, sequences.Lazy)
+    items = iter(iterable if is_lazy else require_local_iterator(iterable))
     is_finite = _is_finite(iterable)
-    items = iter(source)
-    with _unrolling(reason):
-        while True:
-            go = goes_on()
-            # Past a traced `break`, the rest of a finite sequence can run under a condition.
-            if not (is_finite and _is_traced(go)) and not go:
-                return
-            for item in itertools.islice(items, 1):
-                if_else(go, functools.partial(body, item), carry_on, variables, is_guard=True)
-                break
-            else:
-                return
+    while True:
+        go = goes_on()
+        # Past a traced `break`, the rest of a finite sequence can run under a condition.
+        if not (is_finite and _is_traced(go)) and not go:
+            return
+        for item in itertools.islice(items, 1):
+            if_else(go, functools.partial(body, item), carry_on, variables, is_guard=True)
+            break
+        else:
+            return
 
 
 class _Rest:

@@ -14,7 +14,6 @@ from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import scalar
 from tracer.base import dtypes
 from tracer.ir import Value
-from tracer.recording import integers
 from tracer.recording.trace import current_scope
 
 
@@ -58,17 +57,19 @@ def _range(*args: Any) -> Indexed | None:
     end = as_value(stop, dtypes.int64)
     step = operator.index(step)
     distance = end - first if step > 0 else first - end
-    reach, ends = integers.interval(distance), (integers.interval(first), integers.interval(end))
+    ranges = current_scope().trace.ranges
+    (first_low, first_high), (end_low, end_high) = ranges.of(first), ranges.of(end)
+    span = (first_low, end_high - 1) if step > 0 else (end_low + 1, first_high)
 
     def at(i: Value) -> Any:
         position = first + step * i
-        if ends[0] and ends[1]:
-            span = (ends[0][0], ends[1][1] - 1) if step > 0 else (ends[1][0] + 1, ends[0][1])
-            current_scope().trace.ranges[position] = span
+        if ranges.is_tight(first) and ranges.is_tight(end):
+            ranges.assume(position, *span)
         return _number(position)
 
     length = ops.maximum((distance + (abs(step) - 1)) / abs(step), 0)
-    return Indexed(length, reach and max(-(-reach[1] // abs(step)), 0), at)
+    most_trips = max(-(-ranges.of(distance).high // abs(step)), 0)
+    return Indexed(length, most_trips if ranges.is_tight(distance) else None, at)
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Indexed | None:

@@ -7,7 +7,6 @@ import inspect
 import itertools
 import operator
 from collections.abc import Iterable
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -25,19 +24,16 @@ from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, 
 from tracer.ir import Value
 from tracer.recording.trace import active_scope, active_trial, current_scope
 
-_WATCHING = ContextVar("watching for NaN", default=False)
 _is_known = operator.attrgetter("is_known")
 
 
 def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if not config().debug_nans or _WATCHING.get() or active_scope() is None:
-        return _route(function, args, kwargs)
+    scope = active_scope() if config().debug_nans else None
     # Only the user's own calls are watched: ours make and discard NaN on purpose.
-    token = _WATCHING.set(True)
-    try:
+    if scope is None or scope.trace.context.in_library_call:
+        return _route(function, args, kwargs)
+    with scope.trace.within(in_library_call=True):
         result = _route(function, args, kwargs)
-    finally:
-        _WATCHING.reset(token)
     for item in result if isinstance(result, (tuple, list)) else [result]:
         if isinstance(item, (Traced, np.inexact)):
             ops.check_for_nan(as_value(item), name_of(function), "primal", user_line())

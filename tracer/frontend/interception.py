@@ -25,12 +25,12 @@ from tracer.arrays.base import PythonKind
 from tracer.arrays.traced import scalar
 from tracer.base import bytecode
 from tracer.base.errors import refusals_kept
-from tracer.base.settings import prepared
-from tracer.base.source import is_user_code
+from tracer.base.source import treatment_of
+from tracer.base.transformed import Transformed
 from tracer.frontend import dispatch
 from tracer.frontend.python_math import BUILTINS
 from tracer.frontend.registry import IMPLEMENTATIONS, Function
-from tracer.recording.trace import active_scope, current_scope
+from tracer.recording.trace import active_scope, current_scope, prepared
 
 _MODULES = (np, np.linalg, np.fft, math, scipy.linalg, scipy.special)
 
@@ -44,7 +44,7 @@ _INDEXERS: set[Any] = {np.r_, np.c_, np.mgrid, np.ogrid}
 
 
 def _is_tracing(frame: FrameType) -> bool:
-    return active_scope() is not None and is_user_code(frame.f_globals)
+    return active_scope() is not None and treatment_of(frame.f_globals).is_intercepted
 
 
 class _Wrapper:
@@ -149,7 +149,9 @@ class _UserModules:
             modules = list(sys.modules.values())
             self._module_count = len(modules)
             namespaces = [vars(module) for module in modules if type(module) is ModuleType]
-            numerical = [n for n in namespaces if is_user_code(n) and self._is_numerical(n)]
+            numerical = [
+                n for n in namespaces if treatment_of(n).is_intercepted and self._is_numerical(n)
+            ]
             self._found = [(namespace, _imported_names(namespace)) for namespace in numerical]
         return self._found
 
@@ -183,7 +185,7 @@ class _Patches:
         for namespace, names in self._user_modules.with_imported_names():
             self._swap_names(namespace, names)
         main = vars(sys.modules["__main__"])
-        if is_user_code(main):
+        if treatment_of(main).is_intercepted:
             self._swap_names(main, _imported_names(main))
 
     def apply_to_function(self, function: object, seen: set[int]) -> None:
@@ -192,17 +194,19 @@ class _Patches:
             function = function.func
         if type(function) is MethodType:
             function = function.__func__
+        while isinstance(function, Transformed):
+            function = function.__wrapped__
         if type(function) is not FunctionType or id(function) in seen:
             return
         seen.add(id(function))
         namespace = function.__globals__
-        is_users = is_user_code(namespace)
-        if is_users and id(namespace) not in seen:
+        is_intercepted_here = treatment_of(namespace).is_intercepted
+        if is_intercepted_here and id(namespace) not in seen:
             seen.add(id(namespace))
             self._swap_names(namespace, _imported_names(namespace))
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # an empty cell
-                if is_users and (wrapper := _replacement(cell.cell_contents)):
+                if is_intercepted_here and (wrapper := _replacement(cell.cell_contents)):
                     self._undo.append((_restore_cell, cell, wrapper))
                     cell.cell_contents = wrapper
                 self.apply_to_function(cell.cell_contents, seen)

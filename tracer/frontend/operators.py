@@ -1,4 +1,8 @@
-"""A Python `int` has no largest value, but a traced one, such as a loop counter, has 64 bits."""
+"""Python's operators on traced values, where they differ from NumPy's ufuncs.
+
+Between Python numbers the result is one too. A Python `int` has no largest value, but a traced
+one, such as a loop counter, has 64 bits.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +13,17 @@ from typing import Any
 import numpy as np
 
 from tracer import ops
-from tracer.arrays.base import ArrayLike
+from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, PythonKind
 from tracer.arrays.conversion import as_value
 from tracer.base import dtypes
+from tracer.frontend import dispatch
 from tracer.ir import Value
-from tracer.recording import integers
 from tracer.recording.journal import CannotRoll
-from tracer.recording.trace import current_scope, raise_if
+from tracer.recording.trace import active_scope, current_scope, raise_if
 
 _LIMIT = 2**62
 _SMALL_FACTOR = 2**20
+_KEEPS_BOOLEANS = frozenset({np.bitwise_and, np.bitwise_or, np.bitwise_xor})
 _DIVISIONS = frozenset({np.true_divide, np.floor_divide, np.remainder, np.divmod})
 
 # Each operator that can outgrow its operands: exactly, and as an estimate in floats.
@@ -33,26 +38,57 @@ def _is_int(x: Any) -> bool:
     return isinstance(x, int)  # as a traced one also says
 
 
-def guard(ufunc: np.ufunc, operands: tuple[Any, ...]) -> None:
-    """Prove `ufunc` of these Python numbers safe, leave it to Python, or check it in the run."""
-    if ufunc in _DIVISIONS and isinstance(operands[1], ArrayLike) and _is_int(operands[1]):
-        divisor = as_value(operands[1])
-        if not (
-            integers.lies_within(divisor, 1, _LIMIT) or integers.lies_within(divisor, -_LIMIT, -1)
-        ):
+def _is_number(x: object) -> bool:
+    return (
+        x.python_kind is PythonKind.NUMBER
+        if isinstance(x, ArrayLike)
+        else type(x) in PYTHON_NUMBERS
+    )
+
+
+def _squares_booleans(base: Any, exponent: Any) -> bool:
+    """NumPy computes `mask ** 2` by `square`, which gives int8 where `power` gives int64."""
+    is_array = isinstance(base, ArrayLike) and base.python_kind is PythonKind.ARRAY
+    return is_array and base.dtype == bool and type(exponent) is int and exponent == 2
+
+
+def _bool_as_int(x: Any) -> Any:
+    if isinstance(x, ArrayLike):
+        return x.astype(int).item() if x.dtype == bool else x
+    return int(x) if type(x) is bool else x
+
+
+def apply(ufunc: np.ufunc, *operands: Any) -> Any:
+    if ufunc is np.power and _squares_booleans(*operands):
+        return dispatch.call(np.square, operands[:1], {})
+    if not all(map(_is_number, operands)):
+        return dispatch.call(ufunc, operands, {})
+    if ufunc not in _KEEPS_BOOLEANS:  # in Python, True + True is 2
+        operands = tuple(_bool_as_int(x) for x in operands)
+    if active_scope() and ufunc in _DIVISIONS:
+        _check_divisor(operands[1])
+    if active_scope() and ufunc in _GROWING and all(map(_is_int, operands)):
+        _check_overflow(ufunc, operands)
+    result = dispatch.call(ufunc, operands, {})
+    return tuple(x.item() for x in result) if type(result) is tuple else result.item()
+
+
+def _check_divisor(number: Any) -> None:
+    if isinstance(number, ArrayLike) and _is_int(number):
+        divisor = as_value(number)
+        low, high = current_scope().trace.ranges.of(divisor)
+        if low <= 0 <= high:
             raise_if(ops.equal(divisor, 0), ZeroDivisionError, "division by zero")
-    if ufunc not in _GROWING or not all(map(_is_int, operands)):
-        return
+
+
+def _check_overflow(ufunc: np.ufunc, operands: tuple[Any, ...]) -> None:
+    """Prove that the result fits, leave the operation to Python, or check it in the run."""
     exactly, estimate = _GROWING[ufunc]
     a, b = map(as_value, operands)
-    left, right = integers.interval(a), integers.interval(b)
-    if (
-        left
-        and right
-        and all(abs(exactly(*ends)) < _LIMIT for ends in itertools.product(left, right))
-    ):
-        return
     trace = current_scope().trace
+    corners = itertools.product(trace.ranges.of(a), trace.ranges.of(b))
+    if all(abs(exactly(*ends)) < _LIMIT for ends in corners):
+        return
     is_scaling = ufunc is np.multiply and any(
         type(x) is int and abs(x) < _SMALL_FACTOR for x in operands
     )

@@ -1,19 +1,15 @@
 """A typed SSA IR with regions and static shapes, close to StableHLO."""
 
-from tracer.ir.builder import (
-    Builder,
-    Copies,
-    Expander,
-    active_builder,
-    build_region,
-    closed,
-    current,
-    replay,
-    replay_node,
-)
-from tracer.ir.evaluation import evaluate, evaluate_node
-from tracer.ir.graph import Attributes, Axes, Constant, Node, Region, Shape, Tensor, Value
-from tracer.ir.op import REGISTRY, InvalidIR, Op, op, require
+from tracer.ir.builder import Builder, Expander, active_builder, build_region, current
+from tracer.ir.debugging import checked
+from tracer.ir.evaluation import evaluate, evaluate_node, evaluate_op
+from tracer.ir.graph import REGISTRY, Attributes, Axes, Constant, Node, Region, Shape, Tensor, Value
+from tracer.ir.op import InvalidIR, Op, op, require
+from tracer.ir.passes import Copies, ExpandTransforms, Pass, Peephole, closed, replay
+from tracer.ir.printer import format_region
+from tracer.ir.ranges import Ranges
+from tracer.ir.remarks import remark
+from tracer.ir.traits import Trait
 from tracer.ir.verifier import verify
 
 __all__ = [
@@ -23,23 +19,31 @@ __all__ = [
     "Builder",
     "Constant",
     "Copies",
+    "ExpandTransforms",
     "Expander",
     "InvalidIR",
     "Node",
     "Op",
+    "Pass",
+    "Peephole",
+    "Ranges",
     "Region",
     "Shape",
     "Tensor",
+    "Trait",
     "Value",
     "active_builder",
     "build_region",
+    "checked",
     "closed",
     "current",
     "evaluate",
     "evaluate_node",
+    "evaluate_op",
+    "format_region",
     "op",
+    "remark",
     "replay",
-    "replay_node",
     "require",
     "verify",
 ]

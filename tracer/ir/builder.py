@@ -1,14 +1,11 @@
-"""The builder through which all IR is made, and the driver that copies a region into it.
-
-A pass is a builder that overrides `emit`; running the pass is replaying a region into it.
-"""
+"""The builder through which all IR is made. A subclass may fold or expand what is emitted."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 from tracer.base.dtypes import NDArray
 from tracer.base.settings import Settings
@@ -16,8 +13,6 @@ from tracer.ir.graph import NOWHERE, Attributes, Constant, Node, Origin, Region,
 
 if TYPE_CHECKING:
     from tracer.ir.op import Op
-
-Copies: TypeAlias = dict[Value, Value]
 
 _BUILDER: ContextVar[Builder | None] = ContextVar("builder", default=None)
 active_builder = _BUILDER.get
@@ -71,7 +66,7 @@ class Builder:
         return self.parameters[-1]
 
     def adopt(self, region: Region) -> None:
-        """Go on from the end of `region`, with its very values."""
+        """Start with the parameters and nodes of `region` themselves, to append to it."""
         self.parameters += region.parameters
         self.nodes += region.nodes
 
@@ -97,9 +92,6 @@ class Builder:
         with self:
             return self.finish(body(*[self.parameter(type) for type in types]))
 
-    def rebuild(self, region: Region) -> Region:
-        return self.build(region.parameter_types, lambda *arguments: replay(region, arguments))
-
 
 class Expander(Builder):
     """Replaces each transform by the ops that it stands for."""
@@ -119,57 +111,3 @@ class Expander(Builder):
 def build_region(types: Iterable[Tensor], body: Callable[..., Sequence[Value]]) -> Region:
     """A region nested in the current one."""
     return current().nested().build(types, body)
-
-
-def replay(
-    region: Region,
-    arguments: Sequence[Value],
-    copies: Copies | None = None,
-    copy_node: Callable[[Node, Copies], None] | None = None,
-) -> list[Value]:
-    """Copy `region` into the current builder, and return the copies of its results.
-
-    `copies` maps old values to new ones. A captured value that it lacks stands for itself.
-    A pass that must see the old nodes gives a `copy_node`, which adds their results to `copies`.
-    """
-    builder = current()
-    copies = {} if copies is None else copies
-    copies.update(zip(region.parameters, arguments, strict=True))
-    outer_origin = builder.origin
-    try:
-        for node in region.nodes:
-            builder.origin = node.origin
-            (copy_node or replay_node)(node, copies)
-    finally:
-        builder.origin = outer_origin
-    return [_copy_of(value, builder, copies) for value in region.results]
-
-
-def closed(region: Region) -> Region:
-    """`region`, taking what it captures as further parameters."""
-    inputs = [*region.parameters, *region.captures]
-    return Builder().rebuild(Region(inputs, region.nodes, region.results))
-
-
-def replay_node(
-    node: Node, copies: Copies, copy_body: Callable[..., list[Value]] = replay, **changes: Any
-) -> None:
-    """Copy `node`, with `changes` to its attributes."""
-    builder = current()
-    builder.origin = node.origin
-    operands = tuple([_copy_of(value, builder, copies) for value in node.operands])
-    regions = tuple([_copy_nested(region, copies, copy_body) for region in node.regions])
-    attrs = {**node.attrs, **changes} if changes else node.attrs
-    results = builder.emit(node.op, operands, attrs, regions)
-    copies.update(zip(node.results, results, strict=True))
-
-
-def _copy_nested(region: Region, copies: Copies, copy_body: Callable[..., list[Value]]) -> Region:
-    return build_region(region.parameter_types, lambda *inner: copy_body(region, inner, copies))
-
-
-def _copy_of(value: Value, builder: Builder, copies: Copies) -> Value:
-    copy = copies.get(value)
-    if copy is not None:
-        return copy
-    return builder.constant(value.array) if type(value) is Constant else value

@@ -1,62 +1,75 @@
-"""Run the IR in NumPy: the reference for what each op means."""
+"""Run the IR in NumPy: the reference for what each op means.
+
+Constant folding, the eager tape, the values that Python needs and the NumPy back end all use it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tracer.base.dtypes import NDArray
-from tracer.ir.builder import Builder, Expander, replay, replay_node
-from tracer.ir.graph import Attributes, Constant, Node, Region, Value
-from tracer.ir.op import Op, require
+from tracer.ir.graph import Attributes, Constant, Node, Region, Tensor, Value
+from tracer.ir.op import InvalidIR, Op
+from tracer.ir.passes import ExpandTransforms
+
+Arrays: TypeAlias = dict[Value, NDArray]
 
 
-def compute(
-    op: Op, operands: Sequence[Value], attrs: Attributes, regions: Sequence[Region] = ()
+def _apply(
+    op: Op, inputs: Sequence[Any], attrs: Attributes, types: Sequence[Tensor]
 ) -> list[NDArray]:
-    """The results of `op` on constant operands."""
     assert op.evaluate is not None, f"{op.name} has no NumPy evaluation"
-    types = op.result_types(operands, attrs, regions)
-    with np.errstate(all="ignore"):
-        results: Any = op.evaluate(*map(_array, operands), *regions, **attrs)
-        results = [results] if len(types) == 1 else results
-        arrays = [np.asarray(r, type.dtype) for r, type in zip(results, types, strict=True)]
-    require([a.shape for a in arrays] == [t.shape for t in types], f"{op.name} changed its shape")
+    results: Any = op.evaluate(*inputs, **attrs)
+    arrays = []
+    for result, type in zip([results] if len(types) == 1 else results, types, strict=True):
+        arrays.append(np.asarray(result, type.dtype))
+        if arrays[-1].shape != type.shape:
+            raise InvalidIR(f"{op.name} gave the shape {arrays[-1].shape}, not {type.shape}")
     return arrays
 
 
-def _array(value: Value) -> NDArray:
-    assert isinstance(value, Constant)
-    return value.array
+def _contents(values: Sequence[Value], known: Arrays) -> list[NDArray]:
+    return [x.array if type(x) is Constant else known[x] for x in values]
 
 
-class Evaluator(Builder):
-    """A builder that computes each op at once, so that all of its values are constants."""
-
-    def nested(self) -> Builder:
-        return Expander(self)
-
-    def emit(
-        self,
-        op: Op,
-        operands: tuple[Value, ...],
-        attrs: Attributes,
-        regions: tuple[Region, ...] = (),
-    ) -> tuple[Value, ...]:
-        if op.expand:
-            return tuple(op.expand(*operands, *regions, **attrs))
-        return tuple(map(Constant, compute(op, operands, attrs, regions)))
+def _specialised(region: Region, known: Arrays) -> Region:
+    """`region` with constants for what it captures, and with its transforms expanded."""
+    return ExpandTransforms({x: Constant(known[x]) for x in region.captures}).run(region)
 
 
+def _step(node: Node, known: Arrays) -> None:
+    if node.op.expand:
+        results = evaluate(_specialised(Region((), [node], node.results), known), ())
+    else:
+        inputs: list[Any] = _contents(node.operands, known)
+        inputs += (_specialised(region, known) for region in node.regions)
+        results = _apply(node.op, inputs, node.attrs, [y.type for y in node.results])
+    known.update(zip(node.results, results, strict=True))
+
+
+@np.errstate(all="ignore")
+def evaluate_op(
+    op: Op, operands: Sequence[NDArray], attrs: Attributes, types: Sequence[Tensor]
+) -> list[NDArray]:
+    """The results, which have these `types`, of an op without regions."""
+    return _apply(op, operands, attrs, types)
+
+
+@np.errstate(all="ignore")
+def evaluate_node(node: Node, known: Arrays) -> None:
+    """Add the results of `node` to `known`, which has its inputs."""
+    _step(node, known)
+
+
+@np.errstate(all="ignore")
 def evaluate(region: Region, arguments: Sequence[Any]) -> list[NDArray]:
-    with Evaluator():
-        results = replay(region, [Constant(np.asarray(argument)) for argument in arguments])
-    return list(map(_array, results))
-
-
-def evaluate_node(node: Node, known: dict[Value, Value]) -> None:
-    """Add the results of `node` to `known`, which has a constant for each of its inputs."""
-    with Evaluator():
-        replay_node(node, known)
+    """The results of a region that captures nothing. Each array is freed after its last use."""
+    known: Arrays = dict(zip(region.parameters, map(np.asarray, arguments), strict=True))
+    for node, dying in zip(region.nodes, region.last_uses, strict=True):
+        _step(node, known)
+        for value in dying:
+            known.pop(value, None)
+    return _contents(region.results, known)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 from tracer.base.dtypes import KINDS, DType, NDArray
 from tracer.base.settings import DEFAULTS, Settings
 from tracer.base.source import UNKNOWN, Source
+from tracer.ir.traits import Trait
 
 if TYPE_CHECKING:
     from tracer.ir.builder import Builder
@@ -169,16 +170,15 @@ class Node:
     def source(self) -> Source:
         return self.origin.source
 
-    def and_nested(self) -> Iterator[Node]:
-        """This node, and every node in its regions."""
+    def walk(self) -> Iterator[Node]:
+        """This node, and then every node in its regions."""
         yield self
         for region in self.regions:
-            for node in region.nodes:
-                yield from node.and_nested()
+            yield from region.walk()
 
     @property
     def has_effects(self) -> bool:
-        return self.op.effect or any(region.has_effects for region in self.regions)
+        return self.op.has(Trait.EFFECT) or any(region.has_effects for region in self.regions)
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -206,6 +206,23 @@ class Region:
     def result_types(self) -> list[Tensor]:
         return [value.type for value in self.results]
 
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of inner regions included, in the order of the program."""
+        for node in self.nodes:
+            if node.regions:
+                yield from node.walk()
+            else:
+                yield node
+
+    @cached_property
+    def last_uses(self) -> list[list[Value]]:
+        """For each node, the values that nothing needs after it."""
+        last = {x: i for i, node in enumerate(self.nodes) for x in (*node.inputs, *node.results)}
+        dying: list[list[Value]] = [[] for _ in self.nodes]
+        for value in last.keys() - set(self.results):
+            dying[last[value]].append(value)
+        return dying
+
     @cached_property
     def captures(self) -> tuple[Value, ...]:
         defined = {*self.parameters, *(value for node in self.nodes for value in node.results)}
@@ -231,5 +248,5 @@ class Region:
         return Region(self.parameters, kept[::-1], self.results)
 
     def only_for_results(self, given: Container[Value] = ()) -> Region:
-        """For a second run, which need not repeat the checks of the first."""
+        """The same, but effects go too: a recomputation need not repeat a run-time check."""
         return self.without_dead_code(given, must_run=lambda _: False)

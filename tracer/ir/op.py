@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tracer.ir.builder import current
 from tracer.ir.graph import REGISTRY, Attributes, Region, Tensor, Value
-
-__all__ = ["REGISTRY", "InvalidIR", "Op", "op", "require"]
+from tracer.ir.traits import Trait
 
 TypeRule: TypeAlias = Callable[..., Tensor | list[Tensor]]
 
@@ -35,15 +34,15 @@ class Op:
     type_rule: TypeRule
     evaluate: Callable[..., Any] | None = None
     """The op's meaning, on NumPy arrays."""
+    traits: Collection[Trait] = ()
     expand: Callable[..., Sequence[Value]] | None = None
     """For a transform such as differentiation: emits the ordinary ops that it stands for."""
-    effect: bool = False
-    elementwise: bool = False
-    folds: bool = True
-    """Whether evaluating it on constants is cheap and safe while a program is optimised."""
 
     def __repr__(self) -> str:
         return self.name
+
+    def has(self, trait: Trait) -> bool:
+        return trait in self.traits
 
     def __call__(self, *operands: Any, **attrs: Any) -> Value:
         """Emit the op, which has one result, into the current builder."""
@@ -72,7 +71,10 @@ class Op:
 
 
 def op(
-    name: str, evaluate: Callable[..., Any] | None = None, **traits: Any
+    name: str,
+    evaluate: Callable[..., Any] | None = None,
+    *traits: Trait,
+    expand: Callable[..., Sequence[Value]] | None = None,
 ) -> Callable[[TypeRule], Op]:
     """Declare an op by decorating its type rule."""
-    return lambda type_rule: Op(name, type_rule, evaluate, **traits).register()
+    return lambda type_rule: Op(name, type_rule, evaluate, traits, expand).register()

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tracer.ir.graph import Constant, Region, Value
-from tracer.ir.op import require
+from tracer.ir.op import InvalidIR, require
 
 
-def verify(region: Region) -> None:
-    """Raise `InvalidIR` unless each value is defined once, before its uses, with its type."""
-    _verify(region, set())
+def verify(region: Region, outer: Iterable[Value] = ()) -> None:
+    """Raise `InvalidIR` unless each value is defined once, before its uses, with its type.
+
+    The `outer` values count as defined already.
+    """
+    _verify(region, set(outer))
 
 
 def _verify(region: Region, visible: set[Value]) -> None:
@@ -18,13 +21,15 @@ def _verify(region: Region, visible: set[Value]) -> None:
 
     def define(values: Iterable[Value]) -> None:
         for value in values:
-            require(value not in visible, f"{value} is defined twice")
+            if value in visible:
+                raise InvalidIR(f"{value} is defined twice")
             visible.add(value)
             defined_here.append(value)
 
     def use(values: Iterable[Value], user: str) -> None:
         for value in values:
-            require(value in visible or isinstance(value, Constant), f"{user} cannot see {value}")
+            if value not in visible and not isinstance(value, Constant):
+                raise InvalidIR(f"{user} cannot see {value}")
 
     define(region.parameters)
     for node in region.nodes:

@@ -9,7 +9,8 @@ from tracer.ops.custom import *
 from tracer.ops.factorising import *
 from tracer.ops.fourier import *
 from tracer.ops.idioms.arranging import *
-from tracer.ops.idioms.elements import *
+from tracer.ops.idioms.common import *
+from tracer.ops.idioms.loops import *
 from tracer.ops.idioms.matrices import *
 from tracer.ops.idioms.stacks import *
 from tracer.ops.idioms.terms import *

@@ -12,9 +12,9 @@ from tracer.base import dtypes, precision
 from tracer.base.dtypes import NUMBER, NDArray
 from tracer.base.errors import ConfigurationError
 from tracer.base.precision import DotGeneralAlgorithm
-from tracer.ir import Axes, Builder, Op, Shape, Tensor, Value, current, evaluate, require
+from tracer.ir import Axes, Builder, Op, Shape, Tensor, Trait, Value, current, evaluate, require
 from tracer.ops.pointwise import convert, is_finite, reduce_precision, select
-from tracer.ops.shapes import other_axes, require_axes
+from tracer.ops.shapes import broadcast_in_dim, other_axes, require_axes, reshape
 
 
 class DotDimensions(NamedTuple):
@@ -86,7 +86,7 @@ def _product_type(
 
 def _dtype_before_promotion(x: Value) -> dtypes.DType:
     """NumPy multiplies 8-bit floats in float32."""
-    while x.producer and x.producer.op.name in ("stablehlo.reshape", "stablehlo.broadcast_in_dim"):
+    while x.producer and x.producer.op in (reshape, broadcast_in_dim):
         x = x.producer.operands[0]
     return x.producer.operands[0].dtype if x.producer and x.producer.op is convert else x.dtype
 
@@ -108,7 +108,7 @@ class _Product(Op):
         return super().__call__(*operands, **attrs)
 
 
-dot_general = _Product("stablehlo.dot_general", _product_type, _dot).register()
+dot_general = _Product("stablehlo.dot_general", _product_type, _dot, [Trait.COSTLY]).register()
 
 
 def _rounded(x: Value, type: Any) -> Value:

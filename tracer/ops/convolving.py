@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracer.base.dtypes import REAL, NDArray, at_least_single
-from tracer.ir import Axes, Shape, Tensor, op, require
+from tracer.ir import Axes, Shape, Tensor, Trait, op, require
 from tracer.ops.shapes import extent
 
 
@@ -56,7 +56,7 @@ def _convolve(x: NDArray, kernel: NDArray, geometry: Geometry) -> NDArray:
     return total.reshape(len(x), *space, outputs).astype(kernel.dtype)
 
 
-@op("ad.convolution", _convolve)
+@op("ad.convolution", _convolve, Trait.COSTLY)
 def convolution(x: Tensor, kernel: Tensor, *, geometry: Geometry) -> Tensor:
     """As in deep learning, the kernel is not flipped."""
     *window, inputs, outputs = kernel.shape

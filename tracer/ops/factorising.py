@@ -11,7 +11,7 @@ import scipy.linalg
 
 from tracer.base import dtypes
 from tracer.base.dtypes import INEXACT, NDArray
-from tracer.ir import Op, Shape, Tensor, op, require
+from tracer.ir import Op, Shape, Tensor, Trait, op, require
 
 TypeRule = Callable[..., Any]
 
@@ -29,7 +29,7 @@ def _on_each_matrix(name: str, function: Callable[..., Any]) -> Callable[[TypeRu
                         result[at] = part
             return results[0] if len(results) == 1 else results
 
-        return op(name, evaluate)(type_rule)
+        return op(name, evaluate, Trait.COSTLY)(type_rule)
 
     return declare
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
-from tracer.ir import Shape, Tensor, op, require
+from tracer.ir import Shape, Tensor, Trait, op, require
 
 _TRANSFORMS: dict[str, Callable[..., Any]] = {
     "FFT": np.fft.fftn,
@@ -23,7 +23,7 @@ def _fft(x: NDArray, fft_type: str, fft_length: Shape) -> Any:
     return _TRANSFORMS[fft_type](x, fft_length, range(-len(fft_length), 0))
 
 
-@op("stablehlo.fft", _fft)
+@op("stablehlo.fft", _fft, Trait.COSTLY)
 def fft(x: Tensor, *, fft_type: str, fft_length: Shape) -> Tensor:
     """Up to three axes for a complex transform; one for a real transform."""
     require(x.kind == ("f" if fft_type == "RFFT" else "c"), "only RFFT takes real numbers")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tracer.base.dtypes import NDArray, at_least_single, int64
-from tracer.ir import Axes, Constant, Op, Shape, Tensor, Value, op, require
-from tracer.ops.shapes import box, other_axes, require_axes, static_slice
+from tracer.ir import Axes, Constant, Op, Shape, Tensor, Trait, Value, op, require
+from tracer.ops.shapes import box, other_axes, require_axes
 
 
 def _clamped(starts: Sequence[Any], sizes: Shape, shape: Shape) -> Axes:
@@ -34,7 +34,12 @@ def _require_window(x: Tensor, starts: Sequence[Tensor], sizes: Shape) -> None:
     require(all(0 <= s <= n for s, n in zip(sizes, x.shape, strict=True)), "the window must fit")
 
 
-@op("stablehlo.dynamic_slice", lambda x, *starts, slice_sizes: _window(x, starts, slice_sizes))
+@op(
+    "stablehlo.dynamic_slice",
+    lambda x, *starts, slice_sizes: _window(x, starts, slice_sizes),
+    Trait.READ,
+    Trait.SHIFT,
+)
 def dynamic_slice(x: Tensor, *starts: Tensor, slice_sizes: Shape) -> Tensor:
     _require_window(x, starts, slice_sizes)
     return Tensor(slice_sizes, x.dtype)
@@ -46,7 +51,7 @@ def _update_slice(x: NDArray, update: NDArray, *starts: NDArray) -> NDArray:
     return result
 
 
-@op("stablehlo.dynamic_update_slice", _update_slice)
+@op("stablehlo.dynamic_update_slice", _update_slice, Trait.WRITE)
 def dynamic_update_slice(x: Tensor, update: Tensor, *starts: Tensor) -> Tensor:
     require(update.dtype == x.dtype, "one element type")
     _require_window(x, starts, update.shape)
@@ -72,7 +77,7 @@ def _points_type(x: Tensor, indices: Sequence[Tensor], axes: Axes) -> Tensor:
     return Tensor((*indices[0].shape, *rest), x.dtype)
 
 
-@op("ad.gather", _gather)
+@op("ad.gather", _gather, Trait.READ, Trait.SHIFT)
 def gather(x: Tensor, *indices: Tensor, axes: Axes) -> Tensor:
     """Index `axes` with one array each. The result has their shape, then the other axes."""
     return _points_type(x, indices, axes)
@@ -86,7 +91,7 @@ def _scatter(name: str, write: Callable[[NDArray, Any, NDArray], None]) -> Op:
         write(*_points(result, indices, axes), updates)
         return result
 
-    @op(name, evaluate)
+    @op(name, evaluate, Trait.WRITE, Trait.SCATTER)
     def scatter(x: Tensor, updates: Tensor, *indices: Tensor, axes: Axes) -> Tensor:
         require(updates == _points_type(x, indices, axes), "one update for each point")
         return x
@@ -104,6 +109,3 @@ scatter_set = _scatter("ad.scatter_set", _assign_in_order)  # the last write to 
 scatter_add = _scatter("ad.scatter_add", np.add.at)
 scatter_max = _scatter("ad.scatter_max", np.maximum.at)
 scatter_min = _scatter("ad.scatter_min", np.minimum.at)
-SCATTERS = (scatter_set, scatter_add, scatter_max, scatter_min)
-READS = frozenset({static_slice, dynamic_slice, gather})
-WRITES = frozenset({dynamic_update_slice, *SCATTERS})

@@ -23,7 +23,7 @@ from tracer.base.dtypes import (
     DType,
     NDArray,
 )
-from tracer.ir import Op, Tensor, Value, current, require
+from tracer.ir import Op, Tensor, Trait, Value, current, require
 from tracer.ir.op import TypeRule
 from tracer.ops.constants import full_like
 
@@ -41,8 +41,10 @@ class _Elementwise(Op):
         return current().emit(self, operands, attrs)[0]
 
 
-def _declare(name: str, evaluate: Callable[..., Any]) -> Callable[[TypeRule], Op]:
-    return lambda type_rule: _Elementwise(name, type_rule, evaluate, elementwise=True).register()
+def _declare(name: str, evaluate: Callable[..., Any], *traits: Trait) -> Callable[[TypeRule], Op]:
+    return lambda type_rule: _Elementwise(
+        name, type_rule, evaluate, (Trait.ELEMENTWISE, *traits)
+    ).register()
 
 
 def _parameters(evaluate: Callable[..., Any]) -> tuple[int, list[str]]:
@@ -58,6 +60,7 @@ def elementwise(
     name: str,
     evaluate: Callable[..., Any],
     accepts: str,
+    *traits: Trait,
     gives: Callable[[DType], DType] | None = None,
 ) -> Op:
     """Declare an op whose operands all have one type, of a kind in `accepts`."""
@@ -69,7 +72,7 @@ def elementwise(
         require(others.count(first) == len(others), "the operands must have one type")
         return first if gives is None else Tensor(first.shape, gives(first.dtype))
 
-    return _declare(name, evaluate)(type_rule)
+    return _declare(name, evaluate, *traits)(type_rule)
 
 
 def _boolean(_: DType) -> DType:
@@ -141,7 +144,7 @@ subtract = elementwise("stablehlo.subtract", np.subtract, NUMBER)
 multiply = elementwise("stablehlo.multiply", np.multiply, NUMBER)
 divide = elementwise("stablehlo.divide", _divide, NUMBER)
 remainder = elementwise("stablehlo.remainder", _remainder, REAL)
-power = elementwise("stablehlo.power", _power, NUMBER)
+power = elementwise("stablehlo.power", _power, NUMBER, Trait.SLOW)
 negate = elementwise("stablehlo.negate", np.negative, NUMBER)
 maximum = elementwise("stablehlo.maximum", np.maximum, BOOL + REAL)
 minimum = elementwise("stablehlo.minimum", np.minimum, BOOL + REAL)
@@ -156,49 +159,51 @@ next_after = elementwise("chlo.next_after", np.nextafter, FLOAT)
 
 sqrt = elementwise("stablehlo.sqrt", np.sqrt, INEXACT)
 rsqrt = elementwise("stablehlo.rsqrt", lambda x: 1 / np.sqrt(x), INEXACT)
-cbrt = elementwise("stablehlo.cbrt", np.cbrt, FLOAT)
+cbrt = elementwise("stablehlo.cbrt", np.cbrt, FLOAT, Trait.SLOW)
 hypot = elementwise("ad.hypot", np.hypot, FLOAT)
 exp = elementwise("stablehlo.exponential", np.exp, INEXACT)
 exp2 = elementwise("ad.exp2", np.exp2, INEXACT)
 expm1 = elementwise("stablehlo.exponential_minus_one", np.expm1, INEXACT)
 log = elementwise("stablehlo.log", np.log, INEXACT)
-log2 = elementwise("ad.log2", np.log2, INEXACT)
-log10 = elementwise("ad.log10", np.log10, INEXACT)
-log1p = elementwise("stablehlo.log_plus_one", np.log1p, INEXACT)
-logaddexp = elementwise("ad.logaddexp", np.logaddexp, FLOAT)
+log2 = elementwise("ad.log2", np.log2, INEXACT, Trait.SLOW)
+log10 = elementwise("ad.log10", np.log10, INEXACT, Trait.SLOW)
+log1p = elementwise("stablehlo.log_plus_one", np.log1p, INEXACT, Trait.SLOW)
+logaddexp = elementwise("ad.logaddexp", np.logaddexp, FLOAT, Trait.SLOW)
 logistic = elementwise("stablehlo.logistic", special.expit, FLOAT)
 
-sin = elementwise("stablehlo.sine", np.sin, INEXACT)
-cos = elementwise("stablehlo.cosine", np.cos, INEXACT)
-tan = elementwise("stablehlo.tan", np.tan, INEXACT)
-asin = elementwise("chlo.asin", np.arcsin, INEXACT)
-acos = elementwise("chlo.acos", np.arccos, INEXACT)
-atan = elementwise("chlo.atan", np.arctan, INEXACT)
-atan2 = elementwise("stablehlo.atan2", np.arctan2, FLOAT)
+sin = elementwise("stablehlo.sine", np.sin, INEXACT, Trait.SLOW)
+cos = elementwise("stablehlo.cosine", np.cos, INEXACT, Trait.SLOW)
+tan = elementwise("stablehlo.tan", np.tan, INEXACT, Trait.SLOW)
+asin = elementwise("chlo.asin", np.arcsin, INEXACT, Trait.SLOW)
+acos = elementwise("chlo.acos", np.arccos, INEXACT, Trait.SLOW)
+atan = elementwise("chlo.atan", np.arctan, INEXACT, Trait.SLOW)
+atan2 = elementwise("stablehlo.atan2", np.arctan2, FLOAT, Trait.SLOW)
 sinh = elementwise("chlo.sinh", np.sinh, INEXACT)
 cosh = elementwise("chlo.cosh", np.cosh, INEXACT)
 tanh = elementwise("stablehlo.tanh", np.tanh, INEXACT)
-asinh = elementwise("chlo.asinh", np.arcsinh, INEXACT)
-acosh = elementwise("chlo.acosh", np.arccosh, INEXACT)
-atanh = elementwise("chlo.atanh", np.arctanh, INEXACT)
+asinh = elementwise("chlo.asinh", np.arcsinh, INEXACT, Trait.SLOW)
+acosh = elementwise("chlo.acosh", np.arccosh, INEXACT, Trait.SLOW)
+atanh = elementwise("chlo.atanh", np.arctanh, INEXACT, Trait.SLOW)
 sech_squared = elementwise("ad.sech_squared", _sech_squared, INEXACT)
 
-erf = elementwise("chlo.erf", special.erf, FLOAT)
+erf = elementwise("chlo.erf", special.erf, FLOAT, Trait.SLOW)
 erfc = elementwise("chlo.erfc", special.erfc, FLOAT)
-erf_inv = elementwise("chlo.erf_inv", special.erfinv, FLOAT)
-lgamma = elementwise("chlo.lgamma", special.gammaln, FLOAT)
-digamma = elementwise("chlo.digamma", special.digamma, FLOAT)
-polygamma = elementwise("chlo.polygamma", special.polygamma, FLOAT)
-zeta = elementwise("chlo.zeta", lambda x, q: special.zeta(x, q), FLOAT)
-bessel_i0e = elementwise("ad.bessel_i0e", special.i0e, FLOAT)
-bessel_i1e = elementwise("chlo.bessel_i1e", special.i1e, FLOAT)
+erf_inv = elementwise("chlo.erf_inv", special.erfinv, FLOAT, Trait.SLOW)
+lgamma = elementwise("chlo.lgamma", special.gammaln, FLOAT, Trait.SLOW)
+digamma = elementwise("chlo.digamma", special.digamma, FLOAT, Trait.SLOW)
+polygamma = elementwise("chlo.polygamma", special.polygamma, FLOAT, Trait.SLOW)
+zeta = elementwise("chlo.zeta", lambda x, q: special.zeta(x, q), FLOAT, Trait.SLOW)
+bessel_i0e = elementwise("ad.bessel_i0e", special.i0e, FLOAT, Trait.SLOW)
+bessel_i1e = elementwise("chlo.bessel_i1e", special.i1e, FLOAT, Trait.SLOW)
 
-real = elementwise("stablehlo.real", np.real, "c", dtypes.real_part)
-imag = elementwise("stablehlo.imag", np.imag, "c", dtypes.real_part)
-make_complex = elementwise("stablehlo.complex", _make_complex, FLOAT, dtypes.with_imaginary_part)
+real = elementwise("stablehlo.real", np.real, "c", gives=dtypes.real_part)
+imag = elementwise("stablehlo.imag", np.imag, "c", gives=dtypes.real_part)
+make_complex = elementwise(
+    "stablehlo.complex", _make_complex, FLOAT, gives=dtypes.with_imaginary_part
+)
 
-compare = elementwise("stablehlo.compare", _compare, ANY, _boolean)
-is_finite = elementwise("stablehlo.is_finite", np.isfinite, FLOAT, _boolean)
+compare = elementwise("stablehlo.compare", _compare, ANY, gives=_boolean)
+is_finite = elementwise("stablehlo.is_finite", np.isfinite, FLOAT, gives=_boolean)
 bit_and = elementwise("stablehlo.and", np.bitwise_and, BITS)
 bit_or = elementwise("stablehlo.or", np.bitwise_or, BITS)
 bit_xor = elementwise("stablehlo.xor", np.bitwise_xor, BITS)

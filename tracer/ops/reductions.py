@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer.base import dtypes
 from tracer.base.dtypes import BOOL, NUMBER, REAL, DType, NDArray
-from tracer.ir import Axes, Op, Tensor, op, require
+from tracer.ir import Axes, Op, Tensor, Trait, op, require
 from tracer.ops.shapes import other_axes, require_axes
 
 
@@ -38,7 +38,7 @@ def _reduction(name: str, combine: np.ufunc, identity: Any, accepts: str) -> Op:
         wide = dtypes.at_least_single(x.dtype)
         return combine.reduce(x, dimensions, wide, initial=identity(x.dtype))
 
-    @op(name, evaluate)
+    @op(name, evaluate, Trait.REDUCTION)
     def reduction(x: Tensor, *, dimensions: Axes) -> Tensor:
         require(x.kind in accepts, "an element type that the op does not accept")
         return _reduced(x, dimensions, x.dtype)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracer.base import dtypes
 from tracer.base.dtypes import BOOL, FLOAT, REAL, NDArray
-from tracer.ir import Builder, Tensor, Value, evaluate, op, require
+from tracer.ir import Builder, Tensor, Trait, Value, evaluate, op, require
 from tracer.ops import pointwise
 
 
@@ -34,7 +34,7 @@ def top_k(x: Tensor, *, k: int) -> Tensor:
     return _places(x, k, BOOL + REAL)
 
 
-@op("ad.approx_top_k", _top_k, folds=False)
+@op("ad.approx_top_k", _top_k, Trait.OPAQUE)
 def approx_top_k(x: Tensor, *, k: int, recall_target: float, is_fallback: bool) -> Tensor:
     """A TPU may miss some. With `is_fallback` other platforms are exact; without, they refuse."""
     return _places(x, k, FLOAT + dtypes.INTEGER)

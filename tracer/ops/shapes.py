@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tracer.base.dtypes import DType, NDArray
-from tracer.ir import Axes, Shape, Tensor, op, require
+from tracer.ir import Axes, Shape, Tensor, Trait, op, require
 
 
 def other_axes(ndim: int, *taken: Axes) -> Axes:
@@ -42,7 +42,7 @@ def _broadcast(x: NDArray, shape: Shape, broadcast_dimensions: Axes) -> NDArray:
     return np.broadcast_to(np.expand_dims(in_order, new_axes), shape)
 
 
-@op("stablehlo.broadcast_in_dim", _broadcast)
+@op("stablehlo.broadcast_in_dim", _broadcast, Trait.RELAYOUT)
 def broadcast_in_dim(x: Tensor, *, shape: Shape, broadcast_dimensions: Axes) -> Tensor:
     """Axis `i` of `x` becomes axis `broadcast_dimensions[i]` of the result."""
     require(len(broadcast_dimensions) == x.ndim, "one dimension for each axis")
@@ -51,26 +51,28 @@ def broadcast_in_dim(x: Tensor, *, shape: Shape, broadcast_dimensions: Axes) -> 
     return Tensor(shape, x.dtype)
 
 
-@op("stablehlo.reshape", lambda x, shape: x.reshape(shape))
+@op("stablehlo.reshape", lambda x, shape: x.reshape(shape), Trait.RELAYOUT)
 def reshape(x: Tensor, *, shape: Shape) -> Tensor:
     require(math.prod(shape) == x.size, "the size must stay")
     return Tensor(shape, x.dtype)
 
 
-@op("stablehlo.transpose", lambda x, permutation: x.transpose(permutation))
+@op("stablehlo.transpose", lambda x, permutation: x.transpose(permutation), Trait.RELAYOUT)
 def transpose(x: Tensor, *, permutation: Axes) -> Tensor:
     """Axis `i` of the result is axis `permutation[i]` of `x`."""
     require(sorted(permutation) == list(range(x.ndim)), "not a permutation")
     return Tensor(tuple([x.shape[axis] for axis in permutation]), x.dtype)
 
 
-@op("stablehlo.reverse", lambda x, dimensions: np.flip(x, dimensions))
+@op("stablehlo.reverse", lambda x, dimensions: np.flip(x, dimensions), Trait.SHIFT)
 def reverse(x: Tensor, *, dimensions: Axes) -> Tensor:
     require_axes(dimensions, x.ndim)
     return x
 
 
-@op("stablehlo.concatenate", lambda *parts, dimension: np.concatenate(parts, dimension))
+@op(
+    "stablehlo.concatenate", lambda *parts, dimension: np.concatenate(parts, dimension), Trait.SHIFT
+)
 def concatenate(*parts: Tensor, dimension: int) -> Tensor:
     others = {(replaced(part.shape, dimension, 0), part.dtype) for part in parts}
     require(len(others) == 1, "the parts must agree off the axis")
@@ -82,7 +84,7 @@ def _slice(x: NDArray, start_indices: Axes, limit_indices: Axes, strides: Axes) 
     return box(x, map(slice, start_indices, limit_indices, strides))
 
 
-@op("stablehlo.slice", _slice)
+@op("stablehlo.slice", _slice, Trait.READ, Trait.SHIFT)
 def static_slice(x: Tensor, *, start_indices: Axes, limit_indices: Axes, strides: Axes) -> Tensor:
     shape = []
     for size, *bounds in zip(x.shape, start_indices, limit_indices, strides, strict=True):
@@ -115,7 +117,7 @@ def _pad(
     return result
 
 
-@op("stablehlo.pad", _pad)
+@op("stablehlo.pad", _pad, Trait.SHIFT)
 def pad(
     x: Tensor,
     filler: Tensor,

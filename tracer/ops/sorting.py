@@ -8,9 +8,7 @@ import numpy as np
 
 from tracer.base import dtypes
 from tracer.base.dtypes import BOOL, REAL, NDArray
-from tracer.ir import Region, Shape, Tensor, Value, evaluate, op, require
-from tracer.ops import indexing
-from tracer.ops.idioms.arranging import positions
+from tracer.ir import Region, Shape, Tensor, Trait, evaluate, op, require
 from tracer.ops.shapes import require_axes
 
 
@@ -20,7 +18,7 @@ def _argsort(*keys: NDArray, dimension: int) -> NDArray:
     return order
 
 
-@op("ad.argsort", _argsort)
+@op("ad.argsort", _argsort, Trait.COSTLY)
 def argsort(*keys: Tensor, dimension: int) -> Tensor:
     """A stable order by the first key, then the next. NaN comes last."""
     require_axes((dimension,), keys[0].ndim)
@@ -42,7 +40,7 @@ def _sort_order(*keys: NDArray, dimension: int, comparator: Region) -> NDArray:
     return np.moveaxis(order, -1, dimension)
 
 
-@op("ad.sort_order", _sort_order, folds=False)
+@op("ad.sort_order", _sort_order, Trait.COSTLY, Trait.OPAQUE)
 def sort_order(*keys: Tensor, dimension: int, comparator: Region) -> Tensor:
     """A stable order by `comparator`, which takes two elements of each key and captures nothing."""
     require_axes((dimension,), keys[0].ndim)
@@ -50,9 +48,3 @@ def sort_order(*keys: Tensor, dimension: int, comparator: Region) -> Tensor:
         comparator.parameter_types == [Tensor((), k.dtype) for k in keys for _ in "ab"], "pairs"
     )
     return Tensor(keys[0].shape, dtypes.int64)
-
-
-def take_along(x: Value, index: Value, axis: int) -> Value:
-    """Off `axis`, `index` has the shape of `x`. It is not checked."""
-    indices = [index if i == axis else positions(index.shape, i) for i in range(x.ndim)]
-    return indexing.gather(x, *indices, axes=tuple(range(x.ndim)))

@@ -8,7 +8,8 @@ The float itself is recognised by identity, and stands for the value that it was
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FrameType, ModuleType
 from typing import NamedTuple
 
@@ -45,8 +46,13 @@ def _floats_in_reach(frame: FrameType) -> Iterator[float]:
 
 
 class Escapes:
-    def __init__(self, bindings: Mapping[Value, Value]) -> None:
-        self._bindings = bindings
+    """Tracks where derivatives flow in a trace, and the numbers that have left it."""
+
+    def __init__(self) -> None:
+        self.bindings: dict[Value, Value] = {}
+        """What each parameter of a nested scope stands for: a value, or one item of a batch."""
+        self.derivatives_open = 0
+        """How many transforms are differentiating the code that runs just now."""
         self._escapes: dict[int, Escape] = {}
         self._suspects: dict[Value, Escape] = {}
         self._variables: set[Value] = set()
@@ -68,6 +74,17 @@ class Escapes:
     def drop_variables(self, values: Iterable[Value]) -> None:
         self._variables.difference_update(values)
         self._carriers = set(self._variables)
+
+    @contextlib.contextmanager
+    def differentiating(self, values: Collection[Value]) -> Iterator[None]:
+        """For the block in which a transform traces its function of `values`."""
+        self.add_variables(values)
+        self.derivatives_open += 1
+        try:
+            yield
+        finally:
+            self.derivatives_open -= 1
+            self.drop_variables(values)
 
     def carries_derivative(self, value: Value) -> bool:
         seen: set[Value] = set()
@@ -147,8 +164,8 @@ class Escapes:
             seen.add(value)
             yield value
             node = value.producer
-            if value in self._bindings:
-                pending.append(self._bindings[value])
+            if value in self.bindings:
+                pending.append(self.bindings[value])
             elif node is not None and node.op is not ops.stop_gradient:
                 pending += node.inputs
                 if into_regions:

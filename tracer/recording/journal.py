@@ -1,14 +1,18 @@
-"""A run of the user's code that can be taken back, as tracing a branch or a loop body must be."""
+"""Trials: speculative runs of a branch or a loop body, whose writes can be rolled back."""
 
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from tracer.arrays.buffer import Buffer
+from typing import Any, Protocol
 
 next_serial = itertools.count().__next__
+
+
+class Journalled(Protocol):
+    """What a trial can roll back: an array's buffer."""
+
+    contents: Any
+    serial: int
 
 
 class CannotRoll(BaseException):
@@ -22,12 +26,12 @@ class Trial:
         """Whether it is the body of a loop that can be unrolled without any traced value."""
         self.is_raising = False
         """Whether it is making the exception of a `raise`."""
-        self.written: dict[Buffer, Any] = {}
+        self.written: dict[Any, Any] = {}
         """The older buffers that were written, with their contents before."""
         self.created: dict[int, object] = {}
-        """The containers and iterators that began here, and so may change."""
+        """By identity, the containers and iterators made in the trial. Only those may change."""
 
-    def predates(self, buffer: Buffer) -> bool:
+    def predates(self, buffer: Journalled) -> bool:
         """Whether `buffer` was there before the trial."""
         return buffer.serial < self.serial
 

@@ -2,37 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import warnings
-from collections.abc import Iterator
-from typing import Any, Self
-
-import numpy as np
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
 
 from tracer import ops
-from tracer.base import bytecode, dtypes
+from tracer.base import bytecode
 from tracer.base.dtypes import NDArray
-from tracer.base.errors import PerformanceWarning, TracingError
+from tracer.base.errors import TracingError
 from tracer.base.settings import Settings, current_settings
-from tracer.base.source import Source, user_frame, user_line
+from tracer.base.source import user_line
 from tracer.ir import (
     Attributes,
     Builder,
-    Constant,
-    Node,
     Op,
+    Ranges,
     Region,
     Tensor,
+    Trait,
     Value,
     active_builder,
-    evaluate_node,
 )
 from tracer.ir.graph import NOWHERE, Origin
 from tracer.recording.escapes import Escapes
+from tracer.recording.inputs import Inputs
 from tracer.recording.journal import CannotRoll, Trial
-
-LONG_TRACE = 20_000
-LONGEST_TRACE = 500_000
+from tracer.recording.log import Log
+from tracer.recording.values import KnownValues
 
 _NO_VALUE_YET = (
     "Under `compile` and `vmap`, and in the `back` of a custom adjoint, only shapes and dtypes "
@@ -79,7 +76,10 @@ class Scope(Builder):
         regions: tuple[Region, ...] = (),
     ) -> tuple[Value, ...]:
         results = super().emit(op, operands, attrs, regions)
-        self.trace.note(self.nodes[-1])
+        node, trace = self.nodes[-1], self.trace
+        if trace.is_eager:
+            trace.values.run_eagerly(node)
+        trace.log.note_node(node, bool(trace.trials))
         return results
 
     def nested(self) -> Scope:
@@ -88,9 +88,15 @@ class Scope(Builder):
     def stand_in(self, value: Value, type: Tensor) -> Value:
         """A parameter for `value`, or for one item of it."""
         parameter = self.parameter(type)
-        self.trace.bindings[parameter] = value
+        self.trace.escapes.bindings[parameter] = value
         self.is_batched |= type != value.type
         return parameter
+
+    def run_new_checks(self) -> None:
+        new, self._checked = self.nodes[self._checked :], len(self.nodes)
+        for node in new:
+            if node.op.has(Trait.EFFECT):
+                self.trace.values.run(node)
 
     def outwards(self) -> Iterator[Scope]:
         scope: Builder | None = self
@@ -121,167 +127,86 @@ def current_scope() -> Scope:
     return scope
 
 
+def prepared(function: Callable[..., Any]) -> Any:
+    """What to call for one of the user's functions: under `ad.trace`, its rewritten form."""
+    scope = active_scope()
+    rewrite = scope.trace.context.rewrite if scope else None
+    return rewrite(function) if rewrite else function
+
+
+class Context(NamedTuple):
+    """What holds for a stretch of the user's code, and is put back after it."""
+
+    rewrite: Callable[[Any], Any] | None = None
+    """Set under `ad.trace`, for each function that is called."""
+    schedule: ops.Schedule = None
+    """For the next loops that are rolled, but not for those inside them."""
+    in_library_call: bool = False
+    """Whether a NumPy function's implementation is running. Kept only under `debug_nans`."""
+
+
+def _enclosing_context() -> Context:
+    """`ad.trace` also covers a trace that is opened inside its own, as by `to_jax`."""
+    builder = active_builder()
+    while builder is not None and not isinstance(builder, Scope):
+        builder = builder.parent
+    return builder.trace.context if builder else Context()
+
+
 class Trace(Scope):
     """The outermost scope. Its parameters are the arguments and every captured array."""
 
-    def __init__(self, *, warns: bool = True, is_eager: bool = False) -> None:
+    def __init__(self, log: Log, *, is_eager: bool = False) -> None:
         super().__init__(None, self)
-        self.inputs: dict[Value, Any] = {}
-        """The array for each parameter. Arguments of a compiled function have none."""
-        self.bindings: dict[Value, Value] = {}
-        """What each parameter of a nested scope stands for: a value, or one item of a batch."""
-        self.stand_ins: dict[int, tuple[Any, Any]] = {}
-        """By identity, each outside object that was met, and what stands for it here."""
-        self.escapes = Escapes(self.bindings)
-        self._computed: dict[Value, Value] = {}
-        self._warns = warns and not is_eager
         self.is_eager = is_eager
         """Whether each op runs at once, in NumPy."""
-        self.derivatives_open = 0
-        """How many transforms are differentiating the code that runs just now."""
-        self.checkpoint_numbers = itertools.count()
+        self.log = log
+        self.context = _enclosing_context()
+        self.escapes = Escapes()
+        self.inputs = Inputs(self.parameter, self.escapes)
+        self.values = KnownValues(
+            self.inputs.arrays, self.escapes.bindings, lambda: self.has_all_values
+        )
+        self.ranges = Ranges()
         self.trials: list[Trial] = []
-        self.ranges: dict[Value, tuple[int, int]] = {}
-        """The least and the greatest value of each loop counter."""
-        self.unrolled_loops: list[tuple[Source, str]] = []
-        """The loops under `ad.trace` that are running as Python just now, and why."""
-        self._host_constants: set[Value] = set()
-        self._narrowed: dict[Value, Value] = {}
-        self._length = 0
-        self._is_reported = False
+        self.checkpoint_numbers = itertools.count()
 
     def __exit__(self, *_: object) -> None:
         # The IR points back to its scope and may live on in a cache; the arrays must not.
-        for arrays in (self.inputs, self.stand_ins, self._computed):
-            arrays.clear()
+        self.inputs.clear()
+        self.values.clear()
         super().__exit__()
 
-    def input(self, array: Any) -> Value:
-        """A parameter for `array`, which nobody may change from now on."""
-        value = self.parameter(Tensor(array.shape, array.dtype))
-        self.inputs[value] = array
-        return value
+    @contextlib.contextmanager
+    def within(self, **changes: Any) -> Iterator[None]:
+        """Change the context for a block."""
+        outer, self.context = self.context, self.context._replace(**changes)
+        try:
+            yield
+        finally:
+            self.context = outer
 
-    def capture(self, array: NDArray) -> Value:
-        """The present contents of a host array: a literal if it is 0-d, else a parameter."""
-        dtype = dtypes.supported(array.dtype)
-        if array.ndim == 0:
-            return self.escapes.watch(Constant(array.astype(dtype)))
-        _, earlier = self.stand_ins.get(id(array), (None, None))
-        if (
-            earlier is not None
-            and not self.escapes.may_be_stored
-            and _same_bits(self.inputs[earlier], array)
-        ):
-            return earlier  # type: ignore[no-any-return]
-        value = self.input(np.array(array, dtype, order="C"))
-        self.stand_ins[id(array)] = array, value
-        self._host_constants.add(value)
-        return self.escapes.watch(value)
+    @property
+    def has_all_values(self) -> bool:
+        return len(self.inputs.arrays) == len(self.parameters) and not any(
+            s.is_batched for s in current_scope().outwards()
+        )
+
+    def can_compute(self, value: Value) -> bool:
+        return self.values.find(value) is not None
 
     def compute(self, value: Value, purpose: str) -> NDArray:
         """Work out `value` in NumPy now, because the user's Python needs it for `purpose`."""
         if self.trials:
             raise CannotRoll(f"{purpose} needs a traced value")
-        array = self._evaluate(value)
+        array = self.values.find(value)
         if array is None:
             raise TracingError.at_line(f"{purpose} needs a traced value now.", _NO_VALUE_YET)
-        self._run_checks()
-        if self._warns:
-            self._warns = False
-            _warn(
-                user_line(),
-                f"{purpose} needs a traced value, so it was computed in NumPy as well, and each "
-                "new outcome compiles a new program. `np.where` or `ad.trace` may avoid both.",
-            )
-        return array
-
-    def is_host_constant(self, value: Value) -> bool:
-        node = value.producer
-        source = node.operands[0] if node and node.op is ops.broadcast_in_dim else value
-        return isinstance(source, Constant) or source in self._host_constants
-
-    @property
-    def has_all_values(self) -> bool:
-        return len(self.inputs) == len(self.parameters) and not any(
-            s.is_batched for s in current_scope().outwards()
-        )
-
-    def note(self, node: Node) -> None:
-        self._length += 1
-        # Inside `vmap` or a loop body, no one value stands for the inputs.
-        if self.is_eager and all(
-            x in self._computed or (not x.producer and self.can_compute(x)) for x in node.inputs
-        ):
-            evaluate_node(node, self._computed)
-        if self._length > LONG_TRACE:
-            self._report_length(node)
-
-    def _report_length(self, node: Node) -> None:
-        unknown = node.source, "it is not under `ad.trace`, which compiles a loop once"
-        source, reason = self.unrolled_loops[0] if self.unrolled_loops else unknown
-        if self._length > LONGEST_TRACE:
-            cause = f"the trace has passed its limit of {LONGEST_TRACE:,} operations."
-            raise TracingError.at_line(cause, f"This loop is unrolled: {reason}.", source)
-        if not (self._is_reported or self.is_eager or self.trials):
-            self._is_reported = True
-            _warn(
-                source,
-                f"over {LONG_TRACE:,} operations were traced. This loop is unrolled: {reason}.",
-            )
-
-    def can_compute(self, value: Value) -> bool:
-        return self._evaluate(value) is not None
-
-    def _twin(self, value: Value) -> Value | None:
-        """Another value that is equal to this one, and may be easier to compute."""
-        node = value.producer
-        if (
-            node
-            and node.op is ops.loop
-            and isinstance(value.scope, Scope)
-            and not self.has_all_values
-        ):
-            if value not in self._narrowed:  # a counter is known even if the other state is not
-                self._narrowed[value] = ops.narrowed(value)
-            return self._narrowed[value]
-        bound = self.bindings.get(value)
-        return bound if bound is not None and bound.type == value.type else None
-
-    def _evaluate(self, goal: Value) -> NDArray | None:
-        computed, pending = self._computed, [goal]
-        while pending:
-            value = pending[-1]
-            if value in computed:
-                pending.pop()
-            elif isinstance(value, Constant):
-                computed[value] = value
-            elif value in self.inputs:
-                given = self.inputs[value]  # reading the result of a failed run would abort
-                ready = given if type(given) is np.ndarray else given.block_until_ready()
-                computed[value] = Constant(np.asarray(ready))
-            elif (twin := self._twin(value)) is not None:
-                if twin in computed:
-                    computed[value] = computed[twin]
-                else:
-                    pending.append(twin)
-            elif value.producer is None:
-                return None
-            elif missing := [x for x in value.producer.inputs if x not in computed]:
-                pending += missing
-            else:
-                evaluate_node(value.producer, computed)
-        result = computed[goal]
-        assert isinstance(result, Constant)
-        return result.array
-
-    def _run_checks(self) -> None:
-        """Python must not go on with a value that came from a clamped index."""
+        # Python must not go on with a value that came from a clamped index.
         for scope in reversed(list(current_scope().outwards())):
-            fresh, scope._checked = scope.nodes[scope._checked :], len(scope.nodes)
-            for node in fresh:
-                if node.op.effect and all(map(self.can_compute, node.inputs)):
-                    evaluate_node(node, self._computed)
+            scope.run_new_checks()
+        self.log.note_needed_value(purpose)
+        return array
 
 
 def raise_if(
@@ -296,20 +221,3 @@ def raise_if(
             raise failure.exception(int(trace.compute(culprit, "an error")))
     else:
         ops.check.emit(failed, culprit, failure=failure)
-
-
-def _same_bits(snapshot: NDArray, array: NDArray) -> bool:
-    same_type = (snapshot.shape, snapshot.dtype) == (array.shape, array.dtype)
-    return same_type and snapshot.tobytes() == array.tobytes()
-
-
-def _warn(source: Source, message: str) -> None:
-    frame = user_frame()
-    namespace = frame.f_globals if frame else {}
-    warnings.warn_explicit(
-        f"{source}: {message}",
-        PerformanceWarning,
-        *source,
-        module=namespace.get("__name__", source.file),
-        registry=namespace.setdefault("__warningregistry__", {}),
-    )

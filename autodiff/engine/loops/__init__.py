@@ -1,4 +1,4 @@
-"""Derivatives of loops and branches. Importing this registers their rules."""
+"""Adjoints of loops and branches. Importing this registers their rules."""
 
 from autodiff.engine.loops import branch_rule, loop_rule
 

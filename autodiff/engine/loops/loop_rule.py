@@ -1,4 +1,4 @@
-"""Both derivatives of a loop."""
+"""The adjoint of a loop: a second loop that runs backwards, from a tape or from checkpoints."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from collections.abc import Sequence
 
 from autodiff.engine.activity import varied_state
 from autodiff.engine.adjoints import Adjoints
-from autodiff.engine.forward import carry_tangents
 from autodiff.engine.loops.checkpointing import reverse_binomially
 from autodiff.engine.loops.steps import Step, bytes_of
-from autodiff.engine.rules.registry import RULES, Tangents
-from autodiff.engine.sweeps import Sweep, instead_of
+from autodiff.engine.rules.registry import RULES, Rule
+from autodiff.engine.sweeps import instead_of
 from tracer import ops
-from tracer.ir import Node, Region, Value, build_region, current, replay
+from tracer.ir import Node, Region, Value, build_region, remark, replay
 from tracer.ops import item_of, new_stack, with_item
 
 _MOST_SLOTS = 64
@@ -34,6 +33,15 @@ class _Reversal:
 
     def by_tape(self, kept: Sequence[Value], bound: int | None) -> Sequence[Value]:
         node, step, count = self.node, self.step, len(self.node.results)
+        size = bytes_of(kept) * (bound or 1)
+        if not kept:
+            remark("reversed", "reversed with no tape: 0 bytes")
+        elif node.attrs["schedule"]:
+            remark(
+                "reversed", f"reversed from {bound:,} periodic checkpoints, {size:,} bytes in all"
+            )
+        else:
+            remark("reversed", f"reversed with a tape of {size:,} bytes")
 
         def recording(i: Value, *carried: Value) -> list[Value]:
             results = step.forwards([i, *carried[: count - 1]], kept)
@@ -54,7 +62,10 @@ class _Reversal:
 
         return ops.repeat(self.trips, self.seeds, step_back, bound)
 
-    def binomially(self, slots: int) -> Sequence[Value]:
+    def binomially(self, slots: int, why: str) -> Sequence[Value]:
+        size = (slots + 1) * bytes_of(self.node.operands[1:])
+        remark("reversed", f"reversed from {slots:,} checkpoints, {size:,} bytes in all, {why}")
+
         def retreat(i: Value, state: Sequence[Value], seeds: Sequence[Value]) -> list[Value]:
             known = dict(zip(self.step.parameters, [i, *state], strict=True))
             return self.step.backwards(known, seeds)
@@ -69,13 +80,19 @@ class _Reversal:
         """The fastest tape that fits the budget, else checkpoints."""
         bound, schedule = self.node.attrs["bound"], self.node.attrs["schedule"]
         if isinstance(schedule, ops.Binomial):
-            return self.binomially(schedule.slots)
+            return self.binomially(schedule.slots, "as its schedule says")
         budget, state = self.node.origin.settings.config.tape_budget_bytes, self.step.parameters[1:]
         cuts = (self.step.cheapest_to_keep(state, counts_time=flag) for flag in (True, False))
         for kept in itertools.chain(() if schedule else cuts, [state]):
             if not kept or (bound is not None and (schedule or bytes_of(kept) * bound <= budget)):
                 return self.by_tape(kept, bound)
-        return self.binomially(max(min(budget // max(bytes_of(state), 1), _MOST_SLOTS), 2))
+        why = (
+            "its trip count has no known bound"
+            if bound is None
+            else "no tape fits `tape_budget_bytes`"
+        )
+        slots = max(min(budget // max(bytes_of(state), 1), _MOST_SLOTS), 2)
+        return self.binomially(slots, f"since {why}")
 
 
 def _unchecked(body: Region) -> Region:
@@ -96,39 +113,19 @@ def _in_periods(node: Node, period: int) -> Node:
 
     periods = bound and -(-bound // period)
     count = (trips + (period - 1)) / period
-    ops.repeat(count, node.operands[1:], one_period, periods, ops.Periodic(1))
-    return current().nodes[-1]
+    outer = ops.repeat(count, node.operands[1:], one_period, periods, ops.Periodic(1))[0].producer
+    assert outer is not None
+    return outer
 
 
-class _LoopRule:
-    def reverse(self, adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> None:
-        schedule = node.attrs["schedule"]
-        if isinstance(schedule, ops.Periodic) and schedule.period > 1:
-            node = _in_periods(node, schedule.period)
-        reversal = _Reversal(adjoints, node, seeds)
-        targets = [*(node.operands[i] for i in reversal.varied), *reversal.outer]
-        for x, d in zip(targets, reversal.run(), strict=True):
-            adjoints.add(x, d)
-
-    def forward(self, node: Node, tangents: Tangents, wanted: Sequence[bool]) -> Tangents:
-        (body,), count = node.regions, len(node.results)
-        given = {x: t for x, t in zip(node.inputs, tangents, strict=True) if t is not None}
-        varied = varied_state(node, set(given))
-        with Sweep(current()) as builder:
-            builder.parameters += body.parameters
-            inner = {x: given[x] for x in body.captures if x in given}
-            inner |= {
-                body.parameters[i]: builder.parameter(body.parameters[i].type) for i in varied
-            }
-            found = carry_tangents(body, inner)
-            both = builder.finish([*body.results, *(found[i] for i in varied)])
-        state = [node.operands[i] for i in varied]
-        initial = [given[x] if x in given else ops.zeros_like(x) for x in state]
-        results = instead_of(
-            node, lambda: ops.loop.emit(*node.operands, *initial, regions=(both,), **node.attrs)
-        )
-        final = dict(zip(varied, results[count:], strict=True))
-        return [final.get(i) for i in range(count)]
+def _reverse(adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> None:
+    schedule = node.attrs["schedule"]
+    if isinstance(schedule, ops.Periodic) and schedule.period > 1:
+        node = _in_periods(node, schedule.period)
+    reversal = _Reversal(adjoints, node, seeds)
+    targets = [*(node.operands[i] for i in reversal.varied), *reversal.outer]
+    for x, d in zip(targets, reversal.run(), strict=True):
+        adjoints.add(x, d)
 
 
-RULES[ops.loop] = _LoopRule()
+RULES[ops.loop] = Rule(_reverse)

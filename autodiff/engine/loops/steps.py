@@ -13,7 +13,7 @@ from autodiff.engine.reverse import sweep_back
 from autodiff.engine.sweeps import Sweep
 from lowering.passes import costs
 from lowering.passes.optimiser import optimise
-from tracer.ir import Constant, Node, Region, Value, current, replay
+from tracer.ir import Constant, Node, Region, Trait, Value, current, replay
 
 _OVERHEAD_BYTES = 16  # for each value kept, so that fewer of them win a tie
 _INFINITE = 2**30
@@ -90,7 +90,7 @@ class Step:
         primal = set(Region((), self._early, self._results).without_dead_code().nodes)
         for node in self._early:
             if tails := [_head(numbers[x]) + 1 for x in node.inputs if x in numbers]:
-                runs_once = node.op in costs.COSTLY or not node.op.folds
+                runs_once = node.op.has(Trait.COSTLY) or node.op.has(Trait.OPAQUE)
                 for y in node.results:
                     numbers[y] = len(numbers)
                     uncuttable += (

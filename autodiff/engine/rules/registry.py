@@ -4,39 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 from autodiff.engine.adjoints import Adjoints
 from tracer import ops
 from tracer.base import dtypes
 from tracer.base.errors import DifferentiationError
 from tracer.base.source import Source
-from tracer.ir import Node, Op, Value, build_region, current
+from tracer.ir import Node, Op, Value, current
 
 Tangents = Sequence[Value | None]
-Sweep = Callable[..., None]
-S = TypeVar("S", bound=Sweep)
+F = TypeVar("F", bound=Callable[..., None])
 
 
-class Rule(Protocol):
-    def reverse(self, adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> None:
-        """Pass the adjoints of the node's results, `seeds`, on to its operands."""
-
-    def forward(self, node: Node, tangents: Tangents, wanted: Sequence[bool]) -> Tangents:
-        """The tangents of the `wanted` results, from those of `node.inputs`. None is zero."""
+class Rule(NamedTuple):
+    reverse: Callable[[Adjoints, Node, Tangents], None]
+    """Passes the adjoints of the node's results on to its operands. None is zero."""
+    forward: Callable[[Node, Tangents], Tangents] | None = None
+    """From the tangents of its operands to those of its results. If there is none, forward mode
+    transposes the reverse rule."""
 
 
 RULES: dict[Op, Rule] = {}
 INACTIVE: set[Op] = set()
 """Ops through which no derivative flows. Those with no inexact result need no mark."""
-
-
-def _registering(kind: Callable[[Sweep], Rule], *targets: Op) -> Callable[[S], S]:
-    def register(sweep: S) -> S:
-        RULES.update(dict.fromkeys(targets, kind(sweep)))
-        return sweep
-
-    return register
 
 
 def missing_rule(what: str, source: Source) -> DifferentiationError:
@@ -85,50 +76,49 @@ class Differential:
 Partial = Callable[..., Differential]
 
 
-@dataclass(frozen=True)
-class _Partials:
-    partials: Sequence[Partial | None]
+def partials(op: Op, *for_each_operand: Partial | None) -> None:
+    """The rule of an elementwise op: `partial(d, y, *operands)` is `d` times a partial of `y`."""
 
-    def reverse(self, adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> None:
+    def reverse(adjoints: Adjoints, node: Node, seeds: Tangents) -> None:
         (d,) = seeds
         assert d is not None
-        for x, partial in zip(node.operands, self.partials, strict=True):
+        for x, partial in zip(node.operands, for_each_operand, strict=True):
             if partial and adjoints.wants(x):
                 adjoints.add(x, partial(Differential(d), *node.results, *node.operands).value)
 
-    def forward(self, node: Node, tangents: Tangents, wanted: Sequence[bool]) -> Tangents:
+    def forward(node: Node, tangents: Tangents) -> Tangents:
         terms = [
             partial(Differential(t), *node.results, *node.operands).value
-            for t, partial in zip(tangents, self.partials, strict=True)
+            for t, partial in zip(tangents, for_each_operand, strict=True)
             if partial and t is not None
         ]
         return [_total(terms)]
 
-
-def partials(op: Op, *for_each_operand: Partial | None) -> None:
-    """The rule of an elementwise op: `partial(d, y, *operands)` is `d` times a partial of `y`."""
-    RULES[op] = _Partials(for_each_operand)
+    RULES[op] = Rule(reverse, forward)
 
 
-@dataclass(frozen=True)
-class _Linear:
-    transpose: Sweep
+def _transposable(op: Op, forward: Callable[[Node, Tangents], Tangents]) -> Callable[[F], F]:
+    def register(transpose: F) -> F:
+        def reverse(adjoints: Adjoints, node: Node, seeds: Tangents) -> None:
+            transpose(adjoints, *seeds, *node.operands, **node.attrs)
 
-    def reverse(self, adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> None:
-        self.transpose(adjoints, *seeds, *node.operands, **node.attrs)
+        RULES[op] = Rule(reverse, forward)
+        return transpose
 
-    def forward(self, node: Node, tangents: Tangents, wanted: Sequence[bool]) -> Tangents:
-        operands = [
-            t if t is not None else ops.zeros_like(x) if dtypes.is_inexact(x.dtype) else x
-            for x, t in zip(node.operands, tangents, strict=True)
-        ]
-        return node.op.emit(*operands, **node.attrs)
+    return register
 
 
-def linear(op: Op) -> Callable[[S], S]:
+def _applied_to_tangents(node: Node, tangents: Tangents) -> Tangents:
+    operands = [
+        t if t is not None else ops.zeros_like(x) if dtypes.is_inexact(x.dtype) else x
+        for x, t in zip(node.operands, tangents, strict=True)
+    ]
+    return node.op.emit(*operands, **node.attrs)
+
+
+def linear(op: Op) -> Callable[[F], F]:
     """The rule of an op that is linear in its inexact operands: `f(adjoints, d, *operands)`."""
-
-    return _registering(_Linear, op)
+    return _transposable(op, _applied_to_tangents)
 
 
 def transposes_to(op: Op, transpose: Callable[..., Value]) -> None:
@@ -136,45 +126,25 @@ def transposes_to(op: Op, transpose: Callable[..., Value]) -> None:
     linear(op)(lambda adjoints, d, x, **attrs: adjoints.add(x, transpose(d, x, **attrs)))
 
 
-@dataclass(frozen=True)
-class _General:
-    sweep: Sweep
-
-    def reverse(self, adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> None:
-        self.sweep(adjoints, *seeds, *node.results, *node.operands, *node.regions, **node.attrs)
-
-    def forward(self, node: Node, tangents: Tangents, wanted: Sequence[bool]) -> Tangents:
-        """The reverse rule is linear in its seeds, and the forward rule is its transpose."""
-        from autodiff.engine.reverse import transposed  # which looks up rules here
-
-        given = {x: t for x, t in zip(node.operands, tangents, strict=False) if t is not None}
-
-        def spread(found: Sequence[Value]) -> Tangents:
-            remaining = iter(found)
-            return [next(remaining) if is_wanted else None for is_wanted in wanted]
-
-        def backwards(*seeds: Value) -> list[Value]:
-            adjoints = Adjoints(set(given))
-            self.reverse(adjoints, node, spread(seeds))
-            return [adjoints.total(x) for x in given]
-
-        types = [y.type for y, is_wanted in zip(node.results, wanted, strict=True) if is_wanted]
-        return spread(transposed(build_region(types, backwards), list(given.values())))
+def _product_rule(node: Node, tangents: Tangents) -> Tangents:
+    (lhs, rhs), (left, right) = node.operands, tangents
+    pairs = [(a, b) for a, b in ((left, rhs), (lhs, right)) if a is not None and b is not None]
+    return [_total([node.op(*pair, **node.attrs) for pair in pairs])]
 
 
-def general(*targets: Op) -> Callable[[S], S]:
+def bilinear(op: Op) -> Callable[[F], F]:
+    """The rule of an op that is linear in each of two operands: `f(adjoints, d, lhs, rhs)`."""
+    return _transposable(op, _product_rule)
+
+
+def general(*targets: Op) -> Callable[[F], F]:
     """The rule of any other op: `f(adjoints, *seeds, *results, *operands, *regions)`."""
 
-    return _registering(_General, *targets)
+    def register(rule: F) -> F:
+        def reverse(adjoints: Adjoints, node: Node, seeds: Tangents) -> None:
+            rule(adjoints, *seeds, *node.results, *node.operands, *node.regions, **node.attrs)
 
+        RULES.update(dict.fromkeys(targets, Rule(reverse)))
+        return rule
 
-class _Bilinear(_Linear):
-    def forward(self, node: Node, tangents: Tangents, wanted: Sequence[bool]) -> Tangents:
-        (lhs, rhs), (left, right) = node.operands, tangents
-        pairs = [(a, b) for a, b in ((left, rhs), (lhs, right)) if a is not None and b is not None]
-        return [_total([node.op(*pair, **node.attrs) for pair in pairs])]
-
-
-def bilinear(op: Op) -> Callable[[S], S]:
-    """The rule of an op that is linear in each of two operands: `f(adjoints, d, lhs, rhs)`."""
-    return _registering(_Bilinear, op)
+    return register

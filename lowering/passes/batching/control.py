@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from lowering.passes.batching.transform import CONTROL_RULES, Batcher, Operand
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Node, Region, Value, build_region
+from tracer.ir import Node, Region, Value, build_region, remark
 
 
 def _among_live(batcher: Batcher, mask: Value) -> Value:
@@ -27,11 +27,11 @@ def _where(mask: Value, new: Value, old: Value) -> Value:
     return ops.select(ops.spread(mask, new.shape, tuple(range(1, new.ndim))), new, old)
 
 
-def _conformed(operands: Sequence[Operand], batched: set[int]) -> list[Value]:
+def _conformed(operands: Sequence[Operand], batched: Container[int]) -> list[Value]:
     return [x.stacked if i in batched else x.value for i, x in enumerate(operands)]
 
 
-def _labelled(batcher: Batcher, values: Sequence[Value], batched: set[int]) -> list[Operand]:
+def _labelled(batcher: Batcher, values: Sequence[Value], batched: Container[int]) -> list[Operand]:
     return [Operand(x, i in batched, batcher.size) for i, x in enumerate(values)]
 
 
@@ -50,7 +50,7 @@ def case(batcher: Batcher, node: Node) -> Sequence[Operand]:
         batched = set().union(*(batcher.batched_results(branch, ()) for branch in node.regions))
 
         def body(branch: Region) -> list[Value]:
-            return _conformed(batcher.run(branch, ()), batched)
+            return _conformed(batcher.apply(branch, ()), batched)
 
         branches = tuple(build_region([], functools.partial(body, b)) for b in node.regions)
         return _labelled(batcher, ops.case.emit(index.value, regions=branches), batched)
@@ -60,7 +60,7 @@ def case(batcher: Batcher, node: Node) -> Sequence[Operand]:
         i = index.value
         takes = ops.equal(i, number) if number < last else (i < 0) | (i >= last)
         with _only(batcher, _among_live(batcher, takes)):
-            own = [y.stacked for y in batcher.run(branch, ())]
+            own = [y.stacked for y in batcher.apply(branch, ())]
         results = (
             own if results is None else list(map(functools.partial(_where, takes), own, results))
         )
@@ -69,17 +69,16 @@ def case(batcher: Batcher, node: Node) -> Sequence[Operand]:
 
 def loop(batcher: Batcher, node: Node) -> Sequence[Operand]:
     (body,), operands = node.regions, list(map(batcher.operand, node.operands))
-    batched = {i for i, x in enumerate(operands) if x.is_batched}
-    while (
-        not (more := batcher.batched_results(body, [body.parameters[i] for i in batched]))
-        <= batched
-    ):
-        batched |= more
+    batched = ops.state_fixed_point(
+        (i for i, x in enumerate(operands) if x.is_batched),
+        lambda places: batcher.batched_results(body, [body.parameters[i] for i in places]),
+    )
+    remark("mapped", f"it runs for a batch of {batcher.size:,} at once, and bytes are for one item")
     if 0 in batched or batcher.live is not None:  # the count, or the flag to go on
         return _ragged_loop(batcher, node, operands)
 
     def step(*arguments: Value) -> list[Value]:
-        return _conformed(batcher.run(body, _labelled(batcher, arguments, batched)), batched)
+        return _conformed(batcher.apply(body, _labelled(batcher, arguments, batched)), batched)
 
     initial = _conformed(operands, batched)
     region = build_region([x.type for x in initial], step)
@@ -93,7 +92,7 @@ def _ragged_loop(batcher: Batcher, node: Node, operands: Sequence[Operand]) -> S
     def step(i: Value, live: Value, trips: Value, *old: Value) -> list[Value]:
         with _only(batcher, live):
             arguments = [Operand(i, False, batcher.size), *batcher.stacks(old)]
-            goes_on, *new = (y.stacked for y in batcher.run(node.regions[0], arguments))
+            goes_on, *new = (y.stacked for y in batcher.apply(node.regions[0], arguments))
         kept = list(map(functools.partial(_where, live), new, old))
         trips += ops.cast(live, dtypes.int64)
         live &= goes_on & (trips < counts)

@@ -9,7 +9,7 @@ from typing import Any
 from lowering.passes.batching.transform import Operand, batches
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import REGISTRY, Axes, Op, Region, Value
+from tracer.ir import Axes, Op, Region, Trait, Value
 
 
 def _shifted(axes: Axes) -> Axes:
@@ -29,6 +29,7 @@ _ADJUSTMENTS: dict[str, Callable[[Any, int], Any]] = {
 }
 
 
+@batches(Trait.ELEMENTWISE, Trait.REDUCTION, Trait.RELAYOUT)
 def _with_leading_axis(op: Op, *inputs: Operand | Region, **attrs: Any) -> Sequence[Value]:
     operands = [x for x in inputs if isinstance(x, Operand)]
     size = operands[0].size
@@ -38,9 +39,7 @@ def _with_leading_axis(op: Op, *inputs: Operand | Region, **attrs: Any) -> Seque
 
 
 for _op in (
-    *(op for op in REGISTRY.values() if op.elementwise),
-    *ops.IDENTITIES,
-    *(ops.broadcast_in_dim, ops.reshape, ops.transpose, ops.reverse, ops.concatenate),
+    *(ops.reverse, ops.concatenate),
     *(ops.static_slice, ops.argmax, ops.argsort, ops.sort_order, ops.top_k, ops.approx_top_k),
     *(ops.cumsum, ops.fft, ops.barrier),
     *(ops.cholesky, ops.lu, ops.eigh, ops.svd, ops.qr, ops.cofactors, ops.custom_adjoint),
@@ -143,16 +142,13 @@ def gather(x: Operand, *indices: Operand, axes: Axes) -> Value:
     return ops.moved_axis(gathered, indices[0].value.ndim, 0)
 
 
-def _scatter(op: Op, x: Operand, updates: Operand, *indices: Operand, axes: Axes) -> Value:
+@batches(Trait.SCATTER)
+def scatter(op: Op, x: Operand, updates: Operand, *indices: Operand, axes: Axes) -> Value:
     if any(index.is_batched for index in indices):
         every_index, every_axis = _with_batch_index(indices, axes)
         return op(x.stacked, updates.stacked, *every_index, axes=every_axis)
     moved = ops.moved_axis(updates.stacked, 0, indices[0].value.ndim)
     return op(x.stacked, moved, *(index.value for index in indices), axes=_shifted(axes))
-
-
-for _op in ops.SCATTERS:
-    batches(_op)(functools.partial(_scatter, _op))
 
 
 def _windows(x: Value, starts: Sequence[Operand], sizes: Axes) -> ops.Windows:

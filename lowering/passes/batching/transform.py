@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from lowering.passes.rule_table import RuleTable
 from tracer import ops
 from tracer.ir import (
-    Constant,
     Node,
     Op,
+    Pass,
     Region,
     Tensor,
     Value,
     build_region,
-    current,
     op,
-    replay_node,
     require,
 )
 
@@ -33,55 +32,49 @@ class Operand(NamedTuple):
         return x if self.is_batched else ops.broadcast_to(x, (self.size, *x.shape))
 
 
-BatchingRule = Callable[..., Any]
-"""Takes `(*operands, *regions, **attrs)`, some of them batched, and returns batched results."""
-R = TypeVar("R", bound=BatchingRule)
-
-BATCHING_RULES: dict[Op, BatchingRule] = {}
-
-
-def batches(*targets: Op) -> Callable[[R], R]:
-    def register(rule: R) -> R:
-        BATCHING_RULES.update(dict.fromkeys(targets, rule))
-        return rule
-
-    return register
+BATCHING_RULES = RuleTable()
+"""A rule takes `(*operands, *regions, **attrs)`, some batched, and returns batched results."""
+batches = BATCHING_RULES.register
 
 
 def stacked_type(type: Tensor, size: int) -> Tensor:
     return Tensor((size, *type.shape), type.dtype)
 
 
-class Batcher:
+class Batcher(Pass):
     def __init__(self, size: int) -> None:
+        super().__init__()
         self.size = size
         self.live: Value | None = None
         """Inside a branch or a loop that only some items take: which ones."""
-        self._copies: dict[Value, Value] = {}
         self._batched: set[Value] = set()
 
-    def run(self, region: Region, arguments: Sequence[Operand]) -> list[Operand]:
-        builder = current()
-        outer_origin = builder.origin
-        self._bind(region.parameters, arguments)
-        for node in region.nodes:
-            builder.origin = node.origin
-            is_guarded = self.live is not None and (node.has_effects or node.op is ops.loop)
-            if self._batched.isdisjoint(node.inputs) and not is_guarded:
-                replay_node(node, self._copies)
-                self._batched.difference_update(node.results)
-            elif node.op in CONTROL_RULES:
-                self._bind(node.results, CONTROL_RULES[node.op](self, node))
-            elif node.op not in BATCHING_RULES:
-                self._bind(node.results, self.stacks(self._one_by_one(node)))
-            else:
-                inputs = [*map(self.operand, node.operands), *map(self._nested, node.regions)]
-                results = BATCHING_RULES[node.op](*inputs, **node.attrs)
-                self._bind(
-                    node.results, self.stacks([results] if isinstance(results, Value) else results)
-                )
-        builder.origin = outer_origin
-        return list(map(self.operand, region.results))
+    def apply(self, region: Region, arguments: Sequence[Operand]) -> list[Operand]:
+        """Like `inline`, for arguments and results that may be batched."""
+        results = self.inline(region, self._noted(region.parameters, arguments))
+        pairs = zip(results, region.results, strict=True)
+        return [Operand(new, old in self._batched, self.size) for new, old in pairs]
+
+    def visit(self, node: Node) -> Sequence[Value]:
+        is_masked = self.live is not None and (node.has_effects or node.op is ops.loop)
+        if self._batched.isdisjoint(node.inputs) and not is_masked:
+            self._batched.difference_update(node.results)
+            return Pass(self.copies).copy(node)
+        if node.op in CONTROL_RULES:
+            return self._noted(node.results, CONTROL_RULES[node.op](self, node))
+        if rules := BATCHING_RULES[node.op]:
+            regions = [self.visit_region(node, region) for region in node.regions]
+            results = rules[0](*map(self.operand, node.operands), *regions, **node.attrs)
+        else:
+            results = self._one_by_one(node)
+        self._batched.update(node.results)
+        return [results] if isinstance(results, Value) else results
+
+    def visit_region(self, owner: Node, region: Region) -> Region:
+        types = [stacked_type(type, self.size) for type in region.parameter_types]
+        return build_region(
+            types, lambda *xs: [y.stacked for y in self.apply(region, self.stacks(xs))]
+        )
 
     def _one_by_one(self, node: Node) -> Sequence[Value]:
         """For an op that we know nothing about: a loop over the items."""
@@ -91,10 +84,8 @@ class Batcher:
             items = {
                 x: ops.item_of(v.value, i) if v.is_batched else v.value for x, v in given.items()
             }
-            replay_node(node, items)
-            return [
-                ops.with_item(s, i, items[y]) for s, y in zip(stacks, node.results, strict=True)
-            ]
+            results = Pass(items).copy(node)
+            return [ops.with_item(s, i, y) for s, y in zip(stacks, results, strict=True)]
 
         stacks = [ops.new_stack(y, self.size) for y in node.results]
         return ops.repeat(ops.integer(self.size), stacks, step, self.size) if self.size else stacks
@@ -106,27 +97,19 @@ class Batcher:
         """Which results may be batched if these parameters are."""
         reached = {*parameters, *self._batched.intersection(region.captures)}
         for node in region.nodes:
-            has_masked_loop = self.live is not None and any(
-                n.op is ops.loop for n in node.and_nested()
-            )
+            has_masked_loop = self.live is not None and any(n.op is ops.loop for n in node.walk())
             if has_masked_loop or not reached.isdisjoint(node.inputs):
                 reached.update(node.results)
         return {i for i, y in enumerate(region.results) if y in reached}
 
-    def _bind(self, old: Sequence[Value], new: Iterable[Operand]) -> None:
+    def _noted(self, old: Sequence[Value], new: Sequence[Operand]) -> list[Value]:
+        """The values of `new`, once it is noted which of `old` they make batched."""
         for x, operand in zip(old, new, strict=True):
-            self._copies[x] = operand.value
             (self._batched.add if operand.is_batched else self._batched.discard)(x)
+        return [operand.value for operand in new]
 
     def operand(self, x: Value) -> Operand:
-        copy = ops.constant(x.array, x.dtype) if isinstance(x, Constant) else self._copies.get(x, x)
-        return Operand(copy, x in self._batched, self.size)
-
-    def _nested(self, region: Region) -> Region:
-        types = [stacked_type(type, self.size) for type in region.parameter_types]
-        return build_region(
-            types, lambda *xs: [y.stacked for y in self.run(region, self.stacks(xs))]
-        )
+        return Operand(self.copies_of([x])[0], x in self._batched, self.size)
 
 
 CONTROL_RULES: dict[Op, Callable[[Batcher, Node], Sequence[Operand]]] = {}
@@ -136,7 +119,7 @@ CONTROL_RULES: dict[Op, Callable[[Batcher, Node], Sequence[Operand]]] = {}
 def _expand(*inputs: Any) -> list[Value]:
     *operands, body = inputs
     batcher = Batcher(operands[0].shape[0])
-    return [y.stacked for y in batcher.run(body, batcher.stacks(operands))]
+    return [y.stacked for y in batcher.apply(body, batcher.stacks(operands))]
 
 
 @op("ad.batch", expand=_expand)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from lowering.passes.rewrites.registry import is_all, rewrite
 from tracer import ops
 from tracer.base.dtypes import DType
-from tracer.ir import REGISTRY, Node, Op, Value
+from tracer.ir import Node, Op, Trait, Value
 
 _LONGEST_PRODUCT = 8
 
 
-def _before_broadcasting(op: Op, *operands: Value, **attrs: object) -> Value | None:
+@rewrite(Trait.ELEMENTWISE)
+def compute_before_broadcasting(op: Op, *operands: Value, **attrs: object) -> Value | None:
     """Compute on the small operands, if all are repeated along the same axes."""
     small: dict[Value, Value] = {}
     layouts = set()
@@ -31,11 +30,6 @@ def _before_broadcasting(op: Op, *operands: Value, **attrs: object) -> Value | N
     shape, axes = layouts.pop() if layouts else ((), ())
     result = op(*(ops.broadcast_to(small[x], shape) for x in operands), **attrs)
     return ops.broadcast_in_dim(result, shape=operands[0].shape, broadcast_dimensions=axes)
-
-
-for _op in REGISTRY.values():
-    if _op.elementwise:
-        rewrite(_op)(functools.partial(_before_broadcasting, _op))
 
 
 @rewrite(ops.add)
@@ -103,8 +97,8 @@ def power_of_a_half(base: Value, exponent: Value) -> Value | None:
     return ops.sqrt(base) if is_all(exponent, 0.5) else None
 
 
-def _is_harmless(factor: Value) -> bool:
-    """A finite constant other than zero: a product with it is zero just when it should be."""
+def _is_finite_and_nonzero(factor: Value) -> bool:
+    """With such a constant factor, a plain product is the same as one with strong zeros."""
     element = ops.uniform_element(factor)
     return element is not None and bool(np.isfinite(element) and element != 0)
 
@@ -113,14 +107,14 @@ def _is_harmless(factor: Value) -> bool:
 def unguarded_product(a: Value, b: Value) -> Value | None:
     if is_all(a, 0) or is_all(b, 0):
         return ops.zeros_like(a)
-    return a * b if _is_harmless(a) or _is_harmless(b) else None
+    return a * b if _is_finite_and_nonzero(a) or _is_finite_and_nonzero(b) else None
 
 
 @rewrite(ops.strong_divide)
 def unguarded_quotient(a: Value, b: Value) -> Value | None:
     if is_all(a, 0):
         return a
-    return a / b if _is_harmless(b) else None
+    return a / b if _is_finite_and_nonzero(b) else None
 
 
 @rewrite(ops.select)

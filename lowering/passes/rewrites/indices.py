@@ -10,12 +10,12 @@ import numpy as np
 from lowering.passes.rewrites.registry import rewrite
 from tracer import ops
 from tracer.base.dtypes import NDArray
-from tracer.ir import Axes, Constant, Node, Region, Shape, Value, evaluate
+from tracer.ir import Axes, Constant, Node, Region, Shape, Trait, Value, evaluate
 
 _MOST_NODES, _MOST_ELEMENTS = 24, 2**22
 
 
-def _worked_out(index: Value) -> NDArray | None:
+def _static_contents(index: Value) -> NDArray | None:
     """Its contents, if a few cheap ops make it from nothing."""
     nodes: dict[Node, None] = {}
 
@@ -23,7 +23,7 @@ def _worked_out(index: Value) -> NDArray | None:
         node = x.producer
         if isinstance(x, Constant) or node in nodes:
             return True
-        if node is None or node.regions or not node.op.folds or x.size > _MOST_ELEMENTS:
+        if node is None or node.regions or node.op.has(Trait.OPAQUE) or x.size > _MOST_ELEMENTS:
             return False
         if depth + len(nodes) > _MOST_NODES or not all(visit(y, depth + 1) for y in node.operands):
             return False
@@ -45,7 +45,7 @@ class _Line(NamedTuple):
     def of(cls, x: Value, indices: Sequence[Value], axes: Axes) -> _Line | None:
         corner, sizes, moving = [0] * x.ndim, list(x.shape), []
         for index, axis in zip(indices, axes, strict=True):
-            if index.size < 2 or (points := _worked_out(index)) is None:
+            if index.size < 2 or (points := _static_contents(index)) is None:
                 return None
             points = np.clip(points.ravel(), 0, x.shape[axis] - 1)
             step = int(points[1] - points[0])
@@ -81,7 +81,7 @@ def read_a_line(x: Value, *indices: Value, axes: Axes) -> Value | None:
 
 @rewrite(ops.gather)
 def read_one_point(x: Value, *indices: Value, axes: Axes) -> Value | None:
-    """XLA does this too, but its slice would miss the guard in our spelling."""
+    """As a slice. XLA would make one too, but without the clamp that we give every slice."""
     if indices[0].size != 1:
         return None
     starts = {axis: ops.reshaped(index, ()) for axis, index in zip(axes, indices, strict=True)}

@@ -6,11 +6,21 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from lowering.passes import costs
 from lowering.passes.batching import BATCHING_RULES, mapped
 from lowering.passes.rewrites.registry import is_all, may_reassociate, rewrite
 from tracer import ops
-from tracer.ir import Constant, Node, Op, Region, Value, build_region, current, replay
+from tracer.ir import (
+    Constant,
+    Node,
+    Op,
+    Region,
+    Trait,
+    Value,
+    build_region,
+    current,
+    remark,
+    replay,
+)
 
 _FREE = frozenset({ops.broadcast_in_dim, ops.iota})
 """Cheaper to make again than to read."""
@@ -44,7 +54,7 @@ def _independent_of(
 
 def _is_plain(node: Node) -> bool:
     """Not a barrier or a foreign op, and not in a `checkpoint` that the loop itself is not in."""
-    is_known = node.op in BATCHING_RULES or node.op is ops.iota
+    is_known = bool(BATCHING_RULES[node.op]) or node.op is ops.iota
     is_tagged = node.origin.settings.checkpoints != current().origin.settings.checkpoints
     return is_known and node.op is not ops.barrier and not is_tagged
 
@@ -64,7 +74,7 @@ def hoist_invariants(count: Value, *inputs: Any, **attrs: Any) -> tuple[Value, .
     for node in invariant:
         read = max((stored.get(x, x.size) for x in node.operands), default=0)
         stored.update(dict.fromkeys(node.results, read))
-        if node.op in costs.COSTLY or (node.op not in _FREE and node.results[0].size <= read):
+        if node.op.has(Trait.COSTLY) or (node.op not in _FREE and node.results[0].size <= read):
             hoisted += node.results
     if not hoisted:
         return None
@@ -163,7 +173,7 @@ class _Fission:
         """For a value of which some state holds a row for each iteration anyway: that state."""
         self.stacked = [x for x in self.factors if x not in self.rows]
         remaining = _part(body, self._loop_results(), (), checks=True).nodes
-        costly = (node for node in set(early).intersection(remaining) if node.op in costs.COSTLY)
+        costly = (node for node in set(early).intersection(remaining) if node.op.has(Trait.COSTLY))
         worth_it = {y for node in costly for y in node.results}
         self.ahead = (
             [] if self.vanishes else [y for node in early for y in node.results if y in worth_it]
@@ -267,4 +277,10 @@ def batch_independent_work(
     if not isinstance(count, Constant) or count.array < 2 or schedule or ops.may_stop_early(body):
         return None
     fission = _Fission(body, int(count.array), state) if may_reassociate() else None
-    return (count, *fission.emit()) if fission and fission.is_worth_it() else None
+    if not (fission and fission.is_worth_it()):
+        return None
+    if fission.vanishes:
+        remark("batched", "no trip needs the result of another")
+    else:
+        remark("split", "its costly steps that need no earlier trip run as one batch")
+    return (count, *fission.emit())

@@ -6,11 +6,11 @@ import functools
 
 from lowering.passes.rewrites.registry import may_reassociate, rewrite
 from tracer import ops
-from tracer.ir import Axes, Node, Op, Value, current
+from tracer.ir import Axes, Node, Op, Trait, Value, current
 
 
-@rewrite(*ops.IDENTITIES)
-def reduce_unit_axes(x: Value, *, dimensions: Axes) -> Value | None:
+@rewrite(Trait.REDUCTION)
+def reduce_unit_axes(_: Op, x: Value, *, dimensions: Axes) -> Value | None:
     if any(x.shape[axis] != 1 for axis in dimensions):
         return None
     return ops.reshaped(x, [x.shape[axis] for axis in ops.other_axes(x.ndim, dimensions)])

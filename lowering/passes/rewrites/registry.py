@@ -5,26 +5,12 @@ Rewrites also run before differentiation, so each must keep the derivative as we
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable
-from typing import TypeVar
-
+from lowering.passes.rule_table import RuleTable
 from tracer import ops
-from tracer.ir import Op, Value, current
+from tracer.ir import Value, current
 
-Rewrite = Callable[..., Value | tuple[Value, ...] | None]
-R = TypeVar("R", bound=Rewrite)
-
-REWRITES: dict[Op, list[Rewrite]] = defaultdict(list)
-
-
-def rewrite(*targets: Op) -> Callable[[R], R]:
-    def register(function: R) -> R:
-        for op in targets:
-            REWRITES[op].append(function)
-        return function
-
-    return register
+REWRITES = RuleTable()
+rewrite = REWRITES.register
 
 
 def is_all(x: Value, number: complex) -> bool:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-
 from lowering.passes.rewrites.registry import rewrite
 from tracer import ops
-from tracer.ir import REGISTRY, Axes, Node, Op, Value
+from tracer.ir import Axes, Node, Op, Trait, Value
 
 
-def _after_computing(op: Op, *operands: Value, **attrs: object) -> Value | None:
+@rewrite(Trait.ELEMENTWISE)
+def transpose_after_computing(op: Op, *operands: Value, **attrs: object) -> Value | None:
     """If every operand is transposed alike or is a broadcast, which can take any order."""
     orders = set()
     for x in operands:
@@ -27,20 +26,14 @@ def _after_computing(op: Op, *operands: Value, **attrs: object) -> Value | None:
     return ops.transposed(op(*sources, **attrs), order)
 
 
-def _after_reducing(op: Op, x: Value, *, dimensions: Axes) -> Value | None:
+@rewrite(Trait.REDUCTION)
+def transpose_after_reducing(op: Op, x: Value, *, dimensions: Axes) -> Value | None:
     match x.producer:
         case Node(ops.transpose, [source], {"permutation": order}):
             kept = [order[axis] for axis in ops.other_axes(x.ndim, dimensions)]
             reduced = op(source, dimensions=tuple(sorted(order[axis] for axis in dimensions)))
             return ops.transposed(reduced, list(map(sorted(kept).index, kept)))
     return None
-
-
-for _op in REGISTRY.values():
-    if _op.elementwise:
-        rewrite(_op)(functools.partial(_after_computing, _op))
-for _op in ops.IDENTITIES:
-    rewrite(_op)(functools.partial(_after_reducing, _op))
 
 
 @rewrite(ops.transpose)

@@ -8,55 +8,7 @@ from collections.abc import Callable, Sequence
 from lowering.writing.spelling.registry import combiner, raw, spells, structure
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Axes, Constant, Node, Shape, Tensor, Value
-
-_LONGEST_SEARCH = 200
-
-
-def _may_read(update: Value, x: Value) -> bool:
-    """Only of a loop's own state do we know that nothing else shares its memory."""
-    if x.producer or not x.scope or not x.scope.parent:
-        return True
-    pending, seen = [update], {update}
-    while pending and len(seen) < _LONGEST_SEARCH:
-        inputs = set(node.inputs) - seen if (node := pending.pop().producer) else set()
-        seen |= inputs
-        pending += inputs
-    return bool(pending) or x in seen
-
-
-def _stored(update: Value, x: Value) -> Value:
-    """XLA writes in place while it computes an update, and behind a reshape it misses that the
-    update reads the same memory. `a[1:] = a[:-1]` would then repeat the first row."""
-    is_safe = update.size < 2 or ops.uniform_element(update) is not None
-    return ops.barrier(update) if not is_safe and _may_read(update, x) else update
-
-
-def _clamped(start: Value, last: int) -> Value:
-    """XLA clamps a start itself, but to the wrong range once it has merged a slice of a slice."""
-    match start, start.producer:
-        case Constant(array=fixed), _:
-            return ops.integer(min(max(int(fixed), 0), last))
-        case _, Node(ops.minimum, [Value(producer=Node(ops.maximum, [_, low])), high]):
-            if ops.uniform_element(low) == 0 and ops.uniform_element(high) == last:
-                return start
-    return ops.minimum(ops.maximum(start, 0), last)
-
-
-def _corner(x: Value, starts: Sequence[Value], sizes: Shape) -> list[Value]:
-    return [_clamped(i, n - size) for i, n, size in zip(starts, x.shape, sizes, strict=True)]
-
-
-@spells(ops.dynamic_slice)
-def dynamic_slice(x: Value, *starts: Value, slice_sizes: Shape) -> Value:
-    operands, type = (x, *_corner(x, starts, slice_sizes)), Tensor(slice_sizes, x.dtype)
-    return raw(ops.dynamic_slice.name, operands, [type], slice_sizes=slice_sizes)[0]
-
-
-@spells(ops.dynamic_update_slice)
-def dynamic_update_slice(x: Value, update: Value, *starts: Value) -> Value:
-    corner = _corner(x, starts, update.shape)
-    return raw(ops.dynamic_update_slice.name, (x, _stored(update, x), *corner), [x.type])[0]
+from tracer.ir import Axes, Shape, Value
 
 
 class _Points:
@@ -112,7 +64,7 @@ def _scatter(
         points.indices[axis] = ops.minimum(ops.maximum(index, 0), x.shape[axis] - 1)
     return raw(
         "stablehlo.scatter",
-        (x, points.vectors(), _stored(updates, x)),
+        (x, points.vectors(), updates),
         [x.type],
         combiner([x.dtype], combine),
         scatter_dimension_numbers=structure(

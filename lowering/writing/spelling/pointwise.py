@@ -1,4 +1,4 @@
-"""Elementwise ops that StableHLO lacks, or that XLA computes unlike NumPy."""
+"""Elementwise ops that StableHLO lacks."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from scipy import special
 
 from lowering.writing.spelling.registry import Verbatim, in_single_precision, raw, spells
 from tracer import ops
-from tracer.base import dtypes
-from tracer.ir import Op, Value
+from tracer.ir import Value
 
 spells(ops.stop_gradient)(lambda x: x)
 spells(ops.no_rule)(lambda value, *sources, what: value)
@@ -30,86 +29,6 @@ def strong_multiply(a: Value, b: Value) -> Value:
 def strong_divide(a: Value, b: Value) -> Value:
     (quotient,) = raw("stablehlo.divide", (a, b), [a.type])
     return ops.select(ops.equal(a, 0) | ops.is_inf(b), 0, quotient)
-
-
-def _hidden(x: Value, *producers: str) -> Value:
-    """`x`, made opaque if it comes from one of `producers`.
-
-    XLA merges `a / b / c`, `log(exp(a))` and their kin, which moves where they overflow.
-    """
-    if x.producer is None or x.producer.op.name not in producers or x.kind != "f":
-        return x
-    return ops.select(ops.is_nan(x), math.nan, x)
-
-
-_EXPONENTIAL = "stablehlo.exponential"
-
-
-@spells(ops.log)
-def log(x: Value) -> Value:
-    return raw(ops.log.name, [_hidden(x, _EXPONENTIAL, ops.power.name)], [x.type])[0]
-
-
-def _constant_in(x: Value) -> Any:
-    elements = map(ops.uniform_element, x.producer.operands if x.producer else ())
-    return next((element for element in elements if element is not None), None)
-
-
-def _sum(op: Op, a: Value, b: Value) -> Value:
-    """XLA would add up the constants in `(x + c) - c` first."""
-    a, b = (
-        _hidden(x, ops.add.name, ops.subtract.name)
-        if ops.uniform_element(other) is not None and _constant_in(x) is not None
-        else x
-        for x, other in ((a, b), (b, a))
-    )
-    return raw(op.name, (a, b), [a.type])[0]
-
-
-spells(ops.add)(functools.partial(_sum, ops.add))
-spells(ops.subtract)(functools.partial(_sum, ops.subtract))
-
-
-@spells(ops.multiply)
-def multiply(a: Value, b: Value) -> Value:
-    def factor(x: Value, other: Value) -> Value:
-        outer, inner = ops.uniform_element(other), _constant_in(x)
-        if outer is not None and inner is not None and x.kind == "f":
-            limits = ml_dtypes.finfo(x.dtype)  # type: ignore[no-untyped-call]
-            fits = float(limits.tiny) <= abs(float(outer) * float(inner)) <= float(limits.max)
-            return x if fits else _hidden(x, ops.multiply.name)
-        is_exponential = other.producer is not None and other.producer.op.name == _EXPONENTIAL
-        return _hidden(x, _EXPONENTIAL) if is_exponential else x
-
-    return raw(ops.multiply.name, (factor(a, b), factor(b, a)), [a.type])[0]
-
-
-@spells(ops.divide)
-def divide(a: Value, b: Value) -> Value:
-    """XLA multiplies by the reciprocal of a repeated divisor, and 49 / 49 then falls short of 1.
-
-    A divisor that seems to depend on the dividend stops that, and unlike a barrier it fuses.
-    """
-    element = ops.uniform_element(b)
-    is_exact = element is not None and a.kind == "f" and abs(math.frexp(element)[0]) == 0.5
-    if a.kind == "f" and not is_exact:
-        b = ops.select(ops.is_nan(a), a, b)
-        a = _hidden(a, "stablehlo.divide")
-    return raw("stablehlo.divide", (a, b), [a.type])[0]
-
-
-@spells(ops.power)
-def power(base: Value, exponent: Value) -> Value:
-    if base.kind in dtypes.INEXACT:
-        return raw("stablehlo.power", (base, exponent), [base.type])[0]
-    # XLA reads only six bits of an integer exponent.
-    element = ops.uniform_element(exponent)
-    bits = 8 * base.dtype.itemsize if element is None else int(element).bit_length()
-    result = ops.full_like(base, 1)
-    for bit in range(bits):
-        is_set = ops.equal(ops.shift_right_logical(exponent, bit) & 1, 1)
-        result, base = ops.select(is_set, result * base, result), base * base
-    return result
 
 
 @spells(ops.hypot)

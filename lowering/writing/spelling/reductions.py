@@ -25,23 +25,12 @@ def _reduce(op: Op, combine: Callable[[Value, Value], Value], x: Value, dimensio
     return raw("stablehlo.reduce", (x, start), types, body, dimensions=dimensions)[0]
 
 
-def _keeping_nan(extremum: Op, direction: str) -> Callable[[Value, Value], Value]:
-    """XLA's vectorised max and min lose NaN in arrays of 4096 elements or more."""
-
-    def combine(a: Value, b: Value) -> Value:
-        if a.kind != "f":
-            return extremum(a, b)
-        return ops.select(ops.compare(a, b, comparison_direction=direction) | ops.is_nan(a), a, b)
-
-    return combine
-
-
 spells(ops.reduce_sum)(in_single_precision(functools.partial(_reduce, ops.reduce_sum, ops.add)))
 spells(ops.reduce_prod)(
     in_single_precision(functools.partial(_reduce, ops.reduce_prod, ops.multiply))
 )
-spells(ops.reduce_max)(functools.partial(_reduce, ops.reduce_max, _keeping_nan(ops.maximum, "GT")))
-spells(ops.reduce_min)(functools.partial(_reduce, ops.reduce_min, _keeping_nan(ops.minimum, "LT")))
+spells(ops.reduce_max)(functools.partial(_reduce, ops.reduce_max, ops.maximum))
+spells(ops.reduce_min)(functools.partial(_reduce, ops.reduce_min, ops.minimum))
 
 
 @spells(ops.argmax)

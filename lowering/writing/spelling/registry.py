@@ -29,7 +29,7 @@ class Verbatim(str):
 
 
 @functools.cache
-def _raw_op(name: str) -> Op:
+def raw_op(name: str) -> Op:
     return Op(name, lambda *_, types, **__: list(types))
 
 
@@ -41,8 +41,8 @@ def raw(
     *regions: Region,
     **attrs: Any,
 ) -> tuple[Value, ...]:
-    """A StableHLO op just as given. No pass looks into it, and jaxlib checks its types."""
-    return _raw_op(name).emit(*operands, regions=regions, types=tuple(types), **attrs)
+    """A StableHLO op just as given. It is never simplified, and jaxlib checks its types."""
+    return raw_op(name).emit(*operands, regions=regions, types=tuple(types), **attrs)
 
 
 def structure(name: str, **fields: int | Axes) -> Verbatim:

@@ -130,5 +130,5 @@ def test_on_the_tape_print_shows_values_and_errors_come_at_once(capsys, compiles
 
 
 def test_inside_compile_the_tape_is_traced_and_no_pass_runs(monkeypatch):
-    monkeypatch.setattr(reverse, "differentiate", None)
+    monkeypatch.setattr(reverse, "vjp_region", None)
     assert_same(eager(ad.compile(ad.grad(lambda x: np.sum(np.sin(x)))))(X), np.cos(X))

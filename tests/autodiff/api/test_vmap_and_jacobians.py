@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.api import vmap as mapping
+from autodiff.api import jacobians
 from tests.support.references import assert_same, wave
 
 X, M = wave(3), wave(4, 3)
@@ -69,7 +69,7 @@ def test_mistakes(call, error, message):
 @pytest.mark.parametrize("rows", [2, 30], ids=["reverse", "forward"])
 @pytest.mark.parametrize("budget", [2**30, 1], ids=["whole", "in chunks"])
 def test_jacobian(rows, budget, monkeypatch):
-    monkeypatch.setattr(mapping, "SWEEP_BYTES", budget)
+    monkeypatch.setattr(jacobians, "SWEEP_BYTES", budget)
 
     def f(p, s, xp=np):
         return xp.sin(wave(rows, 1, 4) @ p["m"] @ p["x"] * s)
@@ -97,7 +97,7 @@ def test_chunks_bound_the_memory(monkeypatch):
         return ad.analyze(lambda x: ad.jacobian(f, x), wave(64)).temp_bytes
 
     whole = temp_bytes()
-    monkeypatch.setattr(mapping, "SWEEP_BYTES", 2**20)
+    monkeypatch.setattr(jacobians, "SWEEP_BYTES", 2**20)
     assert temp_bytes() < whole / 3
 
 

@@ -5,16 +5,15 @@ import itertools
 import numpy as np
 import pytest
 
-from autodiff.engine.forward import linearise
-from autodiff.engine.reverse import differentiate
+from autodiff.engine.forward import jvp_region
+from autodiff.engine.reverse import vjp_region
 from autodiff.engine.rules import INACTIVE, RULES
 from lowering import xla
 from lowering.passes.batching import BATCHING_RULES, CONTROL_RULES, mapped
 from lowering.passes.optimiser import optimise
+from lowering.platforms import legalise, portable_text
 from lowering.reading import load
-from lowering.runtime.executable import Executable
-from lowering.writing.exporting import portable_text
-from lowering.writing.legaliser import legalise
+from lowering.runtime.back_ends import Executable
 from lowering.writing.writer import write
 from tests.support.op_samples import SAMPLES
 from tests.support.references import assert_gradients, assert_same, is_float, wave
@@ -33,7 +32,9 @@ def each(samples):
 def test_every_op_has_a_sample_and_a_rule_or_a_mark():
     assert {s.op for s in SAMPLES} == {op for op in REGISTRY.values() if not op.expand}
     for sample in SAMPLES:
-        assert sample.op in BATCHING_RULES | CONTROL_RULES or not sample.arrays, sample.op
+        assert BATCHING_RULES[sample.op] or sample.op in CONTROL_RULES or not sample.arrays, (
+            sample.op
+        )
         if any(map(is_float, sample.arrays)) and any(map(is_float, sample.region().results)):
             assert (sample.op in RULES) != (sample.op in INACTIVE), sample.op
 
@@ -42,14 +43,14 @@ def test_every_op_has_a_sample_and_a_rule_or_a_mark():
 def test_xla_computes_what_numpy_does(sample):
     region = sample.region()
     verify(region)
-    verify(legalise(region).region)
+    verify(legalise(region))
     outputs, _ = Executable(region, [None] * len(sample.arrays))(sample.arrays, ())
     assert_same([np.asarray(y) for y in outputs], evaluate(region, sample.arrays))
 
 
 @each(SAMPLES)
 def test_lowers_for_cuda(sample):
-    text = xla.pretty(write(legalise(sample.region()).region, "cuda"))  # which verifies it
+    text = xla.pretty(write(legalise(sample.region()), "cuda"))  # which verifies it
     assert "lapack" not in text and '"ad.' not in text
 
 
@@ -62,7 +63,7 @@ def adjoint_of(region, arrays):
     """The region that returns the gradients, and its arguments."""
     seeds = seeds_for(region)
     with Builder():
-        adjoint = differentiate(region, list(seeds))
+        adjoint = vjp_region(region, list(seeds))
     verify(adjoint)
     return optimise(adjoint), [*arrays, *seeds.values()]
 
@@ -97,7 +98,7 @@ def assert_modes_agree(region, arrays):
         for i, x in enumerate(arrays)
     ]
     with Builder():
-        linear = linearise(region)
+        linear = jvp_region(region)
     verify(linear)
     pushed = evaluate(linear, [*arrays, *tangents])[len(region.results) :]
     pulled = evaluate(*adjoint_of(region, arrays))[len(region.results) :]

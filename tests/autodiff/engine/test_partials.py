@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from autodiff.engine.reverse import differentiate
+from autodiff.engine.reverse import vjp_region
 from autodiff.engine.rules import RULES
-from lowering.runtime.executable import Executable
+from lowering.runtime.back_ends import Executable
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Builder, Tensor
+from tracer.ir import Builder, Tensor, Trait
 
 a, b = sp.symbols("a b", real=True)
 ANYWHERE = [-30.0, -2.5, -0.3, 1e-9, 0.7, 22.0]
@@ -70,7 +70,7 @@ STRUCTURAL |= {ops.real, ops.imag, ops.make_complex, ops.zeta, ops.reduce_precis
 
 
 def test_every_elementwise_rule_has_a_formula():
-    assert {op for op in RULES if op.elementwise} == FORMULAS.keys() | STRUCTURAL
+    assert {op for op in RULES if op.has(Trait.ELEMENTWISE)} == FORMULAS.keys() | STRUCTURAL
 
 
 @pytest.mark.parametrize("op", FORMULAS, ids=str)
@@ -80,7 +80,7 @@ def test_partials(op):
     grids = [grid.ravel() for grid in np.meshgrid(*[points] * len(symbols))]
     types = [Tensor(grid.shape, dtypes.float64) for grid in grids]
     with Builder():
-        adjoint = differentiate(Builder().build(types, op.emit), [0])
+        adjoint = vjp_region(Builder().build(types, op.emit), [0])
     inputs = [*grids, np.ones_like(grids[0])]
     _, *partials = Executable(adjoint, [None] * len(inputs))(inputs, ())[0]
     for symbol, got in zip(symbols, partials, strict=True):

@@ -12,8 +12,8 @@ from jax.extend.mlir import ir
 
 import autodiff as ad
 from lowering import xla
+from lowering.platforms import portable_text
 from lowering.runtime.inspection import traced_region
-from lowering.writing.exporting import portable_text
 from lowering.xla.modules import context
 from lowering.xla.parsing import DEEPEST_NESTING
 from tests.support.modules import SQUARES, function, plain_xla
@@ -254,7 +254,7 @@ def test_nesting_just_within_the_limit_is_differentiated():
     ],
 )
 def test_arguments_must_fit(args, message):
-    with pytest.raises(ad.ModuleError, match=rf"test_hlo\.py:\d+: .*{message}"):
+    with pytest.raises(ad.ModuleError, match=rf"test_modules\.py:\d+: .*{message}"):
         ad.hlo_call(SQUARES, *args)
 
 

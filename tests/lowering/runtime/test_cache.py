@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from lowering.runtime import cache
+from lowering.runtime import back_ends, cache
 from tests.support.references import assert_same, check, wave
 
 X = wave(4)
@@ -94,7 +94,7 @@ def test_thousands_of_tiny_ops_are_right_without_xla(monkeypatch):
                 u[i] = np.tanh(u[i - 1] + 0.5 * u[i + 1]) - 0.1 * u[i]
         return u[order]
 
-    monkeypatch.setattr(cache, "Executable", None)
+    monkeypatch.setattr(back_ends, "Executable", None)
     check(relax, wave(6), np.array([4, 1]))
     with pytest.raises(IndexError, match="index 6"):
         ad.gradient(lambda *xs: relax(*xs).sum(), wave(6), np.array([6, 1]))

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from lowering.platforms import fusion
+from lowering.platforms import scalar_loops
 from tests.support.references import assert_gradients, assert_same, check, wave, weighted
 
 X, M = wave(5), wave(4, 4)
@@ -256,7 +256,7 @@ def test_it_compiles_and_equals_python(f, args):
 
 @pytest.mark.parametrize(("f", "args"), ROLLED)
 def test_it_is_the_same_when_compiled_as_a_long_scalar_loop_is(f, args, monkeypatch):
-    monkeypatch.setattr(fusion, "is_better_unfused", lambda region: True)
+    monkeypatch.setattr(scalar_loops, "is_mostly_scalar_loops", lambda region: True)
     ad.clear_cache()
     assert_same(ad.compile(ad.trace(f))(*copy.deepcopy(args)), f(*copy.deepcopy(args)))
     ad.clear_cache()
@@ -531,7 +531,7 @@ def test_under_compile_the_error_gives_the_reason():
 
 
 def test_a_long_unrolled_trace_warns_once(monkeypatch):
-    monkeypatch.setattr("tracer.recording.trace.LONG_TRACE", 3)
+    monkeypatch.setattr("tracer.recording.log.LONG_TRACE", 3)
     line = appends.__code__.co_firstlineno + 1
     with pytest.warns(ad.PerformanceWarning, match=rf"py:{line}: .*calls `append`") as caught:
         ad.compile(ad.trace(appends))(X, Noisy())

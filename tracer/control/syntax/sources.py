@@ -1,4 +1,4 @@
-"""Find a function's source, and make its rewritten twin."""
+"""Find a function's source, and make the rewritten function from it."""
 
 from __future__ import annotations
 import __future__
@@ -7,11 +7,10 @@ import ast
 import copy
 import dis
 import functools
-import importlib
 import linecache
 import threading
 from collections.abc import Hashable, Iterator
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from tracer.base.bytecode import RUNTIME
@@ -83,8 +82,8 @@ def _syntax_of(code: CodeType) -> tuple[Any, str] | None:
         return None
     # The file may have been edited since it was loaded. pytest changes the code on purpose.
     is_pytests = any("@pytest_ar" in inner.co_names for inner in _code_within(code))
-    twins = (twin for line, twin in compiled if line == code.co_firstlineno)
-    if not is_pytests and _fingerprint(code) not in map(_fingerprint, twins):  # type: ignore[arg-type]
+    candidates = (new for line, new in compiled if line == code.co_firstlineno)
+    if not is_pytests and _fingerprint(code) not in map(_fingerprint, candidates):  # type: ignore[arg-type]
         return None
     found = [
         pair for pair in _definitions(tree, code.co_firstlineno, "_") if _defines(pair[0], code)
@@ -112,22 +111,22 @@ def _rewritten_code(code: CodeType, file: str) -> CodeType | None:
     module.body[0].body[-1].body = [function]
     flags = __future__.annotations.compiler_flag
     compiled = compile(ast.fix_missing_locations(module), file, "exec", flags, dont_inherit=True)
-    twin = next(inner for inner in _code_within(compiled) if inner.co_name == function.name)
-    return twin.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+    new = next(inner for inner in _code_within(compiled) if inner.co_name == function.name)
+    return new.replace(co_name=code.co_name, co_qualname=code.co_qualname)
 
 
-def rewritten(function: FunctionType) -> FunctionType | None:
-    """`function` with its control flow routed through the runtime; None if it has no source."""
+def rewritten(function: FunctionType, runtime: ModuleType) -> FunctionType | None:
+    """`function` with its control flow routed through `runtime`; None if it has no source."""
     original = function.__code__
     if RUNTIME in original.co_freevars:
         return function
     with _PARSING:
         code = _rewritten_code(original, original.co_filename)
     cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
-    cells[RUNTIME] = CellType(importlib.import_module("tracer.control.runtime"))
+    cells[RUNTIME] = CellType(runtime)
     if code is None or not cells.keys() >= set(code.co_freevars):
         return None
     closure = tuple(cells[name] for name in code.co_freevars)
-    twin = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
+    new = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    new.__kwdefaults__ = function.__kwdefaults__
+    return new

@@ -17,8 +17,7 @@ from tracer.base import dtypes
 from tracer.base.settings import config
 from tracer.frontend.registry import Array
 from tracer.ir import Axes, Shape, Value
-from tracer.recording import integers
-from tracer.recording.trace import raise_if
+from tracer.recording.trace import current_scope, raise_if
 
 _BAD_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or "
@@ -173,8 +172,9 @@ def _span(item: slice, size: int) -> Span:
     if all(isinstance(end, TracedScalar) and end.dtype.kind == "i" for end in ends):
         # As in `a[i : i + 3]`: the length is fixed, provided that neither end is clipped.
         start, stop = (as_value(end, dtypes.int64) for end in ends)
-        length, step = integers.affine(stop - start), operator.index(item.step or 1)
-        is_inside = all(integers.lies_within(end, 0, size) for end in (start, stop))
+        ranges = current_scope().trace.ranges
+        length, step = ranges.affine(stop - start), operator.index(item.step or 1)
+        is_inside = all(ranges.of(end).lies_within(0, size) for end in (start, stop))
         if is_inside and not length.factors and step > 0:
             return Span(start, len(range(0, length.offset, step)), step)
     chosen = range(*item.indices(size))
@@ -212,13 +212,14 @@ def wrapped(index: Array, size: int, axis: int) -> Value:
         # As in `x[np.arange(n), labels]`, which XLA can then split among devices.
         return ops.positions(index.shape, index.shape.index(size))
     value = as_value(index, dtypes.int64)
-    if integers.lies_within(value, 0, size - 1):
+    interval = current_scope().trace.ranges.of(value)
+    if interval.lies_within(0, size - 1):
         return value
     if index.is_known:
         known = index.known()
         for extreme in (known.min(), known.max()) if known.size else ():
             _position(int(extreme), size, axis)
-    elif config().bounds_check and not integers.lies_within(value, -size, size - 1):
+    elif config().bounds_check and not interval.lies_within(-size, size - 1):
         every_axis = tuple(range(value.ndim))
         low, high = (op(value, dimensions=every_axis) for op in (ops.reduce_min, ops.reduce_max))
         failed, culprit = (low < -size) | (high >= size), ops.select(high >= size, high, low)

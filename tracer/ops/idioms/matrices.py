@@ -8,9 +8,16 @@ from tracer.ops import factorising, indexing, pointwise, reductions
 from tracer.ops.constants import zeros_like
 from tracer.ops.contraction import DotDimensions, dot_general
 from tracer.ops.idioms.arranging import moved_axis, positions, slice_axis, spread
-from tracer.ops.idioms.elements import cast, conjugate, direction, equal, magnitude, not_equal
+from tracer.ops.idioms.common import (
+    cast,
+    conjugate,
+    direction,
+    equal,
+    magnitude,
+    not_equal,
+    take_along,
+)
 from tracer.ops.shapes import concatenate
-from tracer.ops.sorting import take_along
 
 
 def matmul(*factors: Value) -> Value:

@@ -9,9 +9,12 @@ import numpy as np
 
 from tracer.base import dtypes
 from tracer.base.dtypes import DType
+from tracer.base.errors import NaNError
+from tracer.base.source import Source
 from tracer.ir import Axes, Shape, Value
 from tracer.ops import indexing, pointwise, reductions, shapes
-from tracer.ops.constants import full, zeros_like
+from tracer.ops.checks import Failure, check
+from tracer.ops.constants import full, integer, zeros_like
 from tracer.ops.idioms.arranging import pad_axis, positions, reshaped, slice_axis, transposed
 
 Combine = Callable[[Value, Value], Value]
@@ -134,3 +137,15 @@ def last_writers(shape: Shape, indices: Sequence[Value], axes: Axes) -> tuple[Va
     table = full(tuple(shape[axis] for axis in axes), 0, dtypes.int64)
     table = indexing.scatter_max(table, numbers, *indices, axes=leading)
     return numbers, indexing.gather(table, *indices, axes=leading)
+
+
+def take_along(x: Value, index: Value, axis: int) -> Value:
+    """Off `axis`, `index` has the shape of `x`. It is not checked."""
+    indices = [index if i == axis else positions(index.shape, i) for i in range(x.ndim)]
+    return indexing.gather(x, *indices, axes=tuple(range(x.ndim)))
+
+
+def check_for_nan(x: Value, operation: str, sweep: str, source: Source) -> None:
+    if dtypes.is_inexact(x.dtype):
+        failure = Failure(NaNError, f"`{operation}` gave NaN in the {sweep} sweep.", source)
+        check.emit(any_true(is_nan(x)), integer(0), failure=failure)

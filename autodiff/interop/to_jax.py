@@ -1,4 +1,4 @@
-"""JAX functions inside ours, and ours inside JAX's transforms."""
+"""One of our functions inside JAX's transforms."""
 
 from __future__ import annotations
 
@@ -9,80 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.api.arguments import Function, any_on_device, for_later_derivatives
+from autodiff.api.arguments import Function
 from autodiff.api.enzyme import Mode
-from autodiff.interop import jax_rules  # noqa: F401  (registers how they are read)
-from autodiff.interop.modules import call_region, derivative_of
+from autodiff.api.regions import for_later_derivatives
+from autodiff.interop.modules import derivative_of
 from lowering.passes.batching import mapped
 from lowering.passes.batching.transform import stacked_type
-from lowering.platforms import prepare
-from lowering.reading.loading import region_of
+from lowering.passes.constants import with_constants_for
+from lowering.passes.optimiser import without_checks
+from lowering.platforms import portable_text, prepare
 from lowering.runtime.cache import Table
-from lowering.runtime.compiled import record
-from lowering.runtime.program_key import ProgramKey, with_constants_for
+from lowering.runtime.calls import record_call
+from lowering.runtime.program_key import ProgramKey
 from lowering.runtime.signature import Arguments
-from lowering.runtime.staging import run_now
-from lowering.writing.exporting import portable_text, without_checks
-from lowering.xla import importing, primitive
+from lowering.xla import primitive
 from tracer import ops
-from tracer.arrays.base import PythonKind
-from tracer.arrays.conversion import argument, as_value, python_kind_of
 from tracer.base import dtypes, trees
-from tracer.control.effects import unwatched
+from tracer.base.transformed import result_of
 from tracer.ir import Builder, Region, Tensor, Value, replay
-from tracer.recording.trace import raise_if
-
-
-def _narrowed(x: Value, type: Tensor) -> Value:
-    narrow = ops.cast(x, type.dtype)
-    if x.kind in dtypes.INTEGER and narrow is not x and x.size:
-        cause = (
-            f"an integer does not fit the {type.dtype} in which JAX takes it; enable its x64 mode."
-        )
-        raise_if(ops.not_equal(ops.cast(narrow, x.dtype), x), OverflowError, cause)
-    return narrow
-
-
-def from_jax(fn: Function) -> Function:
-    """A JAX function as one of ours: JAX traces it at each call, and our pass differentiates it.
-
-    Its `stop_gradient`, `custom_jvp` and `custom_vjp` are honoured.
-    """
-
-    @functools.wraps(fn, updated=())
-    def imported(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = trees.flatten((args, kwargs))
-        places = [i for i, leaf in enumerate(leaves) if python_kind_of(leaf)]
-
-        def on_arrays(*arrays: Any) -> Any:
-            given = dict(zip(places, arrays, strict=True))
-            args, kwargs = trees.unflatten(
-                structure, [given.get(i, x) for i, x in enumerate(leaves)]
-            )
-            return fn(*args, **kwargs)
-
-        def call() -> Any:
-            values = [argument(leaves[i]).read() for i in places]
-            are_weak = [python_kind_of(leaves[i]) is PythonKind.NUMBER for i in places]
-            with Builder(), unwatched():  # outside our trace, NumPy is itself again
-                lowered = importing.lower(on_arrays, [x.type for x in values], are_weak)
-                region = region_of(lowered.bytecode, "main", "<JAX>", is_trusted=True)
-            operands = [*map(as_value, lowered.constants), *values]
-            cast = [_narrowed(x, t) for x, t in zip(operands, region.parameter_types, strict=True)]
-            results = call_region(region, cast)
-            return trees.map_leaves(
-                lambda y: results[y] if type(y) is importing.Result else y, lowered.results
-            )
-
-        return run_now(call, any_on_device(leaves))
-
-    return imported
-
-
-def is_from_optax(x: Any) -> bool:
-    """For a transformation or a schedule, which works on JAX's arrays alone."""
-    x = x.func if isinstance(x, functools.partial) else x
-    return str(getattr(x, "__module__", "")).partition(".")[0] == "optax"
 
 
 class _Callee:
@@ -105,9 +49,9 @@ class _Callee:
 
     def portable(self) -> _Callee:
         """The same, written so that our reader finds its derivative again."""
-        twin = copy.copy(self)
-        twin.text = functools.cache(functools.partial(portable_text, self.region))
-        return twin
+        portable = copy.copy(self)
+        portable.text = functools.cache(functools.partial(portable_text, self.region))
+        return portable
 
     def _tangent(self, varied: tuple[int, ...]) -> _Callee:
         return _Callee(derivative_of(self.region, varied, Mode.Forward), (self, varied))
@@ -165,13 +109,13 @@ def to_jax(fn: Function) -> Function:
     change, so `fn` writes into private copies. An index is clamped, not checked.
     """
 
-    @functools.wraps(fn, updated=())
+    @result_of(to_jax, fn)
     def as_jax_function(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = trees.flatten((args, kwargs))
         places = [i for i, leaf in enumerate(leaves) if primitive.is_array(leaf)]
         arrays = {i: primitive.as_jax_array(leaves[i]) for i in places}
         blanks = [_placeholder(*arrays[i]) if i in arrays else x for i, x in enumerate(leaves)]
-        recording = record(
+        recording = record_call(
             for_later_derivatives(fn), Arguments(*trees.unflatten(structure, blanks))
         )
         traced = with_constants_for(recording.region, recording.captured)
@@ -186,9 +130,9 @@ def to_jax(fn: Function) -> Function:
         inputs = [array for array, _ in arrays.values()]
         region = Builder().build([Tensor(x.shape, x.dtype) for x in inputs], body)
         description = ProgramKey(region)
-        key = description.key, description.bits()
+        key = description.structure, description.bits()
         if (callee := _callees.get(key)) is None:
             _callees.put(key, callee := _Callee(region))
-        return recording.result_tree.unpack(primitive.call(callee, inputs), lambda array, _: array)
+        return recording.results.unpack(primitive.call(callee, inputs), lambda array, _: array)
 
     return as_jax_function

@@ -1,0 +1,147 @@
+"""`explain`: what became of each loop in a call, and where its time goes."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+from lowering.passes.optimiser import optimise
+from lowering.runtime.back_ends import Interpreter, new_back_end, shardings_of
+from lowering.runtime.calls import record_call
+from lowering.runtime.compiled import Compiled
+from lowering.runtime.signature import Arguments
+from tracer import ops
+from tracer.base import bytecode
+from tracer.base.bytecode_loops import loop_lines
+from tracer.base.source import Source, treatment_of, user_line
+from tracer.ir import Node, Region, format_region
+from tracer.ir.remarks import Remark, collecting_remarks
+from tracer.recording.log import NOT_UNDER_TRACE, Log, LoopRun
+from tracer.recording.trace import current_scope
+
+_NOT_REWRITTEN = "`ad.trace` found no source for this function, or it is called implicitly"
+_NO_STATEMENT = "`ad.trace` compiles no comprehension, nor a loop in a generator"
+
+
+class Explanation:
+    """Print it for the report."""
+
+    def __init__(self, report: str, ir: str) -> None:
+        self._report = report
+        self.ir = ir
+        """The optimised IR, as text."""
+
+    def __repr__(self) -> str:
+        return self._report
+
+
+class _DetailedLog(Log):
+    """Keeps each value that Python needed, and the loops in which each node was traced."""
+
+    def __init__(self, outermost: FrameType) -> None:
+        super().__init__(warns=False)
+        self._outermost = outermost
+        self.needed: Counter[tuple[Source, str]] = Counter()
+        self.loops_around: dict[Node, list[LoopRun]] = {}
+
+    def note_needed_value(self, purpose: str) -> None:
+        self.needed[user_line(), purpose] += 1
+
+    def note_node(self, node: Node, in_trial: bool) -> None:
+        super().note_node(node, in_trial)
+        self.loops_around[node] = [*self.open_loops, *self._plain_loops()]
+
+    def _plain_loops(self) -> Iterator[LoopRun]:
+        """Those that Python itself runs, and that therefore never call us."""
+        frame = sys._getframe().f_back
+        while frame and frame is not self._outermost:
+            if treatment_of(frame.f_globals).is_blamed:
+                for line in loop_lines(frame):
+                    yield LoopRun(Source(frame.f_code.co_filename, line), _why_plain(frame))
+            frame = frame.f_back
+
+
+def _why_plain(frame: FrameType) -> str:
+    if not current_scope().trace.context.rewrite:
+        return NOT_UNDER_TRACE
+    return _NO_STATEMENT if bytecode.is_rewritten(frame.f_code) else _NOT_REWRITTEN
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _loop_lines(region: Region) -> dict[Source, None]:
+    return dict.fromkeys(node.source for node in region.walk() if node.op is ops.loop)
+
+
+def _unrolled(traced: Region, log: _DetailedLog) -> Iterator[tuple[Source, str]]:
+    """Only the nodes that are in the program count, and not those of a trial that was dropped."""
+    sizes: Counter[tuple[Source, str | None, int]] = Counter()
+    for node in traced.walk():
+        runs = log.loops_around.get(node, ())
+        sizes.update({(run.source, run.why_unrolled, run.peeled_trips) for run in runs})
+    for (source, why, peeled), size in sizes.items():
+        if why:
+            yield source, f"loop unrolled into {_counted(size, 'operation')}: {why}"
+        elif peeled:
+            yield source, f"  Python ran its first {_counted(peeled, 'trip')}"
+
+
+def _rolled(
+    traced: Region, optimised: Region, remarks: Sequence[Remark]
+) -> Iterator[tuple[Source, str]]:
+    by_line = defaultdict(list)
+    for remark in dict.fromkeys(remarks):
+        by_line[remark.source].append(remark)
+    remaining = _loop_lines(optimised)
+    for source in _loop_lines(traced) | remaining:
+        batched = [remark.text for remark in by_line[source] if remark.topic == "batched"]
+        if source in remaining:
+            yield source, "loop compiled"
+        elif batched:
+            yield source, f"loop batched: {batched[0]}"
+        else:
+            yield source, "loop removed: nothing needs its results"
+        yield from ((source, f"  {r.text}") for r in by_line[source] if r.topic != "batched")
+
+
+def _needed(log: _DetailedLog) -> Iterator[tuple[Source, str]]:
+    for (source, purpose), count in log.needed.items():
+        yield source, f"Python needed a traced value for {purpose}, {_counted(count, 'time')}"
+
+
+def explain(f: Callable[..., Any], *args: Any) -> Explanation:
+    """Trace and compile `f(*args)`, and report on it without running the program.
+
+    The report says, by line, what became of each loop and which values Python needed. To see
+    the tapes and checkpoints, pass a function that differentiates: `explain(grad(loss), x)`.
+    """
+    arguments, log = Arguments(args, {}), _DetailedLog(sys._getframe())
+    is_bare = not isinstance(getattr(f, "__func__", f), Compiled)
+    start = time.perf_counter()
+    recording = record_call(f, arguments, with_values=is_bare, log=log)
+    traced = time.perf_counter()
+    with collecting_remarks() as remarks:
+        optimised = optimise(recording.region)
+    shardings = shardings_of([*(() if is_bare else arguments.inputs), *recording.captured.values()])
+    back_end = new_back_end(optimised, shardings, (), may_interpret=is_bare and not any(shardings))
+    compiled = time.perf_counter()
+
+    region = recording.region
+    facts = [*_rolled(region, optimised, remarks), *_unrolled(region, log), *_needed(log)]
+    facts.sort(key=lambda fact: fact[0])
+    lines = [f"{source}: {text}" for source, text in facts] or [
+        "No loops, and Python needed no value."
+    ]
+    before, after = (_counted(sum(1 for _ in r.walk()), "operation") for r in (region, optimised))
+    runs_in = "NumPy, as XLA would take too long" if isinstance(back_end, Interpreter) else "XLA"
+    lines += (
+        f"Time to trace: {traced - start:.3f} s, for {before}",
+        f"Time to compile: {compiled - traced:.3f} s, for {after}, which run in {runs_in}",
+    )
+    return Explanation("\n".join(lines), format_region(optimised))

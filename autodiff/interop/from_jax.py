@@ -1,0 +1,66 @@
+"""A JAX function inside ours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from autodiff.api.arguments import Function, any_on_device
+from autodiff.interop import jax_rules  # noqa: F401  (registers how they are read)
+from autodiff.interop.modules import call_region
+from lowering.reading.loading import region_of
+from lowering.runtime.staging import run_now
+from lowering.xla import importing
+from tracer import ops
+from tracer.arrays.base import PythonKind
+from tracer.arrays.conversion import argument, as_value, python_kind_of
+from tracer.base import dtypes, trees
+from tracer.base.transformed import result_of
+from tracer.control.effects import unwatched
+from tracer.ir import Builder, Tensor, Value, current
+from tracer.recording.trace import raise_if
+
+
+def _narrowed(x: Value, type: Tensor) -> Value:
+    narrow = ops.cast(x, type.dtype)
+    if x.kind in dtypes.INTEGER and narrow is not x and x.size:
+        cause = (
+            f"an integer does not fit the {type.dtype} in which JAX takes it; enable its x64 mode."
+        )
+        raise_if(ops.not_equal(ops.cast(narrow, x.dtype), x), OverflowError, cause)
+    return narrow
+
+
+def from_jax(fn: Function) -> Function:
+    """A JAX function as one of ours: JAX traces it at each call, and our pass differentiates it.
+
+    Its `stop_gradient`, `custom_jvp` and `custom_vjp` are honoured.
+    """
+
+    @result_of(from_jax, fn)
+    def imported(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = trees.flatten((args, kwargs))
+        places = [i for i, leaf in enumerate(leaves) if python_kind_of(leaf)]
+
+        def on_arrays(*arrays: Any) -> Any:
+            given = dict(zip(places, arrays, strict=True))
+            args, kwargs = trees.unflatten(
+                structure, [given.get(i, x) for i, x in enumerate(leaves)]
+            )
+            return fn(*args, **kwargs)
+
+        def call() -> Any:
+            values = [argument(leaves[i]).read() for i in places]
+            are_weak = [python_kind_of(leaves[i]) is PythonKind.NUMBER for i in places]
+            with Builder(current()), unwatched():  # outside our trace, NumPy is itself again
+                lowered = importing.lower(on_arrays, [x.type for x in values], are_weak)
+                region = region_of(lowered.bytecode, "main", "<JAX>", is_trusted=True)
+            operands = [*map(as_value, lowered.constants), *values]
+            cast = [_narrowed(x, t) for x, t in zip(operands, region.parameter_types, strict=True)]
+            results = call_region(region, cast)
+            return trees.map_leaves(
+                lambda y: results[y] if type(y) is importing.Result else y, lowered.results
+            )
+
+        return run_now(call, any_on_device(leaves))
+
+    return imported

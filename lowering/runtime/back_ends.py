@@ -1,0 +1,88 @@
+"""The two things that can run an optimised program: XLA, and NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering import xla
+from lowering.platforms import prepare
+from lowering.runtime.checks import PendingCheck, outstanding
+from tracer.ir import Region, Trait, evaluate
+
+Shardings = tuple[xla.Sharding | None, ...]
+Run = tuple[list[xla.RawArray], tuple[PendingCheck, ...]]
+"""The outputs, and the checks that they depend on."""
+
+_FEWEST_OPS = 1500
+_MOST_ELEMENTS_PER_OP = 20_000
+
+
+class Executable:
+    """A program that XLA has compiled."""
+
+    def __init__(
+        self,
+        optimised: Region,
+        shardings: Sequence[xla.Sharding | None],
+        donated: tuple[int, ...] = (),
+    ) -> None:
+        text, legal, self._failures, options = prepare(optimised, xla.platform_of(shardings))
+        types = legal.parameter_types, legal.result_types
+        self.loaded = xla.Loaded(text, *types, shardings, options, donated)
+        self._spread = shardings if any(s and len(s.device_set) > 1 for s in shardings) else None
+
+    def __call__(self, inputs: Sequence[Any], inherited: Sequence[PendingCheck]) -> Run:
+        """Start a run. Its results depend on the checks of its inputs too."""
+        if self._spread:
+            inputs = list(map(_on_all_devices, inputs, self._spread))
+        outputs = self.loaded(inputs)
+        checks = outstanding(inherited) if inherited else ()
+        if self._failures:
+            checks += (PendingCheck(outputs.pop(), self._failures),)
+        return outputs, checks
+
+
+def _on_all_devices(x: Any, sharding: xla.Sharding) -> Any:
+    return x if type(x) is np.ndarray or len(x.sharding.device_set) > 1 else xla.put(x, sharding)
+
+
+class Interpreter:
+    """A program that NumPy runs, on host arrays. A check that fails raises at once."""
+
+    def __init__(self, optimised: Region) -> None:
+        self._region = optimised
+
+    def __call__(self, inputs: Sequence[Any], inherited: Sequence[PendingCheck]) -> Run:
+        return evaluate(self._region, inputs), tuple(inherited)
+
+
+BackEnd = Executable | Interpreter
+
+
+def _is_better_interpreted(region: Region) -> bool:
+    """XLA takes about 2 ms to compile an op, and NumPy a few microseconds to run a small one.
+
+    So for the thousands of tiny ops that a scalar Python loop leaves, the first call is far faster
+    in NumPy. Later ones are little slower, as long as each call is traced anyway.
+    """
+    count = len(region.nodes)
+    if count < _FEWEST_OPS or any(n.regions or n.op.has(Trait.OPAQUE) for n in region.nodes):
+        return False
+    elements = sum(value.size for node in region.nodes for value in node.results)
+    return elements < count * _MOST_ELEMENTS_PER_OP
+
+
+def new_back_end(
+    optimised: Region, shardings: Shardings, donated: tuple[int, ...], may_interpret: bool
+) -> BackEnd:
+    if may_interpret and _is_better_interpreted(optimised):
+        return Interpreter(optimised)
+    return Executable(optimised, shardings, donated)
+
+
+def shardings_of(inputs: Iterable[Any]) -> Shardings:
+    """Where a program takes each input; None for all if they are on the host."""
+    return xla.together(tuple([None if type(x) is np.ndarray else x.sharding for x in inputs]))

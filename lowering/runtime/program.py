@@ -1,0 +1,122 @@
+"""The one path from Python to results: `record` it, make a `Program` of that, and run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowering.passes.constants import with_constants_for
+from lowering.passes.optimiser import LARGEST_CONSTANT
+from lowering.runtime import cache
+from lowering.runtime.back_ends import BackEnd, Executable, Interpreter, Run, shardings_of
+from lowering.runtime.checks import PendingCheck
+from lowering.runtime.storage import Storage
+from tracer.arrays.buffer import InputBuffer
+from tracer.arrays.result_tree import ResultTree
+from tracer.base.errors import TracingError
+from tracer.ir import Constant, Region, Value, checked
+from tracer.recording.log import Log
+from tracer.recording.trace import Trace
+
+
+class Recording(NamedTuple):
+    region: Region
+    """From any run-time arguments and then the captured arrays, to the final contents of what is
+    `written` and then the results."""
+    captured: dict[Value, Any]
+    written: list[Any]
+    """The `target` of each input that was written into."""
+    results: ResultTree
+    checks: list[PendingCheck]
+    """Those that the captured arrays depend on."""
+    is_finished: bool
+    """Whether the results are constants and nothing is left to run."""
+
+
+def record(
+    body: Callable[[], Any],
+    *,
+    log: Log | None = None,
+    is_eager: bool = False,
+    may_write_captured: bool = False,
+) -> Recording:
+    """Trace `body()`. With `is_eager`, each operation also runs at once in NumPy."""
+    with Trace(log or Log(warns=not is_eager), is_eager=is_eager) as trace:
+        results, values = ResultTree.of(body())
+        written: list[InputBuffer] = [b for b in trace.inputs.buffers if b.is_written]
+        if not may_write_captured:
+            _refuse_writes_to_captured(written)
+        storages = [b.target for b in trace.inputs.buffers if isinstance(b.target, Storage)]
+        checks = [check for storage in storages for check in storage.checks]
+        values = [*(buffer.read() for buffer in written), *values]
+        region, captured = checked("tracing", trace.finish(values)), dict(trace.inputs.arrays)
+        if is_eager:
+            for storage in storages:
+                storage.checked()
+            constants = [Constant(trace.compute(y, "the result")) for y in values]
+            region, captured = Region((), (), constants), {}
+    is_finished = is_eager or not (values or region.has_effects)
+    return Recording(region, captured, [b.target for b in written], results, checks, is_finished)
+
+
+def _refuse_writes_to_captured(written: Sequence[InputBuffer]) -> None:
+    for buffer in written:
+        if isinstance(buffer.target, Storage):
+            write = buffer.read().producer
+            raise TracingError.at_line(
+                "the function writes into a DeviceArray that it captured.",
+                "Pass the array as an argument, or write into a copy.",
+                write.source if write else None,
+            )
+
+
+class Program:
+    """A recording with the back end that runs it."""
+
+    back_end: BackEnd
+
+    def __init__(
+        self,
+        recording: Recording,
+        arguments: Sequence[Any] = (),
+        *,
+        on_device: bool = False,
+        is_kept: bool = False,
+        donated: tuple[int, ...] = (),
+    ) -> None:
+        """`arguments` are like those of each run, and `on_device` says where results are wanted.
+
+        A program that `is_kept` runs many times with the same captures, so those are compiled in
+        or moved to the device. Any other runs once, and shares its executable with later ones
+        that capture other numbers.
+        """
+        region, captured, self._checks = recording.region, recording.captured, recording.checks
+        self._captured: list[Any] = []
+        if recording.is_finished and not is_kept:
+            self.back_end = Interpreter(Region((), (), region.results))
+            return
+        small = {x: a for x, a in captured.items() if _is_small(a)} if is_kept else {}
+        arrays = [array for x, array in captured.items() if x not in small]
+        shardings = shardings_of([*arguments, *arrays])
+        self.back_end, numbers = cache.back_end_for(
+            with_constants_for(region, small),
+            shardings,
+            donated,
+            lifts_constants=not is_kept,
+            may_interpret=not (is_kept or on_device or any(shardings)),
+        )
+        self._captured = self.executable.loaded.placed(arrays) if is_kept else arrays + numbers
+
+    @property
+    def executable(self) -> Executable:
+        assert isinstance(self.back_end, Executable), "a program that is kept is always compiled"
+        return self.back_end
+
+    def __call__(self, arguments: Sequence[Any] = (), checks: Sequence[PendingCheck] = ()) -> Run:
+        return self.back_end([*arguments, *self._captured], [*checks, *self._checks])
+
+
+def _is_small(array: Any) -> bool:
+    return type(array) is np.ndarray and array.size <= LARGEST_CONSTANT

@@ -1,0 +1,74 @@
+"""Building loops, and reasoning about their state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from tracer.base import dtypes
+from tracer.ir import Builder, Region, Value, build_region
+from tracer.ops.constants import constant, integer, uniform_element
+from tracer.ops.control import COUNTER, UNLIMITED, Schedule, loop
+from tracer.ops.pointwise import select
+
+
+def may_stop_early(body: Region) -> bool:
+    return not uniform_element(body.results[0])
+
+
+def state_fixed_point(
+    places: Iterable[int], one_trip: Callable[[list[int]], Iterable[int]]
+) -> list[int]:
+    """The places in a loop's state that a property spreads to, in any number of trips.
+
+    It starts at `places`, and `one_trip` gives those that it reaches from some in a single trip.
+    A place counts the loop's operands, and so equally its results and those of its body.
+    """
+    reached = set(places)
+    while more := set(one_trip(sorted(reached))) - reached:
+        reached |= more
+    return sorted(reached)
+
+
+def from_minimal_loop(result: Value) -> Value:
+    """The same result of a loop, from one that carries only the state that it depends on."""
+    node = result.producer
+    assert node is not None
+    (body,), place = node.regions, node.results.index(result)
+
+    def part(places: list[int]) -> Region:
+        parameters, results = ([xs[i] for i in places] for xs in (body.parameters, body.results))
+        return Region(parameters, body.nodes, results).only_for_results()
+
+    def needed_by(places: list[int]) -> Iterable[int]:
+        missing = part(places).captures
+        return (i for i, x in enumerate(body.parameters) if x in missing)
+
+    kept = state_fixed_point({0, place}, needed_by)
+    with Builder():
+        found = loop.emit(*(node.operands[i] for i in kept), regions=(part(kept),), **node.attrs)
+    return found[kept.index(place)]
+
+
+def repeat(
+    count: Value,
+    state: Sequence[Value],
+    step: Callable[..., Sequence[Value]],
+    bound: int | None = None,
+    schedule: Schedule = None,
+) -> Sequence[Value]:
+    """The state after `count` times `state = step(i, *state)`."""
+    types = [COUNTER, *(x.type for x in state)]
+    body = build_region(types, lambda *xs: [constant(True, dtypes.bool_), *step(*xs)])
+    return loop.emit(count, *state, regions=(body,), bound=bound, schedule=schedule)[1:]
+
+
+def repeat_while(
+    test: Callable[..., Value], state: Sequence[Value], step: Callable[..., Sequence[Value]]
+) -> Sequence[Value]:
+    def tested_step(_: Value, *before: Value) -> list[Value]:
+        after = step(*before)
+        return [test(*after), *after]
+
+    count = select(test(*state), UNLIMITED, integer(0))
+    body = build_region([COUNTER, *(x.type for x in state)], tested_step)
+    return loop.emit(count, *state, regions=(body,), bound=None, schedule=None)[1:]
