@@ -25,12 +25,13 @@ class PythonKind(enum.Enum):
     """What a value would be in plain NumPy."""
 
     ARRAY = "ndarray"
-    SCALAR = "NumPy scalar"  # immutable, so `+=` rebinds
+    SCALAR = "NumPy scalar"  # also immutable, and weakly typed in promotion
     NUMBER = "Python number"  # immutable too, and gives way in promotion
 
-    __hash__ = object.__hash__  # an enum's own is written in Python, and this is in every signature
+    __hash__ = object.__hash__  # every signature hashes this, and Enum's own hash is slow
 
     def given_to(self, array: NDArray) -> Any:
+        """`array` as an object of this kind."""
         return (
             array
             if self is PythonKind.ARRAY
@@ -41,7 +42,7 @@ class PythonKind(enum.Enum):
 
 
 class Frontend:
-    """What the methods below call. `tracer.frontend` is built on arrays, and fills this in."""
+    """The entry points that the methods below call. `tracer.frontend` sets them on import."""
 
     call: ClassVar[Callable[[Method, tuple[Any, ...], dict[str, Any]], Any]]
     apply_operator: ClassVar[Method]
@@ -56,7 +57,7 @@ def _method(function: Method) -> Method:
 
 
 def _unbound(name: str) -> Method:
-    """For a method that no NumPy function mirrors."""
+    """Forward to `np.ndarray`'s own method `name`, for which there is no NumPy function."""
     return _method(getattr(np.ndarray, name))
 
 
@@ -80,10 +81,10 @@ def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
 
 
 def _defers_to(other: Any) -> bool:
-    """Whether `other` is something whose own operator should have the say."""
+    """Whether to return NotImplemented, so that Python tries the operator of `other`."""
     if isinstance(other, (ArrayLike, int, float, complex, list, tuple, range)):
         return False
-    if hasattr(other, "toarray"):  # a sparse matrix: refuse it here, with a way out
+    if hasattr(other, "toarray"):  # a sparse matrix: do not defer, so that our error is raised
         return False
     return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
 

@@ -23,7 +23,7 @@ class Buffer:
 
     # Defaults for the rare cases, to keep the common one cheap.
     was_filled = False
-    """Made by `np.zeros` or its kin, so it may well be one number throughout."""
+    """Made by a function like `np.zeros`, so worth testing for a uniform value."""
     _loans: weakref.WeakSet[_Loan] | None = None
     _possible_aliases: tuple[Buffer, ...] = ()
     _aliased_write: Source | None = None
@@ -33,7 +33,7 @@ class Buffer:
         self.order = order
         self.serial = next_serial()
         self.owner = owner
-        """The trace that made the ndarray. Any other may read it, but must not take it over."""
+        """The trace that allocated the ndarray. Only it may replace that by an IR value."""
 
     @property
     def type(self) -> Tensor:
@@ -44,11 +44,11 @@ class Buffer:
         return self.owner is None and not isinstance(self.contents, Value)
 
     def known(self) -> NDArray | None:
-        self._require_certain()
+        self._require_no_aliased_write()
         return None if isinstance(self.contents, Value) else self.contents
 
     def read(self) -> Value:
-        self._require_certain()
+        self._require_no_aliased_write()
         contents = self.contents
         if isinstance(contents, Value):
             require_in_scope(contents)
@@ -77,9 +77,9 @@ class Buffer:
             self.contents[...] = trace.compute(value, "a store into a plain ndarray")
 
     def lend(self, view: NDArray) -> NDArray:
-        """`view` of the known contents, for code that we cannot see.
+        """Hand out `view` of the known contents to untraced code.
 
-        That code would miss a traced write, so there can be none while it holds the view.
+        That code would miss a traced write, so such writes are refused while it holds the view.
         """
         loan = _Loan(view)
         self._loans = self._loans or weakref.WeakSet()
@@ -87,7 +87,7 @@ class Buffer:
         return np.asarray(loan).view(view.dtype)
 
     def may_alias(self, other: Buffer) -> None:
-        """The two might be one in NumPy, so after a write to either, the other is refused."""
+        """Note that NumPy may alias the two buffers: a write to one makes the other unreadable."""
         self._possible_aliases, other._possible_aliases = (
             (*self._possible_aliases, other),
             (*other._possible_aliases, self),
@@ -110,7 +110,7 @@ class Buffer:
                 raise CannotRoll("it writes into an array that may have another name")
             other._aliased_write = user_line()
 
-    def _require_certain(self) -> None:
+    def _require_no_aliased_write(self) -> None:
         if self._aliased_write:
             raise TracingError.at_line(
                 f"this array may or may not see the write at {self._aliased_write}: whether the "
@@ -119,18 +119,18 @@ class Buffer:
             )
 
     def blank(self) -> NDArray | None:
-        """An ndarray with this buffer's strides, if they are known."""
+        """An uninitialised ndarray with this buffer's strides, or None if they are not known."""
         return None if self.order is None else layout.blank(self.type, self.order)
 
 
 class InputBuffer(Buffer):
-    """The memory of one of the caller's arrays, which a write must reach or be refused."""
+    """The buffer of an argument. A write to it must reach the caller's array, or be refused."""
 
     def __init__(self, parameter: Value, order: Order, target: Any) -> None:
         super().__init__(parameter, order)
         self._parameter = parameter
         self.target = target
-        """What the runtime knows that array by."""
+        """The runtime's handle for the caller's array."""
         current_scope().trace.inputs.buffers.append(self)
 
     @property
@@ -139,7 +139,7 @@ class InputBuffer(Buffer):
 
 
 class _Loan:
-    """The base of every ndarray that was lent out, and so alive as long as any of them."""
+    """The `base` of the ndarrays that `lend` hands out, so it lives as long as any of them."""
 
     def __init__(self, view: NDArray) -> None:
         self._view = view

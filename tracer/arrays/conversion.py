@@ -25,7 +25,7 @@ def is_jax_array(x: object) -> bool:
 
 
 def python_kind_of(leaf: Any) -> PythonKind | None:
-    """The form of a leaf that is a run-time value; None for a static one."""
+    """The `PythonKind` of a leaf that is a run-time value; None for a static one."""
     cls = type(leaf)
     if isinstance(leaf, ArrayLike):
         return leaf.python_kind
@@ -86,6 +86,7 @@ def argument(leaf: Any) -> Any:
 
 
 def _escaped(number: Any) -> Traced | None:
+    """The traced value that `float()` or `complex()` turned into this very `number`, if any."""
     scope = active_scope()
     value = scope.trace.escapes.origin(number) if scope else None
     if value is None:
@@ -155,7 +156,7 @@ def astype(x: Value, dtype: DType) -> Value:
 
 
 def _float_to_integer(x: Value, dtype: DType) -> Value:
-    """XLA saturates. NumPy goes through a machine word and wraps, as 300.0 to 44 in uint8."""
+    """Cast as NumPy does: through a machine word, wrapping 300.0 to 44 in uint8. XLA saturates."""
     word = dtypes.int32 if np.can_cast(dtype, dtypes.int32) else dtypes.int64
     x = ops.cast(x, dtypes.at_least_single(x.dtype))
     limit = float(2 ** (8 * word.itemsize - 1))
@@ -199,7 +200,7 @@ def _assemble(nested: list[Any] | tuple[Any, ...]) -> Value:
 
 
 def result_type(*operands: Any) -> DType:
-    """NumPy 2's promotion, in which Python numbers give way."""
+    """NumPy 2's promotion, in which Python numbers are weakly typed."""
     return np.result_type(*[_promotion_stand_in(as_operand(x)) for x in operands])
 
 

@@ -29,7 +29,7 @@ def is_dense(array: NDArray) -> bool:
 
 
 def blank(type: Tensor, order: Axes) -> NDArray:
-    """An array to ask NumPy about strides. Its pages are never touched, so they cost nothing."""
+    """An uninitialised array, for asking NumPy about strides. Untouched pages cost no memory."""
     memory = np.empty([type.shape[axis] for axis in order], type.dtype)
     return memory.transpose(inverse_permutation(order))
 

@@ -14,7 +14,7 @@ from tracer.ir import Value
 
 
 class Unchanged:
-    """Marks a leaf of a result that goes back as it is, even if it is an array."""
+    """Marks a leaf of a result that is returned as it is, even if it is an array."""
 
     def __init__(self, leaf: Any) -> None:
         self.leaf = leaf
@@ -34,7 +34,7 @@ def _as_traced(value: Value, slot: Slot) -> Traced:
 class ResultTree(NamedTuple):
     structure: trees.Structure
     leaves: list[Any]
-    """A slot for each array; all else as it was."""
+    """A `Slot` in place of each array; other leaves are unchanged."""
 
     @classmethod
     def of(cls, tree: Any) -> tuple[ResultTree, list[Value]]:

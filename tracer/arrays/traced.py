@@ -27,7 +27,7 @@ PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c":
 
 
 def _is_making_a_deferred_error() -> bool:
-    """Under `compile`, the message of a `raise` in a branch has to do without the values."""
+    """Whether a branch under `compile` is building an exception, with no values for its message."""
     trial = active_trial()
     return bool(trial and trial.is_raising and not current_scope().trace.has_all_values)
 
@@ -86,14 +86,14 @@ class Traced(ArrayLike):
     def through(
         self, step: Step, shape: Shape, dtype: DType | None = None, *, writeable: bool = True
     ) -> Traced:
-        """A view, one step further from the buffer. Of a scalar, a new array."""
+        """The view that `step` takes of this array. A scalar is first copied into a new array."""
         base = self if self.python_kind is PythonKind.ARRAY else fresh(self.read())
         type = Tensor(shape, dtype or self.dtype)
         steps = views.extended(base.steps, step)
         return TracedArray(base.buffer, type, PythonKind.ARRAY, steps, writeable and base.writeable)
 
     def blank(self) -> NDArray | None:
-        """An ndarray with the strides that this array would have in NumPy, if they are known."""
+        """An uninitialised ndarray with the strides this array has in NumPy; None if unknown."""
         whole = self.buffer.blank()
         return None if whole is None else views.view(self.steps, whole)
 
@@ -107,7 +107,7 @@ class Traced(ArrayLike):
 
     @property
     def is_c_ordered(self) -> bool:
-        """A quick test; if it fails, the order may still be C's."""
+        """A quick, conservative test: the order may be C's even if this is False."""
         if len(self.type.shape) < 2:
             return True
         order = self.buffer.order
@@ -174,7 +174,7 @@ class Traced(ArrayLike):
         if not np.can_cast(value.dtype, dtype, "same_kind"):
             return convert()
         value, escapes = ops.cast(value, dtype), current_scope().trace.escapes
-        if result_is_returned_at_once():  # so nobody looks at it, and it need not be computed
+        if result_is_returned_at_once():  # no user code sees the number, so skip computing it
             escapes.record_placeholder(placeholder, value)
             return placeholder
         number = convert()
@@ -218,7 +218,7 @@ class Traced(ArrayLike):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
-        if self.is_known and name not in ("resize", "setflags"):  # which would change a temporary
+        if self.is_known and name not in ("resize", "setflags"):  # they'd change a temporary
             return getattr(self.__array__(), name)
         raise TracingError.at_line(
             f"`ndarray.{name}` is not supported on traced arrays.",
@@ -234,7 +234,7 @@ class Traced(ArrayLike):
             return show(self.known())
         if scope is None or _is_making_a_deferred_error():
             return f"Traced<{self.type}>"
-        is_index = not self.ndim and not dtypes.is_inexact(self.dtype)  # it may go into a key
+        is_index = not self.ndim and not dtypes.is_inexact(self.dtype)  # may be part of a dict key
         is_shown = (is_index or scope.trace.is_eager) and scope.trace.can_compute(self.read())
         if not (is_shown or scope.trace.trials):
             return f"Traced<{self.type}>"
@@ -258,7 +258,7 @@ class TracedArray(Traced, Sized):
     def __getitem__(self, key: Any) -> Any:
         item = super().__getitem__(key)
         if type(key) is int and self.ndim > 1 and "shuffle" in site_of(sys._getframe(1)).callee:
-            return item.copy()  # NumPy's shuffle takes us for a list, and would swap two views
+            return item.copy()  # NumPy's shuffle treats this as a list, and would swap two views
         return item
 
     @property
@@ -338,7 +338,7 @@ def borrowed(array: NDArray) -> Traced:
 
 
 def adopted(array: NDArray) -> Any:
-    """A new ndarray that nobody else holds, made ready to take traced values."""
+    """Wrap a new, unshared ndarray in a stand-in, so that traced values can be stored into it."""
     scope = active_scope()
     if scope is None or array.dtype not in dtypes.KINDS:
         return array

@@ -55,7 +55,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Window:
-    """Basic indexing. Even a fixed start is an operand, so that a varying one costs no compile."""
+    """Basic indexing. Even a constant start is an operand, so changing it needs no recompile."""
 
     spans: tuple[Span, ...]
     axes: tuple[int | None, ...]
@@ -70,7 +70,7 @@ class Window:
         return not any(isinstance(span.start, Value) for span in self.spans)
 
     def then(self, inner: Window) -> Window:
-        """One window for both, so that `a[i][j] = v` is one small update."""
+        """Compose this window with `inner`, so that `a[i][j] = v` is one small update."""
         spans = list(self.spans)
         for axis, span in zip(self.axes, inner.spans, strict=True):
             if axis is not None:
@@ -218,7 +218,7 @@ class Sliding(_ReadOnly):
 
 def extended(steps: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
     last = steps[-1] if steps else None
-    # An empty window may have cut a new axis to nothing, which one window cannot say.
+    # An empty window may slice a new axis to length 0, which a composed window cannot express.
     if isinstance(last, Window) and isinstance(step, Window) and 0 not in step.shape:
         return (*steps[:-1], last.then(step))
     return (*steps, step)

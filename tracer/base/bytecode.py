@@ -1,4 +1,4 @@
-"""What the user's code is in the middle of, read from its bytecode."""
+"""What the user's code is executing at the moment, read from its bytecode."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tracer.base.source import treatment_of, user_frame
 
 RUNTIME = "_ad_runtime"
-"""The variable through which rewritten code calls us. Other names of ours start alike."""
+"""The variable through which rewritten code calls us. All generated names start with `_ad_`."""
 
 _CALLS = frozenset({"PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX"})
 _ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"})
@@ -22,10 +22,13 @@ class Site(NamedTuple):
     """One instruction in its context."""
 
     attribute: str | None
-    """The name that it loads from an object. Compiled code has no frame, so this is how a
-    look-up by the user is told from one by a Cython function that the user is calling."""
+    """The attribute that it loads, if any.
+
+    Compiled code has no frame, so this tells a look-up by the user from one by a Cython function
+    that the user is calling.
+    """
     begins_call: bool
-    """As `np.add` does in `np.add.at(...)`."""
+    """Whether it starts the expression of a call, as `np.add` does in `np.add.at(...)`."""
     callee: frozenset[str]
     """For a call, the names in its callee: `rng` and `shuffle` in `rng.shuffle(x)`."""
     is_tail_call: bool
@@ -43,7 +46,7 @@ def _start(instruction: dis.Instruction) -> tuple[int | None, int | None]:
 
 @functools.lru_cache(maxsize=4096)
 def _sites(code: CodeType) -> list[Site]:
-    """Indexed by half the offset, since an instruction's inline cache counts as part of it."""
+    """A site for each 2-byte code unit. An instruction's inline cache shares its site."""
     instructions = list(dis.get_instructions(code))
     call_starts = {_start(i) for i in instructions if i.opname in _CALLS}
     identity_lines = {_start(i)[0] for i in instructions if i.opname == "IS_OP"}
@@ -90,7 +93,7 @@ def _guarded_ranges(code: CodeType, instructions: list[dis.Instruction]) -> list
 
 
 def is_rewritten(code: CodeType) -> bool:
-    """Whether `ad.trace` made this function, or one around it."""
+    """Whether `ad.trace` generated this function, or one that encloses it."""
     return RUNTIME in code.co_freevars or "_ad_" in code.co_qualname
 
 
@@ -104,7 +107,7 @@ def call_user_function(function: Callable[..., Any], *args: Any, **kwargs: Any) 
 
 
 def traced_frames() -> list[FrameType]:
-    """From the user's current frame out to that of the traced function; none outside one."""
+    """The frames from the user's current one out to the traced function's; empty outside one."""
     frames: list[FrameType] = []
     for frame in _outwards(user_frame()):
         if frame.f_code is call_user_function.__code__:

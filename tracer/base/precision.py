@@ -75,7 +75,7 @@ class DotGeneralAlgorithm:
 @dataclass(frozen=True)
 class _Recipe:
     rounding: DType | str | None
-    """None for an operand's own 8-bit type."""
+    """The type that operands are rounded to; None to keep each operand's own 8-bit type."""
     accumulation: DType
     stored: tuple[DType, ...]
     """The operand types that XLA takes. Any other is cast to the last."""
@@ -84,7 +84,7 @@ class _Recipe:
 
 
 class DotGeneralAlgorithmPreset(_Option):
-    """Named as `LHS_RHS_ACCUMULATION`. `X3` and its kin add up products of each operand's parts."""
+    """Named as `LHS_RHS_ACCUMULATION`. `Xn` splits the operands and sums n partial products."""
 
     DEFAULT = enum.auto()
     ANY_F8_ANY_F8_F32 = enum.auto()
@@ -178,7 +178,7 @@ def resolved(algorithm: Algorithm, lhs: DType, rhs: DType) -> DotGeneralAlgorith
 
 
 def stored_types(algorithm: DotGeneralAlgorithm, dtype: DType) -> tuple[DType, DType]:
-    """In which types XLA must get operands of `dtype`."""
+    """The dtypes to which operands of `dtype` must be cast for XLA to run `algorithm`."""
     recipe = _KNOWN[algorithm]
     if recipe.rounding is None:
         return algorithm.lhs_type, algorithm.rhs_type

@@ -1,4 +1,4 @@
-"""Two Python blocks as one IR branch."""
+"""Trace the two blocks of a Python `if` into one IR branch."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Raised(BaseException):
 class _Arm(NamedTuple):
     scope: Scope
     values: dict[str, Any] | None
-    """None if it raises."""
+    """The variables at the end of the arm; None if it raises."""
     contents: dict[Buffer, Any]
 
 
@@ -60,12 +60,13 @@ def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
         return _Arm(scope, after, {buffer: buffer.contents for buffer in trial.written})
 
 
-def _finished(
+def _arm_region(
     arm: _Arm,
     variables: Variables,
     leaves: Sequence[tuple[CarriedType, Any]],
     buffers: Sequence[Buffer],
 ) -> Region:
+    """Close the region of `arm`, with the merged `leaves` and then `buffers` as its results."""
     with speculate(arm.scope, variables) as trial:
         for buffer, contents in arm.contents.items():
             trial.written[buffer], buffer.contents = buffer.contents, contents
@@ -117,7 +118,7 @@ def branch(
                 places.append((merged[name][0], i, carried, pair))
     buffers = list(dict.fromkeys(buffer for arm in arms for buffer in arm.contents))
     regions = [
-        _finished(
+        _arm_region(
             arm, variables, [(carried, pair[side]) for _, _, carried, pair in places], buffers
         )
         for side, arm in enumerate(arms)

@@ -1,4 +1,4 @@
-"""Built-ins that would need a traced number's value, where `ad.trace` can do without it."""
+"""IR versions of built-ins such as `int` and `any`, for when a traced value cannot be computed."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tracer.recording.trace import lacks_values, raise_if
 
 Function = Callable[..., Any]
 Staging = Callable[..., Value | None]
-"""Takes the arguments of a call, and gives None to leave it to Python."""
+"""Takes the arguments of a call and emits its IR, or returns None to leave it to Python."""
 
 
 def _is_traced(x: Any) -> bool:
@@ -50,7 +50,7 @@ def _to_integer(rounding: Callable[[Value], Value]) -> Staging:
 
 
 def _over_items(reduction: Op) -> Staging:
-    """Not for a generator, which Python would leave at the deciding item."""
+    """Stage `any` or `all`. Generators are left to Python, which stops at the deciding item."""
 
     def staging(items: Any) -> Value | None:
         if type(items) in (list, tuple):
@@ -90,7 +90,7 @@ _BY_IDENTITY = {id(function): staging for function, staging in _STAGINGS}
 
 
 def staged(function: Function, otherwise: Function) -> Function:
-    """What to call for `function`. Where values can be had, Python's own result is better."""
+    """The IR version of `function`, or `otherwise` if there is none or values can be computed."""
     staging = _BY_IDENTITY.get(id(function))
     if staging is None or not lacks_values():
         return otherwise

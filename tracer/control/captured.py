@@ -1,4 +1,4 @@
-"""Let an ndarray from outside the function meet traced values, where NumPy has no hook."""
+"""Let a captured ndarray take traced indices, arguments and stores, where NumPy has no hook."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ def _is_captured(x: Any) -> bool:
 
 
 def method(function: Any) -> Any:
-    """For `a.copy`, one whose result can take traced values; for `a.dot`, one that takes them."""
+    """Rebind a method of a captured ndarray to a stand-in for the array.
+
+    Then `a.dot` accepts traced values, and they can be stored into the result of `a.copy`.
+    """
     owner: Any = getattr(function, "__self__", None)
     if _is_captured(owner) and function.__name__ in _COPYING | _TAKING_ARRAYS:
         return getattr(borrowed(owner), function.__name__)
@@ -46,12 +49,12 @@ class _Table:
 
 
 def indexable(x: Any) -> Any:
-    """`x`, made to take a traced index wherever that index's value cannot be computed."""
+    """Wrap a captured ndarray to accept traced indices, if their values cannot be computed."""
     return _Table(x) if _is_captured(x) and lacks_values() else x
 
 
 def adopt_if_unshared(x: Any) -> Any:
-    """`x`, which is about to be given a name. If it has no other, it can take traced values."""
+    """Wrap an ndarray that is being assigned, to accept traced stores, if nothing else holds it."""
     if not (_is_captured(x) and x.base is None and x.flags.writeable):
         return x
     unshared = object()

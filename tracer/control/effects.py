@@ -1,4 +1,4 @@
-"""Stop a trial before it has any effect on the host, since it runs once where Python runs often."""
+"""Abort a trial before it has a host side effect: it runs once, where Python may run it often."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ _EFFECTS = ("CALL", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL",
 
 
 def are_refused() -> bool:
-    """True under `ad.trace`. The combinators alone promise nothing about host effects."""
+    """Whether host effects abort a trial: under `ad.trace`, but not in the combinators alone."""
     return current_scope().trace.context.rewrite is not None
 
 
@@ -59,14 +59,14 @@ def refuse_effect(what: str) -> None:
 
 
 def note_created(x: T) -> T:
-    """`x`, a new container or iterator, which the trial may change from now on."""
+    """Note that the trial created the container or iterator `x`, and so may mutate it."""
     if trial := active_trial():
         trial.created[id(x)] = x
     return x
 
 
 def require_local(x: T) -> T:
-    """`x`, which the user is about to change. A trial may change only what it has created."""
+    """Return `x`, which is about to be mutated. Abort the trial if it did not create `x`."""
     trial = active_trial()
     if trial and not isinstance(x, (ArrayLike, Flat, *_IMMUTABLE)) and id(x) not in trial.created:
         raise CannotRoll(f"it changes a `{type(x).__name__}` from outside")
@@ -74,7 +74,10 @@ def require_local(x: T) -> T:
 
 
 class _Updating:
-    """`owner` in `owner.x += y` or `owner[k] += y`, which for an array stores back the same one."""
+    """Proxy for `owner` in `owner.x += y` or `owner[k] += y`.
+
+    An array is updated in place and then stored back, which does not count as mutating `owner`.
+    """
 
     def __init__(self, owner: Any) -> None:
         object.__setattr__(self, "_owner", owner)
@@ -101,7 +104,7 @@ def updating(owner: Any) -> Any:
 
 
 def indexed(x: Any) -> Any:
-    """Even a read may add a key to a `defaultdict`."""
+    """Prepare `x` for `x[key]`. On a `defaultdict` that is a mutation, as it may add a key."""
     return require_local(x) if isinstance(x, defaultdict) else captured.indexable(x)
 
 
@@ -134,7 +137,7 @@ def _is_pure(function: Any) -> bool:
 
 
 def _is_ours(function: Any) -> bool:
-    """Our own functions have no effects, and police the user's functions that they call."""
+    """Whether `function` is ours. Those have no effects, and check the user code that they call."""
     package = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]
     return package in ("autodiff", "tracer") or isinstance(
         getattr(function, "__func__", function), Transformed
@@ -142,7 +145,7 @@ def _is_ours(function: Any) -> bool:
 
 
 def policed(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function that cannot be rewritten: itself, if a trial may call it."""
+    """Guard a function that cannot be rewritten: a trial may call it only if it is pure."""
     if not active_trial() or is_intercepted(function) or _is_ours(function):
         return function
     if not _is_pure(function):
@@ -181,7 +184,7 @@ def _is_import_hook(frame: FrameType | None) -> bool:
     return False
 
 
-def _watch(frame: FrameType, event: str, _: Any) -> None:
+def _profile_hook(frame: FrameType, event: str, _: Any) -> None:
     if event != "call" or not treatment_of(frame.f_globals).is_policed or _is_safe(frame.f_code):
         return
     if not _is_import_hook(frame):
@@ -190,11 +193,11 @@ def _watch(frame: FrameType, event: str, _: Any) -> None:
 
 @contextlib.contextmanager
 def watching() -> Iterator[None]:
-    """Catch user code that no call in the source leads to: properties, operators, callbacks."""
+    """Abort on impure user code that is called implicitly: properties, operators, callbacks."""
     before = sys.getprofile()
-    is_free = before in (None, _watch)  # a real profiler is left alone
+    is_free = before in (None, _profile_hook)  # a real profiler is left alone
     if is_free and (are_refused() or before):
-        sys.setprofile(_watch)
+        sys.setprofile(_profile_hook)
     try:
         yield
     finally:
@@ -204,12 +207,12 @@ def watching() -> Iterator[None]:
 
 @contextlib.contextmanager
 def unwatched() -> Iterator[None]:
-    """For user code that is pure by another library's contract."""
-    is_watching = sys.getprofile() is _watch
+    """Suspend `watching`, for user code that another library's contract requires to be pure."""
+    is_watching = sys.getprofile() is _profile_hook
     if is_watching:
         sys.setprofile(None)
     try:
         yield
     finally:
         if is_watching:
-            sys.setprofile(_watch)
+            sys.setprofile(_profile_hook)

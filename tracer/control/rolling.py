@@ -1,4 +1,4 @@
-"""A Python loop body as one IR loop."""
+"""Trace a Python loop body into one IR loop."""
 
 from __future__ import annotations
 
@@ -32,24 +32,24 @@ from tracer.recording.trace import current_scope, raise_if
 
 _MOST_ROUNDS = 8
 _LONGEST_CHAIN = 64
-"""In `a, b, c = new, a, b` a change reaches one more variable in each round."""
+"""Limit on the extra rounds: in `a, b, c = new, a, b` each round finds one more carried value."""
 _Place = tuple[str, int]
-"""A variable, and one of its leaves."""
+"""The name of a variable, and the index of one of its leaves."""
 
 
 @dataclass
 class Loop:
-    """Traces the body until it has found all that changes, and each such value's type."""
+    """Retraces the body until the loop-carried values and their types reach a fixed point."""
 
     count: Value
     bound: int | None
     step: Callable[[Value], Any]
-    """Runs iteration `i`, and returns whether to go on."""
+    """Runs iteration `i`, and returns whether to continue."""
     variables: Variables
     schedule: ops.Schedule = None
     needed_after: Collection[str] = ()
     owned_since: int | None = None
-    """Buffers younger than this serial were made by earlier iterations of this very loop."""
+    """Buffers with a later serial were allocated by earlier iterations of this same loop."""
     _types: dict[_Place, CarriedType] = field(default_factory=dict)
     _trees: dict[str, tuple[list[Any], trees.Structure]] = field(default_factory=dict)
     _finals: dict[_Place, Any] = field(default_factory=dict)
@@ -76,7 +76,7 @@ class Loop:
         }
 
     def _traced_body(self) -> Region | None:
-        """One round. None if it found something new, and so must be done again."""
+        """Trace the body once. None if the carried state changed, so it must be retraced."""
         scope = current_scope().nested()
         with speculate(scope, self.variables) as trial:
             trial.has_fixed_count = isinstance(self.count, Constant)
@@ -106,7 +106,7 @@ class Loop:
             written = [b for b in trial.written if b.contents is not (unchanged | markers).get(b)]
             self._buffers = list(dict.fromkeys([*self._buffers, *written]))
             has_new_buffers = len(self._buffers) > len(unchanged)
-            if not self._learn(before, self.variables.read()) or has_new_buffers:
+            if not self._update_carried_types(before, self.variables.read()) or has_new_buffers:
                 return None
             require_unshared({name: self.variables.read()[name] for name in self._trees})
             swaps = self._find_swaps(given)
@@ -146,7 +146,8 @@ class Loop:
         buffer.write(marker := ops.barrier(ops.full(buffer.type.shape, 0, buffer.type.dtype)))
         return marker
 
-    def _learn(self, before: dict[str, Any], after: dict[str, Any]) -> bool:
+    def _update_carried_types(self, before: dict[str, Any], after: dict[str, Any]) -> bool:
+        """Add the leaves that the body changed to the carried types. True at a fixed point."""
         types = dict(self._types)
         for name in self.variables.live:
             if before[name] is after[name] and name not in self._trees:
@@ -156,7 +157,7 @@ class Loop:
             for i, (x, y) in enumerate(zip(old, new, strict=True)):
                 self._finals[name, i] = y
                 if x is UNBOUND and y is not UNBOUND and not _is_numeric(y):
-                    self._trees[name][0][i] = y  # nothing that varies can be in it
+                    self._trees[name][0][i] = y  # not numeric, so it is the same on every trip
                 elif (name, i) in types or not is_same(x, y):
                     earlier = types.get((name, i)) or CarriedType.of(name, y if x is UNBOUND else x)
                     self._types[name, i] = (
@@ -167,7 +168,7 @@ class Loop:
     def _require_value_semantics(
         self, given: dict[_Place, Traced], parameters: list[Value], written: list[Buffer]
     ) -> None:
-        """A carried array is a copy, which is wrong if it is written while it has another name."""
+        """Refuse in-place writes to a carried array that may have an alias: carrying copies it."""
         initial = [buffer_of(self._initial(at)) for at in given]
         final = [buffer_of(self._finals[at]) for at in given]
         pairs = zip(given.items(), parameters, strict=False)
@@ -208,7 +209,7 @@ class Loop:
         others = [at for at in leaves if at not in self._swaps]
         candidates = [[self._finals[at], None if is_fixed else self._initial(at)] for at in others]
         note_aliases([leaves[at] for at in others], candidates)
-        leaves |= self._settle_swaps(leaves, trips, body)
+        leaves |= self._write_back_swaps(leaves, trips, body)
         for name in {name for name, i in leaves if self._initial((name, i)) is UNBOUND}:
             if name in self.needed_after and not name.startswith("_ad_") and not is_fixed:
                 raise_if(
@@ -216,13 +217,15 @@ class Loop:
                     UnboundLocalError,
                     f"`{name}` is set only in a loop that never ran",
                 )
-        plain = self._plain_integers(body) if is_fixed and not ops.may_stop_early(body) else {}
+        plain = (
+            self._final_induction_values(body) if is_fixed and not ops.may_stop_early(body) else {}
+        )
         self.variables.write(self._with_leaves(leaves | plain, self._trees))
 
-    def _settle_swaps(
+    def _write_back_swaps(
         self, leaves: dict[_Place, Traced], trips: Value, body: Region
     ) -> dict[_Place, Traced]:
-        """Put the final contents into the arrays themselves, as the trips have left them."""
+        """Write each final value into the swapped buffer that holds it after `trips` rotations."""
         cycles = {at: _cycle(self._swaps, at) for at in self._swaps}
         for at, cycle in cycles.items():
             contents = leaves[at].read()
@@ -238,8 +241,8 @@ class Loop:
             note_aliases([leaves[at]], [list(map(self._initial, cycle))])
         return {}
 
-    def _plain_integers(self, body: Region) -> dict[_Place, Any]:
-        """A counter's last value needs no run, so Python can go on using it as a size."""
+    def _final_induction_values(self, body: Region) -> dict[_Place, Any]:
+        """The final values of integer induction variables, as Python ints, usable as sizes."""
         ranges = current_scope().trace.ranges
         trips, found = ranges.affine(self.count).offset, {}
         counter = body.parameters[0]
@@ -256,7 +259,7 @@ class Loop:
 
 
 def _cycle(takes: dict[_Place, _Place], start: _Place) -> list[_Place]:
-    """Whose array `start` holds after 0, 1, ... iterations; empty if its own never comes back."""
+    """The places whose arrays `start` holds after 0, 1, ... trips; empty if that is no cycle."""
     cycle = [start]
     while (at := takes.get(cycle[-1])) is not None and at not in cycle:
         cycle.append(at)

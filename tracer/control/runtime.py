@@ -55,13 +55,13 @@ __all__ = [
 Block = Callable[..., Any]
 _RUNTIME = sys.modules[__name__]
 _PEELED = 2
-"""How many first iterations may run as Python, for the state to reach its lasting types."""
+"""How many iterations may be peeled off and run as Python, until the carried types are stable."""
 _NOT_INDEXED = "it does not run over a range or an array"
 _MUST_BE_PYTHON = "it is on the eager tape, or inside a `try` whose `except` may catch its errors"
 
 
 def carry_on() -> bool:
-    """Whether to go on, for a loop with no `break` or `return`."""
+    """The continuation test of a loop with no `break` or `return`."""
     return True
 
 
@@ -69,7 +69,7 @@ variables = Variables.of
 
 
 def rewriting(schedule: ops.Schedule) -> AbstractContextManager[None]:
-    """Within this, the user's functions that we call are rewritten too."""
+    """A context in which the user's functions that we call are rewritten too."""
     trace = current_scope().trace
     return trace.within(rewrite=callee, schedule=schedule or trace.context.schedule)
 
@@ -106,6 +106,7 @@ def sequence(function: Any) -> Any:
 
 
 def raised(make: Block) -> Any:
+    """The exception for `raise make()`. In a trial, unwind to the enclosing branch instead."""
     if trial := active_trial():
         trial.is_raising = True
         error = make()
@@ -114,11 +115,11 @@ def raised(make: Block) -> Any:
 
 
 def identical(a: Any, b: Any) -> Any:
-    """`a is b`, where a merged or carried value no longer is the object that Python would have."""
+    """`a is b`, allowing for merged and loop-carried values, which have lost their identity."""
     a, b = (getattr(x, "__wrapped__", x) if is_intercepted(x) else x for x in (a, b))
     if a is b:
         return True
-    if isinstance(a, bool) and isinstance(b, bool):  # as a traced one also says
+    if isinstance(a, bool) and isinstance(b, bool):  # true of traced bools too
         return a == b
     if isinstance(a, Traced) and isinstance(b, Traced) and a.type == b.type:
         refuse_effect("it compares arrays by identity")
@@ -129,7 +130,7 @@ def identical(a: Any, b: Any) -> Any:
 
 
 def _can_compile() -> bool:
-    """The eager tape runs plain Python, and so must code whose errors an `except` may catch."""
+    """Whether IR control flow is allowed: not on the eager tape, nor if an `except` may catch."""
     scope = active_scope()
     if scope is None or (scope.trace.is_eager and scope is scope.trace):
         return False
@@ -160,7 +161,7 @@ def none_of(*flags: Any) -> Any:
 
 
 def _fall_back_to_python(reason: CannotRoll, needs: Any) -> None:
-    """Raise unless the construct can run as Python, for which the value of `needs` must be had."""
+    """Raise unless the construct can run as Python, which must compute the value of `needs`."""
     trace = current_scope().trace
     if trace.trials and (isinstance(reason, TooDeep) or _is_traced(needs)):
         raise reason
@@ -219,7 +220,7 @@ def _roll(
 ) -> None:
     trace = current_scope().trace
     loop = Loop(count, bound, step, variables, trace.context.schedule, **options)
-    with trace.within(schedule=None):  # it is meant for the outermost loops
+    with trace.within(schedule=None):  # a schedule applies only to the outermost loops
         loop.roll()
 
 
@@ -231,7 +232,7 @@ def _if_going_on(goes_on: Any, count: int | Value) -> Value:
 def while_loop(
     test: Block, body: Block, variables: Variables, after: Block = carry_on, patience: int = 32
 ) -> None:
-    """While its test is not traced, the loop runs as Python, for up to `patience` iterations."""
+    """Run a `while` as Python until its test is traced or `patience` trips pass, then roll it."""
     options = {"needed_after": after.__code__.co_freevars, "owned_since": next_serial()}
 
     def step(_: Value) -> Any:
@@ -302,7 +303,7 @@ def _unroll(iterable: Iterable[Any], body: Block, goes_on: Block, variables: Var
     is_finite = _is_finite(iterable)
     while True:
         go = goes_on()
-        # Past a traced `break`, the rest of a finite sequence can run under a condition.
+        # After a traced `break`, each remaining item of a finite sequence runs under a condition.
         if not (is_finite and _is_traced(go)) and not go:
             return
         for item in itertools.islice(items, 1):
@@ -313,7 +314,7 @@ def _unroll(iterable: Iterable[Any], body: Block, goes_on: Block, variables: Var
 
 
 class _Rest:
-    """The items of a sequence from `start` on, each fetched only when its turn comes."""
+    """The items of a sequence from `start` on, fetched lazily."""
 
     def __init__(self, items: sequences.Indexed, start: int) -> None:
         self._at, self._positions = items.at, range(start, items.bound or 0)

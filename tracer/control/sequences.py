@@ -25,7 +25,7 @@ class Indexed(NamedTuple):
 
 
 class Lazy:
-    """A call of `range`, `enumerate`, `zip` or `reversed` in a loop's header, not yet made."""
+    """A deferred call of `range`, `enumerate`, `zip` or `reversed` in the header of a loop."""
 
     def __init__(self, function: Callable[..., Iterable[Any]], *args: Any, **kwargs: Any) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs

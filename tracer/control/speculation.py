@@ -1,4 +1,4 @@
-"""Trace a block into a region of its own, and take back all that it did."""
+"""Speculation: trace a block into a region of its own, then roll back its writes."""
 
 from __future__ import annotations
 
@@ -15,12 +15,15 @@ _DEEPEST = 40
 
 
 class TooDeep(CannotRoll):
-    """Recursion on a traced condition has no end while tracing, so every trial gives up."""
+    """Recursion on a traced condition never ends while tracing, so all enclosing trials abort."""
 
 
 @contextlib.contextmanager
 def speculate(scope: Scope, variables: Variables) -> Iterator[Trial]:
-    """Any error means that the block must run as plain Python, which raises it if it is real."""
+    """Run a trial in `scope`, then roll it back.
+
+    Any error becomes `CannotRoll`: the block then runs as plain Python, which raises a real one.
+    """
     trials, trial, before = scope.trace.trials, Trial(), variables.read()
     if len(trials) >= _DEEPEST:
         raise TooDeep("it is recursive")

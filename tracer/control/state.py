@@ -22,19 +22,19 @@ UNBOUND: Any = type("Unbound", (), {})()
 
 
 class UnstableState(CannotRoll):
-    """A loop's state is not yet as the body leaves it; after an iteration or two it may be."""
+    """The body changes the type or structure of a loop's state. Peeling a trip or two may help."""
 
 
 class Variables(NamedTuple):
-    """Those that a block assigns, by their closure cells."""
+    """The variables that a block assigns, accessed through their closure cells."""
 
     cells: dict[str, CellType]
     live: Sequence[str]
-    """Those that may be read afterwards, or in the next iteration."""
+    """The names of those that may be read after the block, or in the next iteration."""
 
     @classmethod
     def of(cls, assigned: Callable[[], Any], live: Callable[[], Any]) -> Variables:
-        """From two lambdas that mention them."""
+        """Take the variables from the closures of two lambdas that capture them."""
         cells = zip(assigned.__code__.co_freevars, assigned.__closure__ or (), strict=True)
         return cls(dict(cells), live.__code__.co_freevars)
 
@@ -79,7 +79,7 @@ def is_mutable_container(x: Any) -> bool:
 
 
 def require_unshared(values: dict[str, Any]) -> None:
-    """Each variable gets containers of its own, so no two may hold the same one."""
+    """Abort if two variables hold one container: merging would give each a separate copy."""
     shared = [id(x) for x in values.values() if is_mutable_container(x)]
     if len(set(shared)) < len(shared):
         raise CannotRoll("two of its variables hold the same container")
@@ -90,7 +90,7 @@ def shown(name: str) -> str:
 
 
 class CarriedType(NamedTuple):
-    """The type of a leaf of the state."""
+    """The type of one leaf of a loop-carried or merged variable."""
 
     type: Tensor
     python_kind: PythonKind
@@ -113,7 +113,7 @@ class CarriedType(NamedTuple):
         )
 
     def joined(self, name: str, other: CarriedType) -> CarriedType:
-        """One type for both. Only a Python number gives way, as it would in NumPy."""
+        """The common type of both. Only a Python number may be promoted, as in NumPy."""
         types = self, other
         strong = {
             carried.type.dtype for carried in types if carried.python_kind is not PythonKind.NUMBER
@@ -157,11 +157,11 @@ def _is_from_outside(leaf: Any) -> bool:
 
 
 def note_aliases(results: Sequence[Traced], candidates: Sequence[Sequence[Any]]) -> None:
-    """Each result is a new array here, but in Python it is one of its candidates."""
+    """Note that each result may alias its candidates: in Python it is one of them, not a copy."""
     first_taker: dict[Buffer, Buffer] = {}
     for result, leaves in zip(results, candidates, strict=True):
         if any(map(_is_from_outside, leaves)):
-            result.writeable = False  # a write would miss the ndarray from outside
+            result.writeable = False  # a write would not reach the captured ndarray
         for buffer in filter(None, map(buffer_of, leaves)):
             buffer.may_alias(result.buffer)
             if first_taker.setdefault(buffer, result.buffer) is not result.buffer:

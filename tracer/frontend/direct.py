@@ -1,4 +1,4 @@
-"""The commonest call of all, a ufunc on like float arrays, without the general machinery."""
+"""A fast path for the commonest call: a ufunc on float arrays of one shape and dtype."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from tracer.ir import Value
 
 @functools.cache
 def _kernel(ufunc: np.ufunc, count: int, dtype: DType) -> Kernel | None:
-    """If the ufunc works in `dtype` and gives that."""
+    """The kernel of `ufunc`, if `dtype` is float32 or float64 and is also the result's dtype."""
     keeps_it = f"{dtype.char * count}->{dtype.char}" in ufunc.types
     return KERNELS.get(ufunc) if dtype.char in "fd" and keeps_it else None
 
 
 def call(ufunc: np.ufunc, operands: Sequence[Any]) -> Traced | None:
-    """For whole traced arrays of one type in C order, and Python numbers; else None."""
+    """Apply `ufunc` to Python numbers and C-ordered traced non-views of one type; else None."""
     common = None
     for x in operands:
         if type(x) is TracedArray:

@@ -29,7 +29,7 @@ _is_known = operator.attrgetter("is_known")
 
 def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     scope = active_scope() if config().debug_nans else None
-    # Only the user's own calls are watched: ours make and discard NaN on purpose.
+    # Check only the user's own calls: our implementations make and discard NaN on purpose.
     if scope is None or scope.trace.context.in_library_call:
         return _route(function, args, kwargs)
     with scope.trace.within(in_library_call=True):
@@ -55,7 +55,7 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     unknown = next(itertools.filterfalse(_is_known, stand_ins), None)
     implementation = IMPLEMENTATIONS.get(function)
     if unknown is None:
-        # A view of our array must be ours too, or it would miss a later traced write.
+        # A view of a stand-in must be a stand-in too, or it would miss a later traced write.
         keeps_alias = stand_ins and implementation and implementation.returns is Returns.VIEW
         is_write = stand_ins and (function is operator.setitem or "out" in kwargs)
         if not (
@@ -126,7 +126,7 @@ def _fall_back(
     stand_ins: list[ArrayLike],
     what: str,
 ) -> Any:
-    """With no derivative at stake, NumPy can do whatever we cannot."""
+    """Run an unsupported call in NumPy itself, if its arguments are computable and inactive."""
     trace = current_scope().trace
     traced = [array.as_traced() for array in stand_ins if not array.is_known]
     if any(x.carries_derivative or not trace.can_compute(x.read()) for x in traced):

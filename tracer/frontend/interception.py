@@ -1,9 +1,9 @@
 """Catch the calls that never reach NumPy's dispatch: `np.zeros(n)`, `np.sum([x, y])`, `math.sin`.
 
 While a trace is active, the modules concerned get a subclass whose attributes are properties.
-A property hands out a wrapper only to user code in the tracing thread. Libraries and other
-threads get the very object that they always got. Names imported with `from ... import` are
-swapped in the user's modules for the same span, by wrappers that pass all other callers through.
+A property returns a wrapper only to user code in the tracing thread. Libraries and other threads
+get the original object. Names imported with `from ... import` are replaced in the user's modules
+for the same duration, by wrappers that pass all other callers through.
 """
 
 from __future__ import annotations
@@ -80,14 +80,14 @@ class _Wrapper:
         return _Wrapper, (self.__wrapped__,)
 
 
-def _is_more_than_a_function(x: object) -> bool:
-    """Classes and ufuncs serve as dtypes, in type tests and so on, where no wrapper would do."""
+def _is_class_or_ufunc(x: object) -> bool:
+    """Whether `x` is a class or a ufunc. A wrapper would fail as a dtype or in a type test."""
     return isinstance(x, (type, np.ufunc))
 
 
 def _intercepting_property(module: ModuleType, name: str, wrapper: _Wrapper) -> property:
     namespace, original = vars(module), wrapper.__wrapped__
-    only_when_called = _is_more_than_a_function(original)
+    only_when_called = _is_class_or_ufunc(original)
 
     def get(_: ModuleType) -> Any:
         present = namespace[name]
@@ -119,12 +119,12 @@ def _intercepting_class(module: ModuleType) -> type:
         for name, member in vars(module).items()
         if id(member) in _wrappers()
     }
-    # With `__getattr__` defined, CPython never reads the module's dictionary behind our back.
+    # Defining `__getattr__` keeps CPython from bypassing the properties to read the module's dict.
     return type("module", (type(module),), {**properties, "__getattr__": missing})
 
 
 def _replacement(value: object) -> _Wrapper | None:
-    return None if _is_more_than_a_function(value) else _wrappers().get(id(value))
+    return None if _is_class_or_ufunc(value) else _wrappers().get(id(value))
 
 
 def _imported_names(namespace: dict[str, Any]) -> list[str]:
@@ -158,7 +158,7 @@ class _UserModules:
     @staticmethod
     def _is_numerical(namespace: dict[str, Any]) -> bool:
         if namespace.get("__name__") == "__main__":
-            return False  # a notebook's changes all the time, so it is searched for each trace
+            return False  # it keeps changing in a notebook, so each trace searches it again
         if "__builtins__" not in namespace:
             return False  # no Python code has run in it
         if "-packages" not in (namespace.get("__file__") or ""):
@@ -169,14 +169,14 @@ class _UserModules:
 
 
 class _Patches:
-    """What is swapped just now. The last trace to end puts it all back."""
+    """The patches that are in force. The last trace to end undoes them all."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.traces = 0
         self._user_modules = _UserModules()
         self._undo: list[tuple[Any, ...]] = []
-        """Each a function and its arguments."""
+        """The undo log: each entry is a function, then its arguments."""
 
     def apply_to_modules(self) -> None:
         for module in _MODULES:
@@ -189,7 +189,7 @@ class _Patches:
             self._swap_names(main, _imported_names(main))
 
     def apply_to_function(self, function: object, seen: set[int]) -> None:
-        """Reach what no module holds: closures, and globals made by `exec` or `runpy`."""
+        """Patch the names that no module holds: closure cells, and globals of `exec` or `runpy`."""
         if isinstance(function, functools.partial):
             function = function.func
         if type(function) is MethodType:
@@ -233,7 +233,7 @@ def _restore_cell(cell: Any, wrapper: _Wrapper) -> None:
 def _restore_names(namespace: MutableMapping[str, Any], swaps: dict[str, Any]) -> None:
     for name, swapped in swaps.items():
         if namespace.get(name) is not swapped:
-            continue  # the user has bound it anew
+            continue  # the user has rebound the name
         if isinstance(swapped, _Wrapper):
             namespace[name] = swapped.__wrapped__
         else:

@@ -1,4 +1,4 @@
-"""Let NumPy itself run a call, on real ndarrays, and take in what it returns."""
+"""Run a call in NumPy itself, on real ndarrays, and wrap the arrays that it returns."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tracer.recording.trace import active_trial
 
 FILLERS: set[Function] = {np.zeros, np.ones, np.full, np.zeros_like, np.ones_like, np.full_like}
 BLANKS: dict[Function, Function] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
-"""Whatever was left in memory must not become part of a program."""
+"""Replacements that fill with zeros, so that uninitialised memory never enters a program."""
 
 
 def like(container: tuple[Any, ...] | list[Any], items: list[Any]) -> Any:
@@ -40,7 +40,7 @@ def call(
 
 
 class _Exchange:
-    """The ndarrays that one call was given, and what each of them stands for."""
+    """The ndarrays passed to one NumPy call, each with the original argument that it stands for."""
 
     def __init__(self, purpose: str) -> None:
         self._purpose, self._trial = purpose, active_trial()
@@ -54,7 +54,7 @@ class _Exchange:
             return self.unwrap(x.base).flat
         if not isinstance(x, ArrayLike):
             if isinstance(x, np.ndarray):
-                self._given.append((_protected(x) if self._trial else x, x))
+                self._given.append((_read_only(x) if self._trial else x, x))
                 return self._given[-1][0]
             return x
         traced = x.as_traced()
@@ -62,7 +62,7 @@ class _Exchange:
         if traced.python_kind is not PythonKind.ARRAY:
             return traced.python_kind.given_to(array)
         if self._trial and (traced.buffer.owner is None or self._trial.predates(traced.buffer)):
-            array = _protected(array)
+            array = _read_only(array)
         if not traced.is_known or traced.buffer.has_possible_aliases:
             self._before.append((array, traced, array.tobytes()))
         self._given.append((array, x))
@@ -96,8 +96,8 @@ class _Exchange:
                 traced.write(as_value(array))
 
 
-def _protected(array: NDArray) -> NDArray:
-    """A trial could not take back what NumPy writes."""
+def _read_only(array: NDArray) -> NDArray:
+    """A read-only view, since a trial cannot roll back what NumPy writes."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -1,6 +1,6 @@
 """Python's operators on traced values, where they differ from NumPy's ufuncs.
 
-Between Python numbers the result is one too. A Python `int` has no largest value, but a traced
+An operator on Python numbers gives a Python number. A Python `int` is unbounded, but a traced
 one, such as a loop counter, has 64 bits.
 """
 
@@ -26,7 +26,7 @@ _SMALL_FACTOR = 2**20
 _KEEPS_BOOLEANS = frozenset({np.bitwise_and, np.bitwise_or, np.bitwise_xor})
 _DIVISIONS = frozenset({np.true_divide, np.floor_divide, np.remainder, np.divmod})
 
-# Each operator that can outgrow its operands: exactly, and as an estimate in floats.
+# The operators that can overflow, each as an exact function on ints and an estimate in floats.
 _GROWING: dict[np.ufunc, tuple[Callable[[int, int], int], Callable[[Value, Value], Value]]] = {
     np.multiply: (lambda a, b: a * b, lambda a, b: a * b),
     np.power: (lambda a, b: a**b if 0 <= b < 64 else _LIMIT, lambda a, b: a**b),
@@ -35,7 +35,7 @@ _GROWING: dict[np.ufunc, tuple[Callable[[int, int], int], Callable[[Value, Value
 
 
 def _is_int(x: Any) -> bool:
-    return isinstance(x, int)  # as a traced one also says
+    return isinstance(x, int)  # true of a traced Python int too
 
 
 def _is_number(x: object) -> bool:
@@ -82,7 +82,7 @@ def _check_divisor(number: Any) -> None:
 
 
 def _check_overflow(ufunc: np.ufunc, operands: tuple[Any, ...]) -> None:
-    """Prove that the result fits, leave the operation to Python, or check it in the run."""
+    """Prove that the result fits, or abort the trial to use Python, or check at run time."""
     exactly, estimate = _GROWING[ufunc]
     a, b = map(as_value, operands)
     trace = current_scope().trace

@@ -1,4 +1,4 @@
-"""The `math` module and the built-ins that would force a traced value or see through it."""
+"""Traced versions of `math`, and of the built-ins that would compute or expose a stand-in."""
 
 from __future__ import annotations
 

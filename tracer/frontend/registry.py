@@ -31,7 +31,7 @@ F = TypeVar("F", bound=Function)
 Array: TypeAlias = Annotated[Any, as_array]
 Arrays: TypeAlias = Annotated[list[Any], lambda items: [as_array(item) for item in items]]
 Operand: TypeAlias = Annotated[Any, as_operand]
-"""Like `Array`, but a Python number stays one, and so gives way in promotion."""
+"""Like `Array`, but a Python number stays one, and so is weakly typed in promotion."""
 Raw: TypeAlias = Annotated[Any, lambda x: x]
 
 

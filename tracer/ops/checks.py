@@ -1,4 +1,4 @@
-"""Errors that only the run can find."""
+"""Errors that can be detected only at run time."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from tracer.ir import Tensor, Trait, op, require
 
 
 class Failure(NamedTuple):
-    """An exception in waiting. A `{}` in the cause stands for the offending number."""
+    """The exception that a failed check raises. `{}` in `cause` stands for the offending number."""
 
     error: type[BaseException]
     cause: str
     source: Source
     arguments: tuple[Hashable, ...] | None = None
-    """Those of an exception that the user's own `raise` made."""
+    """The exception's arguments, if it comes from the user's own `raise`."""
 
     def exception(self, culprit: int) -> BaseException:
         if self.arguments is not None:

@@ -35,7 +35,7 @@ def zeros_like(x: Value) -> Value:
 
 
 def uniform_element(x: Value) -> NDArray | None:
-    """The one constant that fills `x`, if it is made that way."""
+    """The element of `x`, if `x` is a one-element constant or a broadcast of one."""
     match x.producer:
         case Node(shapes.broadcast_in_dim, [source]):
             x = source

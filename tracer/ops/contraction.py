@@ -85,7 +85,7 @@ def _product_type(
 
 
 def _dtype_before_promotion(x: Value) -> dtypes.DType:
-    """NumPy multiplies 8-bit floats in float32."""
+    """The dtype of `x` before any conversion, since NumPy promotes 8-bit floats to float32."""
     while x.producer and x.producer.op in (reshape, broadcast_in_dim):
         x = x.producer.operands[0]
     return x.producer.operands[0].dtype if x.producer and x.producer.op is convert else x.dtype
@@ -93,7 +93,7 @@ def _dtype_before_promotion(x: Value) -> dtypes.DType:
 
 class _Product(Op):
     def __call__(self, *operands: Any, **attrs: Any) -> Value:
-        """The algorithm in force becomes an attribute, since it changes the result."""
+        """Emit the product with the configured algorithm as an attribute: it changes the result."""
         setting = current().settings().config.dot_general_algorithm
         if "algorithm" not in attrs and not precision.is_default(setting):
             attrs["algorithm"] = precision.resolved(
@@ -119,7 +119,7 @@ def _rounded(x: Value, type: Any) -> Value:
 
 
 def _parts(x: Value, type: Any, count: int) -> list[Value]:
-    """Values that `type` can hold, largest first, whose sum is close to `x`."""
+    """Split `x` into `count` terms that `type` can hold, largest first, summing to about `x`."""
     head = _rounded(x, type)
     return [head, *(_parts(x - head, type, count - 1) if count > 1 else ())]
 
@@ -127,7 +127,7 @@ def _parts(x: Value, type: Any, count: int) -> list[Value]:
 def emulated_dot(
     lhs: Value, rhs: Value, dot_dimension_numbers: DotDimensions, algorithm: DotGeneralAlgorithm
 ) -> Value:
-    """Plain products that round as `algorithm` does. A sum in 16 bits is rounded only once."""
+    """Emulate `algorithm` with plain products. A 16-bit accumulation is rounded only at the end."""
     wide = dtypes.at_least_single(algorithm.accumulation_type)
     products = algorithm.num_primitive_operations
     count = {1: 1, 3: 2}.get(products, 3)

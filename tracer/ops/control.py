@@ -69,7 +69,7 @@ def _run_case(index: NDArray, *branches: Region) -> Any:
 
 @op("stablehlo.case", _run_case, Trait.COSTLY)
 def case(index: Tensor, *branches: Any) -> list[Tensor]:
-    """The results of one branch; of the last if `index` is out of range. An `if` has two."""
+    """Run branch number `index`, or the last one if that is out of range. An `if` has two."""
     require(index == Tensor((), dtypes.int32), "one int32")
     types: list[Tensor] = branches[0].result_types
     require(all(not b.parameters and b.result_types == types for b in branches), "like branches")

@@ -58,7 +58,7 @@ def _convolve(x: NDArray, kernel: NDArray, geometry: Geometry) -> NDArray:
 
 @op("ad.convolution", _convolve, Trait.COSTLY)
 def convolution(x: Tensor, kernel: Tensor, *, geometry: Geometry) -> Tensor:
-    """As in deep learning, the kernel is not flipped."""
+    """A cross-correlation: as in deep learning, the kernel is not flipped."""
     *window, inputs, outputs = kernel.shape
     require(x.dtype == kernel.dtype and x.kind in REAL, "one real type")
     require(x.shape[-1] == inputs * geometry.groups, "the channels must match")

@@ -13,9 +13,9 @@ def _results(*inputs: Any, count: int) -> Any:
 
 @op("ad.custom_adjoint", _results)
 def custom_adjoint(*inputs: Any, count: int) -> list[Tensor]:
-    """The first `count` operands, as a function of the rest.
+    """Return the first `count` operands, as a function of the rest with a custom VJP.
 
-    The region takes their gradients and then themselves, and returns the gradients of the rest.
+    The region takes the results' gradients, then the results, and returns the rest's gradients.
     """
     *operands, back = inputs
     require(back.parameter_types == operands[:count] * 2, "a gradient for each result")

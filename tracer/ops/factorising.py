@@ -132,15 +132,15 @@ def _solve(a: NDArray, b: NDArray, factors: NDArray, rows: NDArray, transposed: 
 
 @_on_each_matrix("ad.solve", _solve)
 def solve(a: Tensor, b: Tensor, factors: Tensor, rows: Tensor, *, transposed: bool) -> Tensor:
-    """Solve with `a` or its transpose, given `lu(a)`, which the derivative uses again."""
+    """Solve with `a` or its transpose. It takes the factors from `lu(a)`, which the VJP reuses."""
     require(factors == a and rows.shape == a.shape[:-1], "the factors of the matrix")
     return triangular_solve.type_rule(a, b, lower=True, transposed=transposed, unit=False)  # type: ignore[return-value]
 
 
 def _function_of_matrix(name: str, shape_of: Callable[[Shape], Shape], *, square: bool) -> Op:
-    """An op that returns its second operand, with the derivative of a function of its first.
+    """Declare an op that returns `value`, but is differentiated as a function of the matrix `a`.
 
-    The value comes from a factorisation, whose own derivative has poles that the function lacks.
+    `value` comes from a factorisation, whose own derivative has poles that the function lacks.
     """
 
     def type_rule(a: Tensor, value: Tensor) -> Tensor:

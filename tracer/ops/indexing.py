@@ -19,7 +19,7 @@ def _clamped(starts: Sequence[Any], sizes: Shape, shape: Shape) -> Axes:
 
 
 def fixed_corner(starts: Sequence[Value], sizes: Shape, shape: Shape) -> Axes | None:
-    """The same, if the starts are constants."""
+    """The clamped corner of a window, if all of its starts are constants."""
     fixed = [start.array for start in starts if isinstance(start, Constant)]
     return _clamped(fixed, sizes, shape) if len(fixed) == len(starts) else None
 
@@ -100,7 +100,7 @@ def _scatter(name: str, write: Callable[[NDArray, Any, NDArray], None]) -> Op:
 
 
 def _assign_in_order(x: NDArray, key: tuple[NDArray, ...], updates: NDArray) -> None:
-    # Flat, since NumPy may walk strided indices in memory order.
+    # Flatten, so that the last write wins: NumPy may walk strided indices in memory order.
     flat_key = tuple(np.array(index).reshape(-1) for index in key)
     x[flat_key] = np.array(updates).reshape(flat_key[0].size, *x.shape[len(key) :])
 

@@ -30,7 +30,7 @@ from tracer.ops.constants import full_like
 
 class _Elementwise(Op):
     def __call__(self, *operands: Any, **attrs: Any) -> Value:
-        """Like any op, but a plain number takes the type of the last operand that has one."""
+        """Emit the op. A plain number takes the shape and dtype of the last IR operand."""
         for operand in operands:
             if not isinstance(operand, Value):
                 like = [x for x in operands if isinstance(x, Value)][-1]
@@ -216,7 +216,7 @@ leading_zeros = elementwise("stablehlo.count_leading_zeros", _leading_zeros, INT
 
 stop_gradient = elementwise("ad.stop_gradient", lambda x: x, ANY)
 
-# The chain rule's product and quotient: a zero factor beats an infinite or NaN one.
+# The chain rule's product and quotient, with strong zeros: 0 times infinity or NaN is 0.
 strong_multiply = elementwise(
     "ad.strong_multiply", lambda a, b: np.where((a == 0) | (b == 0), 0, a * b), INEXACT
 )

@@ -20,7 +20,7 @@ def lowest(dtype: DType) -> Any:
 
 def highest(dtype: DType) -> Any:
     if dtypes.is_inexact(dtype):
-        return 448.0 if dtype == dtypes.float8_e4m3fn else np.inf  # which has no infinity
+        return 448.0 if dtype == dtypes.float8_e4m3fn else np.inf  # e4m3fn has no infinity
     return True if dtype == dtypes.bool_ else np.iinfo(dtype).max
 
 
@@ -55,7 +55,7 @@ reduce_min = _reduction("ad.reduce_min", np.minimum, highest, BOOL + REAL)
 
 @op("ad.argmax", lambda x, dimension: np.argmax(x, dimension))
 def argmax(x: Tensor, *, dimension: int) -> Tensor:
-    """The first NaN, or else the first of the largest elements."""
+    """The index of the first NaN, or else of the first maximum."""
     require(x.kind in BOOL + REAL and x.shape[dimension], "needs elements that have an order")
     return _reduced(x, (dimension,), dtypes.int64)
 

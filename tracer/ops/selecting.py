@@ -1,4 +1,4 @@
-"""The largest few elements along the last axis. As for sorting, only their places are an op."""
+"""Top-k along the last axis. As for sorting, the op gives indices and the values are a gather."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tracer.ops import pointwise
 
 
 def in_total_order(x: Value) -> Value:
-    """Integers that are ordered as the floats `x` are in IEEE's total order."""
+    """Map floats to integers that compare as the floats do in IEEE's total order."""
     bits = pointwise.bitcast(x, dtype=np.dtype(f"i{x.dtype.itemsize}"))
     return pointwise.select(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
@@ -30,11 +30,11 @@ def _places(x: Tensor, k: int, accepts: str) -> Tensor:
 
 @op("ad.top_k", _top_k)
 def top_k(x: Tensor, *, k: int) -> Tensor:
-    """In total order; of equal elements, the first."""
+    """The indices of the `k` largest elements in total order. Ties go to the lower index."""
     return _places(x, k, BOOL + REAL)
 
 
 @op("ad.approx_top_k", _top_k, Trait.OPAQUE)
 def approx_top_k(x: Tensor, *, k: int, recall_target: float, is_fallback: bool) -> Tensor:
-    """A TPU may miss some. With `is_fallback` other platforms are exact; without, they refuse."""
+    """Top-k that is approximate on a TPU. Elsewhere it is exact if `is_fallback`, or refused."""
     return _places(x, k, FLOAT + dtypes.INTEGER)

@@ -148,5 +148,5 @@ def iota(*, shape: Shape, dtype: DType, iota_dimension: int) -> Tensor:
 
 @op("stablehlo.optimization_barrier", lambda *arrays: arrays if len(arrays) != 1 else arrays[0])
 def barrier(*values: Tensor) -> list[Tensor]:
-    """The operands themselves. No optimiser sees that, and none is ready before all are."""
+    """An identity that is opaque to optimisers. No result is ready before all operands are."""
     return list(values)

@@ -1,9 +1,9 @@
 """Make sure that `float(x)` never drops a derivative unnoticed.
 
-`float(x)` has to return a real float, and Python's arithmetic on that is invisible to us.
-Whatever is made from it can come back in only one way: as a new constant. So a conversion is
-harmless unless the differentiated result depends on a float constant that came in after it.
-The float itself is recognised by identity, and stands for the value that it was made from.
+`float(x)` has to return a real float, and Python's arithmetic on that is invisible to us: the
+value has escaped. Anything computed from it can re-enter the trace only as a new constant. So an
+escape is harmless unless the differentiated result depends on a float constant created after it.
+The escaped float itself is recognised by identity, and stands for the value that it came from.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def _lost(escape: Escape) -> TracingError:
 
 
 def _floats_in_reach(frame: FrameType) -> Iterator[float]:
-    """Those in the frame's variables, and in their items and attributes."""
+    """The floats in the frame's variables, and in their items and attributes."""
     for x in (*frame.f_globals.values(), *frame.f_locals.values()):
         attributes = getattr(x, "__dict__", {}) if type(x) is not ModuleType else {}
         inner = x if type(x) in (list, tuple) else (x if type(x) is dict else attributes).values()
@@ -52,15 +52,15 @@ class Escapes:
         self.bindings: dict[Value, Value] = {}
         """What each parameter of a nested scope stands for: a value, or one item of a batch."""
         self.derivatives_open = 0
-        """How many transforms are differentiating the code that runs just now."""
+        """How many differentiating transforms enclose the running code."""
         self._escapes: dict[int, Escape] = {}
         self._suspects: dict[Value, Escape] = {}
         self._variables: set[Value] = set()
-        self._carriers: set[Value] = set()
-        self._inert: set[Value] = set()
+        self._varied: set[Value] = set()
+        self._not_varied: set[Value] = set()
         self._older_floats: dict[int, float] = {}
         self.may_be_stored = False
-        """Whether a converted number may have gone into an ndarray, even without changing it."""
+        """Whether an escaped number may have been stored into an ndarray, even as a no-op."""
         self._placeholder: Escape | None = None
 
     def __len__(self) -> int:
@@ -69,15 +69,15 @@ class Escapes:
     def add_variables(self, values: Collection[Value]) -> None:
         """Note that a derivative is being taken with respect to `values`."""
         self._variables.update(values)
-        self._carriers.update(values)
+        self._varied.update(values)
 
     def drop_variables(self, values: Iterable[Value]) -> None:
         self._variables.difference_update(values)
-        self._carriers = set(self._variables)
+        self._varied = set(self._variables)
 
     @contextlib.contextmanager
     def differentiating(self, values: Collection[Value]) -> Iterator[None]:
-        """For the block in which a transform traces its function of `values`."""
+        """Treat `values` as variables while a transform traces its function of them."""
         self.add_variables(values)
         self.derivatives_open += 1
         try:
@@ -88,15 +88,15 @@ class Escapes:
 
     def carries_derivative(self, value: Value) -> bool:
         seen: set[Value] = set()
-        for source in self._sources([value], seen, skip=self._inert.__contains__):
-            if source in self._carriers:
-                self._carriers.add(value)
+        for source in self._sources([value], seen, skip=self._not_varied.__contains__):
+            if source in self._varied:
+                self._varied.add(value)
                 return True
-        self._inert |= seen
+        self._not_varied |= seen
         return False
 
     def derivative_bypasses(self, values: Iterable[Value], gates: Collection[Value]) -> bool:
-        """Whether a derivative reaches `values` by a way that avoids all of `gates`."""
+        """Whether a derivative reaches `values` by a path that avoids all of `gates`."""
         sources = self._sources(values, set(), skip=gates.__contains__)
         return any(source in self._variables for source in sources)
 
@@ -111,19 +111,19 @@ class Escapes:
         self._escapes[id(number)] = Escape(number, value, user_line())
 
     def predates(self, number: object) -> bool:
-        """Whether `number` was there before any conversion, and so is not made from one."""
+        """Whether `number` existed before the first escape, and so was not computed from one."""
         frame = user_frame()
         literals = frame.f_code.co_consts if frame else ()
         return id(number) in self._older_floats or any(number is x for x in literals)
 
     def record_placeholder(self, number: complex, value: Value) -> None:
-        """Like `record`, for a number that was not computed: it must be the very result."""
+        """Like `record`, for a dummy number, which the user's function must return unchanged."""
         self.settle(None)
         self.record(number, value)
         self._placeholder = self._escapes[id(number)]
 
     def settle(self, result: object) -> Value | None:
-        """The user's function has returned `result`. If that is the placeholder: its value."""
+        """Check that a pending placeholder is the function's `result`, and return its value."""
         placeholder, self._placeholder = self._placeholder, None
         if placeholder and result is not placeholder.number:
             raise _lost(placeholder)
@@ -135,7 +135,7 @@ class Escapes:
         return escape.value if escape else None
 
     def watch(self, constant: Value) -> Value:
-        """Note that `constant` has just come in from the host."""
+        """Note a new constant from the host, which may be computed from the latest escape."""
         if self._escapes and dtypes.is_inexact(constant.dtype):
             self._suspects[constant] = next(reversed(self._escapes.values()))
         return constant
@@ -155,7 +155,7 @@ class Escapes:
         skip: Callable[[Value], bool] = lambda _: False,
         into_regions: bool = False,
     ) -> Iterator[Value]:
-        """`values`, and all from which a derivative can flow to them."""
+        """`values`, and every value from which a derivative can flow to them."""
         pending = list(values)
         while pending:
             value = pending.pop()

@@ -23,13 +23,13 @@ class Trial:
     def __init__(self) -> None:
         self.serial = next_serial()
         self.has_fixed_count = False
-        """Whether it is the body of a loop that can be unrolled without any traced value."""
+        """Whether this is a loop body with a constant trip count, which can always be unrolled."""
         self.is_raising = False
-        """Whether it is making the exception of a `raise`."""
+        """Whether the trial is evaluating the exception of a `raise` statement."""
         self.written: dict[Any, Any] = {}
-        """The older buffers that were written, with their contents before."""
+        """The undo log: each older buffer that was written, with its contents before the trial."""
         self.created: dict[int, object] = {}
-        """By identity, the containers and iterators made in the trial. Only those may change."""
+        """The containers and iterators created in the trial, by id. It may mutate only these."""
 
     def predates(self, buffer: Journalled) -> bool:
         """Whether `buffer` was there before the trial."""

@@ -52,8 +52,11 @@ def _never_falls_through(block: Block) -> bool:
 
 
 class _Lowering:
-    """Marks its work with attributes: `stops` (the flags that end a loop), `is_guard` and
-    `took_the_rest` (an `if` that has the statements after it in its `else`)."""
+    """Replaces exits by flags, and leaves attributes on the nodes for later passes.
+
+    `stops` lists the flags that end a loop, `is_guard` marks an `if` that tests flags, and
+    `took_the_rest` one whose `else` has absorbed the statements after it.
+    """
 
     def __init__(self) -> None:
         self._numbers = itertools.count()
@@ -65,7 +68,7 @@ class _Lowering:
         for i, statement in enumerate(statements):
             rest = statements[i + 1 :]
             if isinstance(statement, ast.If) and _exits(statement.body):
-                statement.orelse, rest = statement.orelse + rest, []  # which needs no guard
+                statement.orelse, rest = statement.orelse + rest, []  # in `else`, no guard needed
                 statement.__dict__["took_the_rest"] = True
             new, flags = self._statement(statement)
             lowered += new
@@ -97,7 +100,7 @@ class _Lowering:
                 if hasattr(part, "body"):
                     part.body, more = self.block(part.body)
                     flags |= more
-            if hasattr(node, "orelse"):  # that of `try` is skipped by an exit from the body
+            if hasattr(node, "orelse"):  # an exit from the body of a `try` skips its `else`
                 node.orelse, more = self._guarded(
                     set() if isinstance(node, ast.If) else flags, node.orelse
                 )

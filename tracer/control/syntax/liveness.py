@@ -55,7 +55,7 @@ def _read(*nodes: ast.AST) -> set[str]:
 
 
 def _read_at_any_time(body: Block) -> set[str]:
-    """By closures, and by handlers, to which control may jump from anywhere."""
+    """The variables that are always live: closures and exception handlers may run at any point."""
     nodes = list(walk_scope(*body))
     consumed = {id(x) for node in nodes if isinstance(node, ast.Call) for x in node.args}
     names: set[str] = set()
@@ -78,26 +78,26 @@ def _overwritten(target: ast.expr) -> set[str]:
     }
 
 
-def _before(block: Block, live: set[str], always: set[str]) -> set[str]:
+def _live_in(block: Block, live: set[str], always: set[str]) -> set[str]:
     for statement in reversed(block):
-        live = _before_statement(statement, live | always, always)
+        live = _live_in_statement(statement, live | always, always)
     return live
 
 
 def _at_loop_head(loop: Any, header: ast.expr, after: set[str], always: set[str]) -> set[str]:
     loop.live = after | set(loop.stops) | _read(header)
-    while not (more := _before(loop.body, loop.live, always) - _overwritten(header)) <= loop.live:
+    while not (more := _live_in(loop.body, loop.live, always) - _overwritten(header)) <= loop.live:
         loop.live = loop.live | more
     return set(loop.live)
 
 
-def _before_statement(node: Any, after: set[str], always: set[str]) -> set[str]:
+def _live_in_statement(node: Any, after: set[str], always: set[str]) -> set[str]:
     node.live_after = node.live = after
     if isinstance(node, ast.If):
         return (
             _read(node.test)
-            | _before(node.body, after, always)
-            | _before(node.orelse, after, always)
+            | _live_in(node.body, after, always)
+            | _live_in(node.orelse, after, always)
         )
     if isinstance(node, ast.For):
         return _at_loop_head(node, node.target, after, always) | _read(node.iter)
@@ -106,15 +106,15 @@ def _before_statement(node: Any, after: set[str], always: set[str]) -> set[str]:
     if isinstance(node, ast.Assign):
         return after - set().union(*map(_overwritten, node.targets)) | _read(node)
     if isinstance(node, ast.With):
-        return _read(*node.items) | _before(node.body, after, always)
+        return _read(*node.items) | _live_in(node.body, after, always)
     everything = after | _read(node)
     if not isinstance(node, SCOPES):
         for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
             for name in ("body", "orelse", "finalbody"):
-                _before(getattr(part, name, []), everything, always)
+                _live_in(getattr(part, name, []), everything, always)
     return everything
 
 
 def mark_liveness(body: Block) -> None:
-    """Give each statement `live_after`, and `live`, which for a loop also covers its next turn."""
-    _before(body, set(), _read_at_any_time(body))
+    """Give each statement `live_after`, and `live`, which for a loop includes its next trip."""
+    _live_in(body, set(), _read_at_any_time(body))

@@ -1,7 +1,7 @@
 """Rewrite a function's syntax so that its control flow, calls and stores go through `runtime`.
 
-Each block becomes a closure over the function's own variables. Running the closures in order is
-plain Python, and tracing one is a region. Every node keeps its place in the source.
+Each block is outlined into a closure over the function's own variables. Calling the closures in
+order is plain Python, and tracing one gives a region. Every node keeps its source location.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def _thunk(body: ast.expr) -> ast.Lambda:
     return ast.Lambda(_arguments(), body)
 
 
-def _mentioning(names: set[str]) -> ast.Lambda:
+def _capturing(names: set[str]) -> ast.Lambda:
     return _thunk(ast.Tuple([*map(load, sorted(names))], ast.Load()))
 
 
@@ -36,7 +36,7 @@ def define(name: str, arguments: ast.arguments, body: Block) -> ast.FunctionDef:
     return definition  # type: ignore[no-any-return]
 
 
-def _is_pinned(node: ast.AST) -> bool:
+def _is_scope_bound(node: ast.AST) -> bool:
     """Whether `node` would mean something else inside a closure."""
     match node:
         case ast.Yield() | ast.YieldFrom() | ast.Await() | ast.NamedExpr():
@@ -46,14 +46,14 @@ def _is_pinned(node: ast.AST) -> bool:
     return False
 
 
-def _keeps_its_blocks(body: Block) -> bool:
+def _cannot_outline(body: Block) -> bool:
     for node in walk_scope(*body):
         ending = walk_scope(*getattr(node, "finalbody", ()))
         if any(isinstance(x, (ast.Return, ast.Break, ast.Continue)) for x in ending):
             return True
-        if _is_pinned(node) and not isinstance(node, ast.NamedExpr):
+        if _is_scope_bound(node) and not isinstance(node, ast.NamedExpr):
             return True
-        if isinstance(node, ast.While) and any(map(_is_pinned, ast.walk(node.test))):
+        if isinstance(node, ast.While) and any(map(_is_scope_bound, ast.walk(node.test))):
             return True
     return False
 
@@ -81,8 +81,8 @@ class _Expressions(ast.NodeTransformer):
         return new
 
     def test(self, node: ast.expr) -> ast.expr:
-        """Where only truth matters, the operands of `and` and `or` need not be of one type."""
-        if isinstance(node, ast.BoolOp) and not any(map(_is_pinned, ast.walk(node))):
+        """Rewrite a condition. Only its truth matters, so `and` and `or` may mix operand types."""
+        if isinstance(node, ast.BoolOp) and not any(map(_is_scope_bound, ast.walk(node))):
             operands = [ast.copy_location(call("truth", self.test(x)), x) for x in node.values]
             return ast.copy_location(self._chain(node.op, list(operands)), node)
         visited: ast.expr = self.visit(node)
@@ -94,7 +94,7 @@ class _Expressions(ast.NodeTransformer):
         return call(name, first, _thunk(self._chain(op, rest))) if rest else first
 
     def _lazily(self, node: Any, build: Any) -> Any:
-        return self.generic_visit(node) if any(map(_is_pinned, ast.walk(node))) else build()
+        return self.generic_visit(node) if any(map(_is_scope_bound, ast.walk(node))) else build()
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
         return self._lazily(node, lambda: self._chain(node.op, [*map(self.visit, node.values)]))
@@ -127,12 +127,12 @@ class _Expressions(ast.NodeTransformer):
         name = node.func.id if isinstance(node.func, ast.Name) else None
         if name == "super" and not node.args and self._self:
             node.args = [load("__class__"), load(self._self)]
-        if name not in {"super", *_SEE_LOCALS}:  # these look at their caller
+        if name not in {"super", *_SEE_LOCALS}:  # these inspect their caller's frame
             node.func = ast.copy_location(call("callee", node.func), node.func)
         return node
 
     def header(self, node: ast.expr) -> ast.expr:
-        """What a `for` loop runs over."""
+        """Rewrite the iterable of a `for` loop, deferring the calls of `range` and the like."""
         match node:
             case ast.Call(ast.Name("range" | "enumerate" | "zip" | "reversed")):
                 node.args = [self.header(x) for x in node.args]
@@ -142,7 +142,7 @@ class _Expressions(ast.NodeTransformer):
         visited: ast.expr = self.visit(node)
         return visited
 
-    def _made(self, node: Any) -> Any:
+    def _creation(self, node: Any) -> Any:
         self.generic_visit(node)
         return (
             call("note_created", node)
@@ -150,7 +150,7 @@ class _Expressions(ast.NodeTransformer):
             else node
         )
 
-    visit_List = visit_Dict = visit_ListComp = visit_DictComp = visit_GeneratorExp = _made
+    visit_List = visit_Dict = visit_ListComp = visit_DictComp = visit_GeneratorExp = _creation
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         self.generic_visit(node)
@@ -187,12 +187,12 @@ class _Function(_Expressions):
         self._globals = {n for x in declarations if isinstance(x, ast.Global) for n in x.names}
         self._outer = {name for x in declarations for name in x.names}
         self._written = written_into(*node.body)
-        self._moves_blocks = not _keeps_its_blocks(node.body)
+        self._outlines_blocks = not _cannot_outline(node.body)
         self._numbers = itertools.count()
 
     def rewrite(self, body: Block) -> Block:
-        if self._moves_blocks:
-            body = lower_exits([_Plain().visit(x) for x in body])
+        if self._outlines_blocks:
+            body = lower_exits([_Desugar().visit(x) for x in body])
             mark_liveness(body)
         # A bare annotation makes a variable local, for the closures to refer to.
         own = sorted(assigned(*body) - self._outer)
@@ -228,11 +228,11 @@ class _Function(_Expressions):
 
     def _variables(self, node: Any, *blocks: ast.AST) -> ast.expr:
         names = assigned(*blocks) - self._outer
-        lambdas = _mentioning(names), _mentioning(names & node.live)
+        lambdas = _capturing(names), _capturing(names & node.live)
         return call("variables", *lambdas)
 
     def visit_If(self, node: ast.If) -> Any:
-        if not self._moves_blocks:
+        if not self._outlines_blocks:
             return self.generic_visit(node)
         variables = self._variables(node, *node.body, *node.orelse)
         is_guard = hasattr(node, "is_guard")
@@ -252,11 +252,11 @@ class _Function(_Expressions):
         return (
             goes_on,
             self._variables(node, *body),
-            _mentioning(assigned(*body) & node.live_after - self._outer),
+            _capturing(assigned(*body) & node.live_after - self._outer),
         )
 
     def visit_While(self, node: ast.While) -> Any:
-        if not self._moves_blocks:
+        if not self._outlines_blocks:
             return self.generic_visit(node)
         goes_on, *state = self._loop_parts(node, node.body)
         test = ast.copy_location(call("truth", self.test(node.test)), node.test)
@@ -274,7 +274,7 @@ class _Function(_Expressions):
         ]
 
     def visit_For(self, node: Any) -> Any:
-        if not self._moves_blocks:
+        if not self._outlines_blocks:
             self.generic_visit(node)
             node.iter = call("require_local_iterator", node.iter)
             return node
@@ -297,7 +297,7 @@ class _Function(_Expressions):
         return node
 
     def visit_AugAssign(self, node: Any) -> Any:
-        """`a += b` changes a list or an ndarray in place."""
+        """Check the target of `a += b`, since that mutates a list or an ndarray in place."""
         self.generic_visit(node)
         if not isinstance(node.target, ast.Name):
             node.target.value.func.attr = "updating"  # in place of `require_local`
@@ -326,8 +326,8 @@ class _Function(_Expressions):
         return node
 
 
-class _Plain(ast.NodeTransformer):
-    """Fewer kinds of statement for the later steps."""
+class _Desugar(ast.NodeTransformer):
+    """Turns `assert` into `if`, and drops the annotations of assignments, for the later passes."""
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         error = ast.Call(load("AssertionError"), [node.msg] if node.msg else [], [])

@@ -17,7 +17,7 @@ from tracer.base.bytecode import RUNTIME
 from tracer.control.syntax.rewriting import define, rewrite_function
 
 _OPERATORS = frozenset({"BINARY_OP", "COMPARE_OP", "UNARY_NEGATIVE"})
-# Python 3.11 counts the depth of syntax trees in one place for all threads, and fails if two mix.
+# Python 3.11 shares one AST depth counter among all threads, and fails if two parse at once.
 _PARSING = threading.RLock()
 
 
@@ -29,7 +29,7 @@ def _code_within(code: CodeType) -> Iterator[CodeType]:
 
 
 def _fingerprint(code: CodeType) -> Hashable:
-    """What an edit would change, but not how the code around the function was compiled."""
+    """A summary of `code` that an edit would change, but how it was compiled would not."""
     words = []
     for i in (i for inner in _code_within(code) for i in dis.get_instructions(inner)):
         is_number = isinstance(i.argval, (int, float, complex)) and i.opcode in dis.hasconst
@@ -80,7 +80,7 @@ def _syntax_of(code: CodeType) -> tuple[Any, str] | None:
         tree, compiled = _parsed("".join(linecache.getlines(code.co_filename)), code.co_filename)
     except (SyntaxError, ValueError):
         return None
-    # The file may have been edited since it was loaded. pytest changes the code on purpose.
+    # Reject a file edited since it was loaded. pytest rewrites asserts, so its code never matches.
     is_pytests = any("@pytest_ar" in inner.co_names for inner in _code_within(code))
     candidates = (new for line, new in compiled if line == code.co_firstlineno)
     if not is_pytests and _fingerprint(code) not in map(_fingerprint, candidates):  # type: ignore[arg-type]

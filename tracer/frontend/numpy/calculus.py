@@ -42,7 +42,7 @@ def ediff1d(ary: Array, to_end: Array = None, to_begin: Array = None) -> Array:
 
 
 def _slope(f: Array, spacing: Operand, edge_order: int) -> Array:
-    """Along the first axis, from the parabola through each point and its neighbours."""
+    """The derivative along axis 0, from the parabola through each point and its neighbours."""
     if len(f) < edge_order + 1:
         raise ValueError("Shape of array too small to calculate a numerical gradient")
     if not np.ndim(spacing):
@@ -124,7 +124,7 @@ def interp(
 
 
 def _correlated(long: Array, short: Array, mode: Any) -> Array:
-    """`short` slid along `long`, unconjugated."""
+    """The correlation of `long` with `short`, without conjugation."""
     if long.ndim != 1 or short.ndim != 1 or not short.size:
         raise ValueError("both arrays must be 1-d and not empty")
     width = len(short)

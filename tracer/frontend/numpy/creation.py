@@ -33,7 +33,7 @@ def _order(like: Traced, order: str | None, ndim: int) -> Order:
 
 
 def _is_in_order(a: Traced, order: str | None) -> bool | None:
-    """Whether `a` can stand as it is; None if that is not known."""
+    """Whether `a` is already in memory order `order`; None if that is not known."""
     if (order or "K").upper() in "KA":
         return True
     blank = a.blank()

@@ -50,7 +50,7 @@ def getitem(a: Array, key: Raw) -> Array:
 
 
 def fitted(value: Any, shape: Shape, dtype: DType) -> Value:
-    """`value` as an assignment takes it: cast, rid of leading unit axes, and broadcast."""
+    """Prepare `value` for an assignment: cast it, drop leading unit axes, and broadcast it."""
     x = as_value(value, dtype)
     given = x.shape
     while x.ndim > len(shape) and x.shape[0] == 1:
@@ -80,7 +80,7 @@ def setitem(a: Array, key: Raw, value: Operand) -> None:
         window.write(
             parsed.scatter(ops.scatter_set, window.read(), fitted(value, parsed.shape, a.dtype))
         )
-    elif not _is_same_view(window, value):  # as `a[i] += v` ends by storing `a[i]` in itself
+    elif not _is_same_view(window, value):  # `a[i] += v` ends by storing `a[i]` into itself
         window.write(fitted(value, window.shape, a.dtype))
 
 
@@ -92,7 +92,7 @@ def _is_same_view(window: Traced, value: Any) -> bool:
 
 
 def _assign_under_mask(a: Traced, items: list[Any], value: Any) -> bool:
-    """Do `a[..., mask, ...] = value` as a select, if the count of the mask does not matter."""
+    """Try `a[..., mask, ...] = value` as a select, which needs no count of the true elements."""
     advanced = [i for i, item in enumerate(items) if isinstance(item, ArrayLike)]
     if len(advanced) != 1 or (mask := items[advanced[0]]).dtype != dtypes.bool_:
         return False
@@ -104,7 +104,7 @@ def _assign_under_mask(a: Traced, items: list[Any], value: Any) -> bool:
     else:
         axis = sum(type(item) is not int for item in before)
     rest = window.shape[axis + mask.ndim :]
-    has_integers = any(type(item) is int for item in items)  # which move the mask's axis
+    has_integers = any(type(item) is int for item in items)  # integers can move the mask's axis
     if as_array(value).size != 1 and (has_integers or np.ndim(value) > len(rest)):
         return False
     keys.require_mask_fits(mask, window.shape, axis)
@@ -166,7 +166,7 @@ _implement_at(np.minimum, ops.scatter_min, dtypes.REAL)
 
 
 def within(indices: Array, size: int, mode: str) -> Array:
-    """`indices` under the `mode` of `np.take` and `np.put`."""
+    """`indices`, wrapped or clipped as the `mode` of `np.take` and `np.put` says."""
     indices = as_array(indices)
     if indices.size and indices.dtype.kind not in "biu":
         raise TypeError(f"Cannot cast indices from {indices.dtype} to int64")

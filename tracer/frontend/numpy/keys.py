@@ -1,4 +1,4 @@
-"""Take an index expression apart: a basic window, then the axes that arrays index."""
+"""Parse an index expression into a basic window, and the advanced indices into that window."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Key:
         return (*rest[: self.position], *points, *rest[self.position :])
 
     def _permutation(self) -> Axes:
-        """From the order of a gather to the order of NumPy's result."""
+        """The permutation from the axes of a gather to those of NumPy's result."""
         points, middle = self.indices[0].ndim, self.indices[0].ndim + self.position
         return (*range(points, middle), *range(points), *range(middle, len(self.shape)))
 
@@ -64,7 +64,7 @@ class Key:
 
 
 def _normalised(item: Any) -> Any:
-    """None, an ellipsis, a slice, an int, or an array of integers or booleans."""
+    """One item of a key as None, an ellipsis, a slice, an int, or an integer or boolean array."""
     if item is None or item is Ellipsis or type(item) in (slice, int):
         return item
     if not isinstance(item, ArrayLike):
@@ -206,10 +206,10 @@ def _position(index: Any, size: int, axis: int) -> int | Value:
 
 
 def wrapped(index: Array, size: int, axis: int) -> Value:
-    """`index` counted from the front, and checked: XLA would clamp it without a word."""
+    """Wrap the negative entries of `index` and check its bounds, since XLA would clamp silently."""
     is_whole_axis = index.is_known and index.size == size > 1 and size in index.shape
     if is_whole_axis and np.array_equal(index.known().ravel(), np.arange(size)):
-        # As in `x[np.arange(n), labels]`, which XLA can then split among devices.
+        # An iota, as in `x[np.arange(n), labels]`, lets XLA shard the gather among devices.
         return ops.positions(index.shape, index.shape.index(size))
     value = as_value(index, dtypes.int64)
     interval = current_scope().trace.ranges.of(value)

@@ -46,12 +46,12 @@ def _matrices(a: Array, *, square: bool = True, dtype: DType | None = None) -> V
 
 
 def _fails_if_nan(result: Value, a: Value, cause: str) -> None:
-    """NaN that was not in the matrix already means that the factorisation failed."""
+    """Raise if `result` has a NaN that `a` lacks, which means that the factorisation failed."""
     raise_if(ops.any_true(ops.is_nan(result)) & ~ops.any_true(ops.is_nan(a)), LinAlgError, cause)
 
 
 def linear_system(a: Array, b: Array) -> tuple[Value, Value]:
-    """Both sides as stacks of matrices of one length."""
+    """Both sides of `a @ x = b` as stacks of matrices, with one batch shape and dtype."""
     dtype = _lapack_dtype(a, b)
     left, right = _matrices(a, dtype=dtype), as_value(b[:, None] if b.ndim == 1 else b, dtype)
     if right.ndim < 2 or right.shape[-2] != left.shape[-1]:
@@ -99,7 +99,7 @@ def slogdet(a: Array) -> Any:
 
 
 def _hermitian(a: Array, *, lower: bool) -> Value:
-    """The matrix that one triangle of `a` stands for."""
+    """The Hermitian matrix that one triangle of `a` defines."""
     matrices = _matrices(a)
     return ops.hermitian_from_lower(matrices if lower else ops.dagger(matrices))
 
@@ -165,7 +165,7 @@ def _inverted(s: Value, cutoff: Array) -> Value:
 
 
 def _pseudoinverse(a: Value, cutoff: Array) -> Value:
-    """Differentiated through its SVD only if the cutoff drops more than rounding noise."""
+    """The pseudoinverse. AD goes through the SVD only if `cutoff` drops more than round-off."""
     u, s, vh = _svd(a)
     v, values = ops.dagger(vh), fresh(s)
     product = ops.matmul(v * ops.for_each_column(_inverted(s, cutoff), v), ops.dagger(u))
@@ -195,7 +195,7 @@ def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, ...]:
     rcond = rcond if rcond >= 0 else float(np.finfo(matrix.dtype).eps) / 2
     u, values, vh = _svd(matrix)
     s, v = fresh(values), ops.dagger(vh)
-    # One factor at a time loses fewer digits; the pseudoinverse only lends its derivative.
+    # Applying one factor at a time is more accurate. The pseudoinverse gives only the derivative.
     scaled = fresh(v * ops.for_each_column(_inverted(values, rcond), v))
     accurate, rough = scaled @ (fresh(ops.dagger(u)) @ b), fresh(_pseudoinverse(matrix, rcond)) @ b
     solution = rough + fresh(ops.stop_gradient(as_value(accurate - rough)))

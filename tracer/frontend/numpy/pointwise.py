@@ -133,7 +133,7 @@ def array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
 
 @implements(np.sinc)
 def sinc(x: Array) -> Array:
-    """Near zero, a series: the derivative of sin(t) / t would cancel there."""
+    """Uses a series near zero, where the derivative of sin(t) / t suffers cancellation."""
     t = np.pi * x
     is_small = abs(t) < 0.5
     series = 1

@@ -34,7 +34,7 @@ from tracer.ops import Labels, Term
 
 
 def _pair(a: Term, b: Term, needed: Collection[Hashable]) -> Term:
-    """An elementwise product where nothing is contracted, as that has strong zeros."""
+    """Contract two terms. If no label is summed, multiply elementwise, which has strong zeros."""
     a, b = a.summed_to({*needed, *b.labels}), b.summed_to({*needed, *a.labels})
     shared = [label for label in a.labels if label in b.labels]
     if not set(shared) <= set(needed):
@@ -181,12 +181,12 @@ def outer(a: Array, b: Array) -> Array:
 
 @functools.lru_cache(maxsize=1024)
 def _parse_subscripts(*arguments: Any) -> tuple[list[str], str]:
-    """`arguments` are einsum's, with an outline in place of each array."""
+    """The labels of the inputs and the output. `arguments` has an `_Outline` for each array."""
     outlines: list[Any] = [
         np.zeros((1,) * x.ndim) if isinstance(x, _Outline) else x for x in arguments
     ]
     np.einsum(*outlines)  # for NumPy's own errors
-    if not isinstance(outlines[0], str):  # implicit output goes by the order of the numbers
+    if not isinstance(outlines[0], str):  # an implicit output is sorted by the numeric labels
         outlines = [_spelled(outlines), *(x for x in outlines if isinstance(x, np.ndarray))]
     inputs, output, _ = opt_einsum.parser.parse_einsum_input(outlines)
     return inputs.split(","), output
@@ -218,7 +218,7 @@ def _without_repeats(a: Array, labels: str) -> tuple[Array, str]:
 def einsum(
     *arguments: Raw, optimize: Any = False, dtype: Any = None, casting: Any = "safe"
 ) -> Array:
-    """`optimize` only picks NumPy's order of contraction. Here that is always the cheapest."""
+    """`optimize` is ignored: it only picks the order of contraction, here always the cheapest."""
     count = len(arguments)
     places = range(1, count) if isinstance(arguments[0], str) else range(0, count - 1, 2)
     given = [as_array(arguments[i]) for i in places]
@@ -263,7 +263,7 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = np.moveaxis(a, axisa, 0), np.moveaxis(b, axisb, 0)
-    np.cross(np.zeros(len(a)), np.zeros(len(b)))  # whether planar vectors pass is NumPy's say
+    np.cross(np.zeros(len(a)), np.zeros(len(b)))  # raises if this NumPy refuses 2-d vectors
     (ax, ay, az), (bx, by, bz) = ([*v, 0][:3] for v in (a, b))
     if len(a) == len(b) == 2:
         return ax * by - ay * bx

@@ -83,7 +83,7 @@ def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
 
 @implements(np.insert, returns=Returns.NEW_ANY_ORDER)
 def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
-    # NumPy itself places the numbers of the elements.
+    # Let NumPy insert the elements' indices, then gather by those.
     old, new = np.arange(arr.size).reshape(arr.shape), np.arange(values.size).reshape(values.shape)
     pool = np.concatenate([arr.reshape(-1), values.astype(arr.dtype).reshape(-1)])
     return np.take(pool, np.insert(old, obj, new + arr.size, axis))

@@ -95,7 +95,7 @@ def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -
         raise unsupported("`searchsorted` of complex numbers", "Search by their real parts.")
     table, wanted = as_value(a if sorter is None else a[sorter], dtype), as_value(v, dtype)
 
-    count = ops.full(v.shape, 0, dtypes.int64)  # of the entries known to come before
+    count = ops.full(v.shape, 0, dtypes.int64)  # how many entries are known to come before
     for bit in reversed(range(len(a).bit_length())):
         more = count + (1 << bit)
         entry = ops.gather(table, more - 1, axes=(0,))
@@ -161,7 +161,7 @@ def _quantiles(a: Array, q: Any, axis: Axis, method: Any, keepdims: bool, skip_n
     dtype = np.quantile(np.zeros(1, a.dtype), like_q, method=method).dtype
     per_lane = (..., *[None] * len(rest))
     count = np.sum(~np.isnan(ranked), 0) if skip_nan else length
-    if fractions.is_known and not skip_nan:  # NumPy itself says where each method looks
+    if fractions.is_known and not skip_nan:  # ask NumPy which rank the method reads
         place = np.quantile(np.arange(float(max(length, 1))), fractions.known(), method=method)[
             per_lane
         ]

@@ -101,7 +101,7 @@ def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = Non
         return covariance / covariance
     deviations = np.sqrt(np.diagonal(covariance).real)
     ratio = covariance / deviations[:, None] / deviations
-    # Only rounding can take it past 1, so the clip has no say in the derivative.
+    # Only rounding takes the ratio past 1, so the clip must not affect the derivative.
     excess = ratio.real - np.clip(ratio.real, -1, 1)
     return ratio - fresh(ops.stop_gradient(as_value(excess)))
 

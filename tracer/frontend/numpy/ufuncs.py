@@ -92,7 +92,7 @@ def _is_integer_number(operand: Any) -> bool:
 
 
 def _comparable(operand: Any, dtype: DType) -> DType:
-    """A comparison takes any Python integer, also one that the other side's type cannot hold."""
+    """The dtype in which to compare `operand`, which may be a Python int too large for `dtype`."""
     if dtypes.KINDS[dtype] not in dtypes.INTEGER or not _is_integer_number(operand):
         return dtype
     if isinstance(operand, Traced):

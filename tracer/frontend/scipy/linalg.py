@@ -1,4 +1,4 @@
-"""The solvers of `scipy.linalg`. Their `overwrite_*` only permit a write, and we make none."""
+"""The solvers of `scipy.linalg`. `overwrite_*` only permits a write, so it is ignored."""
 
 from __future__ import annotations
 

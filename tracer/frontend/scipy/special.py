@@ -22,7 +22,7 @@ _ROOT_HALF = math.sqrt(0.5)
 
 
 def _times_log(x: Value, y: Value, logarithm: Value) -> Value:
-    """Zero at x = 0 whatever the logarithm, but with the logarithm as its slope there."""
+    """`x * logarithm`, which is 0 at x = 0 even for an infinite logarithm, but keeps its slope."""
     at_zero = ops.equal(x, 0) & ~ops.is_nan(y)
     return ops.select(at_zero, ops.strong_multiply(x, logarithm), x * logarithm)
 
@@ -41,7 +41,7 @@ def _normal_cdf(x: Value) -> Value:
 
 
 def _log_normal_cdf(x: Value) -> Value:
-    """Far to the left the probability underflows, and an asymptotic series takes over."""
+    """log(ndtr(x)), by an asymptotic series far to the left, where the probability underflows."""
     edge = -20 if x.dtype.itemsize == 8 else -10
     far = ops.select(x < edge, x, edge)
     series = ops.full_like(x, 1)
@@ -106,7 +106,7 @@ implement_math(math.lgamma, special.gammaln, is_partial=True)
 
 
 def _shifted(x: Array, axis: Axis) -> tuple[Array, Array]:
-    """`x` less its maximum, and that maximum. Results do not depend on it, so it is held fixed."""
+    """`x` minus its maximum, and that maximum. It cancels out, so it gets no derivative."""
     if x.dtype.kind == "c":
         raise unsupported("a complex argument of `logsumexp` or `softmax`", "Pass real numbers.")
     x = x.astype(np.result_type(x.dtype, 1.0))

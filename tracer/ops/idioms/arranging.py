@@ -1,4 +1,4 @@
-"""Shorthands for the shape ops. They emit nothing where the shape shows nothing to do."""
+"""Shorthands for the shape ops. They emit nothing where the shapes show the op to be a no-op."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def broadcast_to(x: Value, shape: Shape) -> Value:
 
 
 def spread(x: Value, shape: Shape, new_axes: Axes) -> Value:
-    """Repeat `x` along `new_axes` of `shape`: the way back from a reduction."""
+    """Broadcast `x` along `new_axes` of `shape`, restoring the axes that a reduction removed."""
     kept = shapes.other_axes(len(shape), new_axes)
     return shapes.broadcast_in_dim(x, shape=shape, broadcast_dimensions=kept)
 

@@ -41,7 +41,7 @@ def is_inf(x: Value) -> Value:
 
 
 def sorts_before(a: Value, b: Value) -> Value:
-    """`a < b` with NaN last. A plain `<` is no order once there is a NaN."""
+    """`a < b` with NaN last. A plain `<` is not a valid sort order in the presence of NaN."""
     return (a < b) | (is_nan(b) & ~is_nan(a))
 
 
@@ -103,7 +103,7 @@ def unmerge_axes(x: Value, shape: Shape, axes: Axes) -> Value:
 
 
 def scan(combine: Combine, x: Value, axis: int) -> Value:
-    """The running results of an associative `combine`, in linear work and logarithmic depth."""
+    """The prefix scan of an associative `combine`, in linear work and logarithmic depth."""
     length = x.shape[axis]
     if length < 2:
         return x
@@ -140,7 +140,7 @@ def last_writers(shape: Shape, indices: Sequence[Value], axes: Axes) -> tuple[Va
 
 
 def take_along(x: Value, index: Value, axis: int) -> Value:
-    """Off `axis`, `index` has the shape of `x`. It is not checked."""
+    """`np.take_along_axis` without bounds checks. On other axes, `index` has the shape of `x`."""
     indices = [index if i == axis else positions(index.shape, i) for i in range(x.ndim)]
     return indexing.gather(x, *indices, axes=tuple(range(x.ndim)))
 

@@ -18,10 +18,10 @@ def may_stop_early(body: Region) -> bool:
 def state_fixed_point(
     places: Iterable[int], one_trip: Callable[[list[int]], Iterable[int]]
 ) -> list[int]:
-    """The places in a loop's state that a property spreads to, in any number of trips.
+    """The least fixed point of a dataflow property over the positions of a loop's state.
 
-    It starts at `places`, and `one_trip` gives those that it reaches from some in a single trip.
-    A place counts the loop's operands, and so equally its results and those of its body.
+    The property starts at `places`, and `one_trip` maps positions to those they reach in one trip.
+    A position indexes the loop's operands, its results and its body's results alike.
     """
     reached = set(places)
     while more := set(one_trip(sorted(reached))) - reached:
@@ -30,7 +30,7 @@ def state_fixed_point(
 
 
 def from_minimal_loop(result: Value) -> Value:
-    """The same result of a loop, from one that carries only the state that it depends on."""
+    """Recompute a loop's `result` by a loop that carries only the state that it depends on."""
     node = result.producer
     assert node is not None
     (body,), place = node.regions, node.results.index(result)

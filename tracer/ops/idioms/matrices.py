@@ -21,7 +21,7 @@ from tracer.ops.shapes import concatenate
 
 
 def matmul(*factors: Value) -> Value:
-    """For the formulas around factorisations, which are only as good as these products."""
+    """A chain of products at the highest precision, which the formulas for factorisations need."""
     product, *others = factors
     batch = tuple(range(product.ndim - 2))
     dims = DotDimensions((product.ndim - 1,), (product.ndim - 2,), batch, batch)
@@ -87,7 +87,7 @@ def hermitian_from_lower(a: Value) -> Value:
 
 
 def factored(a: Value) -> tuple[Value, ...]:
-    """`lu(a)`, for the ops that bring their own derivative."""
+    """`lu(a)` without a derivative, for the ops that have a rule of their own."""
     return factorising.lu.emit(pointwise.stop_gradient(a))
 
 
@@ -97,7 +97,7 @@ def inverse(a: Value) -> Value:
 
 
 def sign_and_log_determinant(a: Value) -> tuple[Value, Value]:
-    """Neither has a derivative."""
+    """The sign and the log magnitude of the determinant. Neither has a derivative."""
     factors, _, swaps = factored(a)
     pivots, last = diagonal_of(factors), (a.ndim - 2,)
     moves = cast(not_equal(swaps, positions(swaps.shape, *last)), swaps.dtype)
@@ -108,7 +108,7 @@ def sign_and_log_determinant(a: Value) -> tuple[Value, Value]:
 
 
 def determinant(a: Value) -> Value:
-    """Through logarithms, as in NumPy: the product of the pivots may overflow on the way."""
+    """Computed through logarithms, as in NumPy, since a product of the pivots may overflow."""
     sign, logarithm = sign_and_log_determinant(a)
     return factorising.as_determinant(a, sign * cast(pointwise.exp(logarithm), a.dtype))
 

@@ -1,4 +1,4 @@
-"""Many windows into one array, as the indices that our gather and scatters take."""
+"""Convert a batch of windows into an array to the indices that our gather and scatters take."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ class Windows(NamedTuple):
     batch: Shape
     sizes: Shape
     starts: dict[int, Value]
-    """By axis, each of the batch's shape. Along other axes, a window starts at 0."""
+    """For some axes, the start of each window, in the batch's shape. Other axes start at 0."""
 
     @property
     def axes(self) -> Axes:
-        """Those along which a window is only a part of the array."""
+        """The axes that need an index: where a window is partial, or has length 1."""
         return tuple(i for i, size in enumerate(self.sizes) if size != self.shape[i] or size == 1)
 
     @property
@@ -42,7 +42,10 @@ class Windows(NamedTuple):
         return spread(x, shape, tuple(range(len(self.batch), len(shape))))
 
     def points(self) -> list[Value]:
-        """An index for each of `axes`. Our ops clamp it; a wider window must be moved whole."""
+        """An index array for each of `axes`.
+
+        Our ops clamp each index, but a wider window must shift as a whole, so its start is clamped.
+        """
         indices, place = [], len(self.batch)
         for axis in self.axes:
             start, size = self.start(axis), self.sizes[axis]
@@ -56,7 +59,7 @@ class Windows(NamedTuple):
         return indices
 
     def order(self) -> Axes:
-        """The axes of the elements, in the order in which our ops have them."""
+        """The permutation from `batch + sizes` to the axis order of our gather and scatters."""
         window = (*self.axes, *other_axes(len(self.shape), self.axes))
         return (*range(len(self.batch)), *(len(self.batch) + axis for axis in window))
 
@@ -88,7 +91,7 @@ def _is_window(part: Value, x: Value, starts: Sequence[Value]) -> bool:
 
 
 def increment(x: Value, update: Value, starts: Sequence[Value]) -> tuple[Value, Value] | None:
-    """If writing `update` at `starts` adds to that window of `x`: the window, and what is added."""
+    """Match `update` as `window + term`, where `window` is `x` at `starts`; return the two."""
     match update.producer:
         case Node(pointwise.add, [a, b]):
             return (
