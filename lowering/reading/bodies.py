@@ -24,7 +24,7 @@ COMBINE = {reduction: op for op, reduction in _REDUCTIONS.items()}
 
 
 def combiner_of(body: Region) -> Op | None:
-    """The reduction of ours that `body` stands for."""
+    """The reduction op that is equivalent to `body`, if any."""
     match body.nodes:
         case [Node(op, operands) as node] if node.results == body.results:
             if len(body.parameters) == 2 and set(operands) == set(body.parameters):
@@ -49,9 +49,10 @@ def _samples(rng: np.random.Generator, type: Tensor) -> NDArray:
 
 
 def seems_associative(body: Region) -> bool:
-    """StableHLO allows any order of reduction, so a wrong guess here breaks no rule.
+    """Test `body` for associativity on random samples.
 
-    It only lets a body such as `sum + x * x` have the order that its author assumed.
+    StableHLO allows any order of reduction, so a wrong guess breaks no rule. The test only lets a
+    body such as `sum + x * x` keep the sequential order that its author assumed.
     """
     if body.captures or any(node.regions or node.op.has(Trait.OPAQUE) for node in body.nodes):
         return False

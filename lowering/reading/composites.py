@@ -1,4 +1,4 @@
-"""Composites. One that stands for an op that we have is that op; any other is its decomposition."""
+"""Composites. One that names an op of ours is read as that op, any other as its decomposition."""
 
 from __future__ import annotations
 
@@ -40,9 +40,9 @@ def _plain(attribute: Any) -> Any:
 
 @composites("ad.custom_adjoint")
 def custom_adjoint(use: Use, *operands: Value, count: int) -> Sequence[Value]:
-    """It takes `(seeds, results, arguments, captures)`, and gives the results and the gradients.
+    """Read a composite from `(seeds, results, arguments, captures)` to results and gradients.
 
-    Nothing reads the gradients, so XLA drops them. They are there to carry the rule.
+    The gradients are there only to carry the rule. Nothing reads them, so XLA drops them.
     """
     results, rest = operands[count : 2 * count], operands[2 * count :]
     arguments = rest[: len(use.types) - count]
@@ -56,7 +56,7 @@ def custom_adjoint(use: Use, *operands: Value, count: int) -> Sequence[Value]:
 def ruled(
     results: Sequence[Value], arguments: Sequence[Value], back: Callable[..., Sequence[Value]]
 ) -> Sequence[Value]:
-    """`results`, for whose derivative `back(*seeds, *results)` is emitted."""
+    """`results`, as a function of `arguments` with the custom VJP `back(*seeds, *results)`."""
     rule = build_region([y.type for y in results] * 2, back)
     stopped = map(ops.stop_gradient, results)
     return ops.custom_adjoint.emit(*stopped, *arguments, regions=(rule,), count=len(results))

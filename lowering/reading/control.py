@@ -1,7 +1,7 @@
 """Calls, branches and loops.
 
-A `while` is searched for a counter and for state that never changes. With a known number of
-trips reverse mode can use a tape, and what never changes need not go on it.
+A `while` is searched for an induction variable and for loop-invariant state. With a known trip
+count reverse mode can use a tape, and invariant state need not go on it.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ reads("stablehlo.if")(lambda use, flag: _branch(use, ops.cast(flag, dtypes.int32
 
 
 class _Counter(NamedTuple):
-    """A place in the state that goes up or down by `step`, while `test` holds it to `limit`."""
+    """An induction variable at `place` in the state. `test` compares it with `limit`."""
 
     place: int
     step: int
@@ -44,7 +44,7 @@ class _Counter(NamedTuple):
 
     def trips(self, start: Value, is_ours: bool) -> Value:
         first, limit = (ops.cast(x, dtypes.int64) for x in (start, self.limit))
-        if not (isinstance(limit, Constant) or is_ours):  # as "no limit", it would overflow
+        if not (isinstance(limit, Constant) or is_ours):  # a huge "no limit" would overflow
             limit = ops.minimum(ops.maximum(limit, -_FAR), _FAR)
         distance = limit - first if self.step > 0 else first - limit
         return (distance + (abs(self.step) - 1 + self.is_inclusive)) / abs(self.step)
@@ -140,7 +140,7 @@ def _loop(
         if counter
         else ops.integer(ops.UNLIMITED)
     )
-    # A loop that we wrote says what we knew of it, and its count is never negative.
+    # A loop that we exported has our hints in `ad.loop`, and its count is never negative.
     most = most if "ad.loop" in attrs else ops.maximum(most, 0)
     hints = attrs.get("ad.loop", {})
     is_bounded = isinstance(most, Constant) and most.array < ops.UNLIMITED

@@ -46,7 +46,7 @@ def callback(use: Use, *operands: Value) -> None:
 
 @calls("ApproxTopK")
 def approximate_top_k(use: Use, *operands: Value, reduction_dim: int) -> list[Value]:
-    """Exact, as XLA computes it everywhere but on a TPU."""
+    """Read as an exact top-k, which is what XLA computes everywhere but on a TPU."""
     comparator = use.function(use.operation.attrs["called_computations"][0])
     ranked = sorting.sorted_by(comparator, operands[: len(use.types)], reduction_dim)
     return [ops.slice_axis(x, reduction_dim, 0, use.type.shape[reduction_dim]) for x in ranked]
@@ -144,7 +144,7 @@ def gesvd(
 
 @calls("cusolver_gesvdj_ffi", "hipsolver_gesvdj_ffi", "cusolver_gesvdp_ffi")
 def gesvdj(use: Use, a: Value, *, compute_uv: bool, full_matrices: bool) -> Sequence[Value]:
-    """It gives the right vectors as columns, and may complete a basis that JAX then crops."""
+    """This routine returns V rather than V^H, and may pad the bases, which JAX then crops."""
     _, s, u, vh, status = _svd(use, a, full_matrices, compute_uv)
     if compute_uv:
         u, vh = (
@@ -160,7 +160,7 @@ _TOWARDS_R = ("stablehlo.slice", "stablehlo.pad", "stablehlo.select", "func.call
 
 @calls(*_targets("geqrf"))
 def geqrf(use: Use, a: Value) -> list[Value]:
-    """Its reflectors may serve only to make Q, which we have without them."""
+    """Read as our QR, provided that the Householder reflectors are used only to form Q."""
     of_matrix, of_scales = (use.frame.function.readers.get(y, set()) for y in use.operation.results)
     if not (of_scales <= set(_ORGQR) and of_matrix <= {*_ORGQR, *_TOWARDS_R}):
         raise PassThrough

@@ -25,8 +25,8 @@ def _index(x: Value) -> Value:
     return ops.cast(fits, dtypes.int64)
 
 
-def _unguarded(update: Value) -> Value:
-    """Our own spelling puts the barrier back."""
+def _without_barrier(update: Value) -> Value:
+    """Strip a barrier from `update`, since writing the module adds one where it is needed."""
     match update.producer:
         case Node(ops.barrier, [stored]):
             return stored
@@ -40,7 +40,7 @@ def dynamic_slice(use: Use, x: Value, *starts: Value) -> Value:
 
 @reads("stablehlo.dynamic_update_slice")
 def dynamic_update_slice(use: Use, x: Value, update: Value, *starts: Value) -> Value:
-    return ops.dynamic_update_slice(x, _unguarded(update), *map(_index, starts))
+    return ops.dynamic_update_slice(x, _without_barrier(update), *map(_index, starts))
 
 
 @reads("stablehlo.real_dynamic_slice")
@@ -120,7 +120,7 @@ def scatter(use: Use, *operands: Value, scatter_dimension_numbers: dict[str, Any
         zip(dims["input_batching_dims"], dims["scatter_indices_batching_dims"], strict=True),
     )
     order, whole = _batch_first(updates[0].ndim, window_axes), (*windows.batch, *windows.sizes)
-    elements = [ops.reshaped(ops.transposed(_unguarded(x), order), whole) for x in updates]
+    elements = [ops.reshaped(ops.transposed(_without_barrier(x), order), whole) for x in updates]
     return _scattered(use.region(0), targets, windows, elements)
 
 
@@ -158,7 +158,7 @@ def _scattered(
 
 
 def _assigned(x: Value, windows: Windows, elements: Value) -> Value:
-    """What is out of range goes to a spare slice, where it overwrites nothing that counts."""
+    """Scatter by assignment. Out-of-range windows go to a spare slice, which is then dropped."""
     (first, *others), axis = windows.points(), windows.axes[0]
     in_range, length = windows.per_window(windows.in_range(), first.shape), x.shape[axis]
     spare = 0 if ops.uniform_element(in_range) else 1

@@ -1,4 +1,4 @@
-"""Products, convolutions, transforms and triangular matrices, brought to our one form of each."""
+"""Products, convolutions, FFTs and triangular matrices, converted to our canonical form of each."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tracer.ir import Axes, Shape, Value, current
 
 
 def _options(use: Use) -> dict[str, Any]:
-    """What the module asks for; where it asks for nothing, the caller's options hold."""
+    """The precision options that the op sets. Where it sets none, the caller's apply."""
     attrs = use.operation.attrs
     if "algorithm" in attrs:
         fields = {key.replace("_precision_", "_"): x for key, x in attrs["algorithm"].items()}
@@ -36,7 +36,7 @@ def _options(use: Use) -> dict[str, Any]:
 def _in_result_type(
     use: Use, product: Callable[[Value, Value], Value], a: Value, b: Value
 ) -> Value:
-    """The result's type is the one in which the sums are made, unless an operand's is wider."""
+    """Compute `product` in the result's dtype, or in the operands' if that is wider."""
     dtype = dtypes.int32 if use.type.kind == "b" else use.type.dtype
     if a.dtype == b.dtype and a.kind == use.type.kind and a.dtype.itemsize > dtype.itemsize:
         dtype = a.dtype
@@ -172,7 +172,7 @@ def triangular_solve(
 
 
 def hermitian(a: Value, lower: bool) -> Value:
-    """The matrix of which one triangle of `a` is a part."""
+    """The Hermitian matrix that one triangle of `a` defines."""
     return ops.hermitian_from_lower(a if lower else ops.dagger(a))
 
 

@@ -62,7 +62,7 @@ def _normalised(data: str | bytes, name: str) -> str | bytes:
 
 
 def region_of(data: str | bytes, function: str, name: str, *, is_trusted: bool = False) -> Region:
-    """The ops of the region have the settings that are in force now."""
+    """Parse and read `function`, with caching. Its ops get the settings that are in force."""
     encoded = data.encode(errors="replace") if isinstance(data, str) else data
     key = hashlib.blake2b(encoded).digest(), function, name
     if (region := _regions.get((key, current_settings()))) is None:
@@ -75,7 +75,7 @@ def region_of(data: str | bytes, function: str, name: str, *, is_trusted: bool =
 
 
 def _with_all_arguments(region: Region, module: Any) -> Region:
-    """JAX drops the unused arguments, and adds one that picks among several platforms."""
+    """Restore the exported signature: JAX drops unused arguments, and may add a platform index."""
     types, kept, platform = exported.signature(module)
 
     def body(*arguments: Value) -> Sequence[Value]:

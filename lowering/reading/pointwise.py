@@ -28,7 +28,7 @@ def _compare(a: Value, b: Value, direction: str) -> Value:
 
 
 def _integer_power(base: Value, exponent: Value) -> Value:
-    """To a negative power, all but 1 and -1 give 0."""
+    """Integer power. With a negative exponent, every base but 1 and -1 gives 0."""
     unit = ops.select(ops.equal(exponent & 1, 0), 1, base)
     inverse = ops.select(ops.equal(base, 1) | ops.equal(base, -1), unit, 0)
     return ops.select(exponent < 0, inverse, ops.power(base, ops.maximum(exponent, 0)))
@@ -51,7 +51,7 @@ def _is_nan_test(condition: Value, x: Value) -> bool:
 
 
 def _unguarded_divide(a: Value, b: Value) -> Value:
-    """This and the next take off the guards that our spellings put on, so that none pile up."""
+    """Like `_unguarded_select`, strip the NaN guard that we write, so round trips add no more."""
     match b.producer:
         case Node(ops.select, [condition, first, divisor]) if first is a:
             return a / (divisor if _is_nan_test(condition, a) else b)
@@ -154,7 +154,7 @@ def clamp(use: Use, *operands: Value) -> Value:
 
 
 def converted(x: Value, dtype: DType) -> Value:
-    """Unlike NumPy, StableHLO ignores the imaginary part also for a boolean."""
+    """Convert as StableHLO does: unlike NumPy, it drops the imaginary part even for a boolean."""
     return ops.cast(ops.real_part(x) if dtype == dtypes.bool_ else x, dtype)
 
 
@@ -173,13 +173,13 @@ def bitcast(use: Use, x: Value) -> Value:
         return x
     is_plain = x.dtype.itemsize == dtype.itemsize and not {x.kind, use.type.kind} & {"b", "c"}
     result = ops.bitcast(x, dtype=dtype) if is_plain else _reinterpreted(use, x)
-    if use.type.kind == "f" and (sources := _floats_behind(x)):
+    if use.type.kind == "f" and (sources := _float_sources(x)):
         return ops.no_rule(result, *sources, what="a float that is made of the bits of another")
     return result
 
 
-def _floats_behind(bits: Value) -> list[Value]:
-    """Its derivative would be lost without a word, as none flows through integers."""
+def _float_sources(bits: Value) -> list[Value]:
+    """The floats that `bits` were bitcast from, whose derivatives would be lost silently."""
     seen: set[Value] = set()
     pending, found = [bits], []
     while pending and len(seen) < _LONGEST_SEARCH:
@@ -194,7 +194,7 @@ def _floats_behind(bits: Value) -> list[Value]:
 
 
 def _reinterpreted(use: Use, x: Value) -> Value:
-    """Between widths, the last axis holds the narrow parts, the least significant first."""
+    """Bitcast between widths. The last axis holds the narrow parts, least significant first."""
     if x.kind in "bc" or use.type.kind in "bc":
         raise PassThrough
     source, target = (np.dtype(f"u{t.dtype.itemsize}") for t in (x.type, use.type))

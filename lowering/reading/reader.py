@@ -1,7 +1,7 @@
 """The walk over a parsed module, and the table that says how each op is read.
 
-A reading takes `(use, *operands, **attributes)`, of which it names the attributes that it needs,
-and emits our ops. They go through the optimiser, so a reading sees constants folded.
+A reading takes `(use, *operands, **attributes)` and emits our ops. It gets only the attributes
+that it names. The ops go through the optimiser, so a reading sees its constant operands folded.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ R = TypeVar("R", bound=Reading)
 
 
 class PassThrough(Exception):
-    """This use of the op is one that we cannot express, so it stays as it is."""
+    """Raised by a reading that cannot express this use of an op, which then stays a foreign op."""
 
 
 class Readings:
@@ -97,7 +97,7 @@ class Frame:
     def __init__(self, module: Module, function: Function) -> None:
         self.module, self.function = module, function
         self.notes: dict[int, Value] = {}
-        """What one reading leaves for another about a value that it made."""
+        """Data that the reading of an op leaves for those of its users, by value number."""
         self._values: dict[int, Value] = {}
 
     def run(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
@@ -147,7 +147,7 @@ def _passed_through(use: Use, operands: Sequence[Value]) -> Sequence[Value]:
 
 
 def known(x: Value) -> NDArray:
-    """The contents of an operand that we can take only as a constant."""
+    """The contents of an operand that must be constant. Otherwise the op is passed through."""
     element = ops.uniform_element(x)
     if element is None and not isinstance(x, Constant):
         raise PassThrough

@@ -24,7 +24,7 @@ def with_initial(reduction: Op, result: Value, initial: Value) -> Value:
 
 
 def _as_a_tree(body: Region, rows: Sequence[Value]) -> Sequence[Value]:
-    """Combine neighbours, so that the order of the operands is kept."""
+    """A tree reduction that combines neighbours, so `body` need not be commutative."""
     while (length := rows[0].shape[0]) > 1:
         even = length - length % 2
         pairs = [
@@ -69,7 +69,7 @@ reads("stablehlo.map")(lambda use, *operands: elementwise(use.region(0), *operan
 
 
 class _Features:
-    """For batch normalisation: between an array and one number for each of its features."""
+    """For batch normalisation: reduces an array to one number per feature, and broadcasts back."""
 
     def __init__(self, x: Value, axis: int) -> None:
         self._shape, self._axes = x.shape, ops.other_axes(x.ndim, (axis,))

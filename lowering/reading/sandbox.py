@@ -1,4 +1,4 @@
-"""Parse in a helper process, which deep nesting or damaged bytecode may crash in our place."""
+"""Parse in a helper process, so that deep nesting or damaged bytecode cannot crash this one."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _SECONDS, _SECONDS_PER_BYTE = 20, 1e-5
 
 
 class _Helper:
-    """It starts on first use, and serves until it crashes or we exit."""
+    """The parser process. It starts on first use, and serves until it crashes or we exit."""
 
     def __init__(self) -> None:
         self.forget()
@@ -60,7 +60,7 @@ class _Helper:
                     answer = pickle.load(process.stdout)
             finally:
                 deadline.cancel()
-                # Also after an interrupt, or the next call would get this answer.
+                # Stop it after an interrupt too, or the next call would get this call's answer.
                 if answer is None:
                     self.stop()
             return answer

@@ -12,7 +12,7 @@ from tracer.ir import Region, Value
 
 def _taken(x: Value, order: Value, axis: int) -> Value:
     if x.kind == "i" and x is ops.iota(shape=x.shape, dtype=x.dtype, iota_dimension=axis):
-        return ops.cast(order, x.dtype)  # the optimiser makes equal values the same
+        return ops.cast(order, x.dtype)  # `is` works above because the optimiser does CSE
     return ops.take_along(x, order, axis)
 
 

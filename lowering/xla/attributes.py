@@ -21,7 +21,7 @@ _DTYPES = {name: dtype for dtype, name in dtypes.MLIR_NAMES.items()}
 
 
 class Unreadable(Exception):
-    """Takes the cause and a way out. The parser adds the place."""
+    """Its arguments are the cause and a suggested fix. The parser adds the source location."""
 
 
 def tensors(type: Any) -> list[Tensor]:
@@ -56,7 +56,7 @@ def _float(token: str, dtype: DType) -> Any:
 
 
 def _from_print(printed: str, type: Tensor, resources: Callable[[], str]) -> NDArray:
-    """The bindings give no other access to resources, complex numbers or unusual floats."""
+    """Parse a printed constant: the bindings hide resources, complex numbers and unusual floats."""
     if resource := re.search(r"dense_resource<(.*?)> :", printed):
         # The first four bytes give the alignment.
         blob = re.search(rf'\s{re.escape(resource[1])}: "0x\w{{8}}(\w*)"', resources())
@@ -124,7 +124,7 @@ def _enum_member(text: str) -> str:
 
 
 def decoded(attribute: Any) -> Any:
-    """One of a kind that no reader needs stays in MLIR's syntax."""
+    """`attribute` as a Python value. A kind that no reader needs stays a string of MLIR."""
     for kinds, codec in _CODECS:
         if isinstance(attribute, kinds):
             return codec(attribute)

@@ -1,4 +1,4 @@
-"""Keep what steers a derivative in JAX, which would leave no trace in its StableHLO.
+"""Mark custom derivatives and `stop_gradient`, which would leave no trace in JAX's StableHLO.
 
 Each such equation of a jaxpr is replaced by a composite that `autodiff/interop/jax_rules.py` reads.
 JAX only traces the rules; it derives nothing.
@@ -19,7 +19,7 @@ Function = Callable[..., Any]
 Arrays = Sequence[Any]
 
 _RULE_DEPTH = 2
-"""A rule often calls its own function. This deep down, that is differentiated as it is computed."""
+"""A rule often calls its own function. From this depth on, such a call loses its custom rule."""
 
 _inline: Any = core.Primitive("stablehlo_autodiff_inline")
 _inline.multiple_results = True
@@ -37,14 +37,14 @@ def _floats(arrays: Arrays) -> list[Any]:
     return list(filter(_is_float, arrays))
 
 
-def _among(floats: Arrays, like: Arrays, other: Function = lambda x: x) -> list[Any]:
-    """`floats` in the places of the floats of `like`."""
+def _with_floats(floats: Arrays, like: Arrays, other: Function = lambda x: x) -> list[Any]:
+    """`like`, with its float entries replaced by `floats` and the rest mapped by `other`."""
     remaining = iter(floats)
     return [next(remaining) if _is_float(x) else other(x) for x in like]
 
 
 def _composite(name: str, function: Function, *groups: Arrays, depth: int = 0, **attrs: Any) -> Any:
-    """It takes `groups`, then the constants of `function(*groups)`, which JAX would put first."""
+    """Emit `function(*groups)` as a composite. Its constants go last; JAX would put them first."""
     traced = jax.make_jaxpr(function)(*groups)
     jaxpr, operands = marked(traced.jaxpr, depth), [x for group in groups for x in group]
 
@@ -61,7 +61,7 @@ def _without_a_rule(results: Arrays, sources: Arrays, what: str) -> list[Any]:
     found = _composite(
         "ad.no_rule", lambda ys, _: ys, _floats(results), _floats(sources), what=what
     )
-    return _among(found, results)
+    return _with_floats(found, results)
 
 
 def _bind(eqn: Any, args: Arrays, depth: int) -> list[Any]:
@@ -72,7 +72,11 @@ def _bind(eqn: Any, args: Arrays, depth: int) -> list[Any]:
 
 
 def _with_rule(name: str, rule: Function, eqn: Any, depth: int, *args: Any) -> list[Any]:
-    """`rule(eqn, args, results, vectors)` takes the arguments' tangents or the results' seeds."""
+    """Evaluate `eqn`, and attach its derivative rule in a composite called `name`.
+
+    In `rule(eqn, args, results, vectors)`, `vectors` are the arguments' tangents or the results'
+    seeds.
+    """
     results, fixed = _bind(eqn, args, depth), eqn.params.get("num_consts", 0)
     floats, variables = _floats(results), _floats(args[fixed:])
     if not (floats and variables):
@@ -81,18 +85,18 @@ def _with_rule(name: str, rule: Function, eqn: Any, depth: int, *args: Any) -> l
 
     def with_derivatives(vectors: Arrays, ys: Arrays, reordered: Arrays) -> list[Any]:
         own = [reordered[order.index(i)] for i in range(len(args))]
-        return [*ys, *rule(eqn, own, _among(ys, results, jnp.zeros_like), vectors)]
+        return [*ys, *rule(eqn, own, _with_floats(ys, results, jnp.zeros_like), vectors)]
 
     vectors = list(map(jnp.zeros_like, floats if name == "ad.custom_adjoint" else variables))
     groups = vectors, floats, [args[i] for i in order]
     try:
         counts = {"count": len(floats), "variables": len(variables)}
         found = _composite(name, with_derivatives, *groups, depth=depth + 1, **counts)
-    except Exception as error:  # which matters only if the derivative is wanted
+    except Exception as error:  # a failing rule matters only if the derivative is wanted
         what = f"JAX's `{eqn.primitive.name}`, whose own rule raises {type(error).__name__},"
         return _without_a_rule(results, args, what)
     what = f"a value that JAX's `{eqn.primitive.name}` captures"
-    return _without_a_rule(_among(found[: len(floats)], results), args[:fixed], what)
+    return _without_a_rule(_with_floats(found[: len(floats)], results), args[:fixed], what)
 
 
 def _zero(x: Any) -> Any:
@@ -111,7 +115,7 @@ def _dense(found: Arrays, like: Arrays) -> list[Any]:
 def _custom_jvp(eqn: Any, args: Arrays, results: Arrays, tangents: Arrays) -> list[Any]:
     primals = args[eqn.params["num_consts"] :]
     rule, constants, are_zero = eqn.params["jvp_jaxpr_fun"].call_wrapped(*[False] * len(primals))
-    found = jax.core.eval_jaxpr(rule, constants, *primals, *_among(tangents, primals, _zero))
+    found = jax.core.eval_jaxpr(rule, constants, *primals, *_with_floats(tangents, primals, _zero))
     nonzero = iter(found[len(are_zero) :])
     return _dense([None if is_zero else next(nonzero) for is_zero in are_zero], results)
 
@@ -120,26 +124,26 @@ def _primitive_jvp(eqn: Any, args: Arrays, results: Arrays, tangents: Arrays) ->
     if type(eqn.params.get("_prim")).__name__ == "Ldexp":  # its rule works on the tangent's bits
         (scale,) = _bind(eqn, [jnp.ones_like(args[0]), *args[1:]], _RULE_DEPTH)
         return [tangents[0] * scale]
-    given = _among(tangents, args, lambda x: ad.Zero(jax.typeof(x).to_tangent_aval()))
+    given = _with_floats(tangents, args, lambda x: ad.Zero(jax.typeof(x).to_tangent_aval()))
     _, found = ad.primitive_jvps[eqn.primitive](args, given, **eqn.params)
     return _dense(found if eqn.primitive.multiple_results else [found], results)
 
 
 def _custom_vjp(eqn: Any, args: Arrays, results: Arrays, seeds: Arrays) -> list[Any]:
-    """JAX's adjoint of a complex number is the conjugate of our gradient."""
+    """Apply a `custom_vjp` rule. JAX's complex cotangent is the conjugate of our gradient."""
     primals = args[eqn.params["num_consts"] :]
     forward, constants = eqn.params["fwd_jaxpr_thunk"].call_wrapped(*map(_is_float, primals))
     computed = iter(jax.core.eval_jaxpr(forward, constants, *primals))
     _, _, forwarded = eqn.params["out_trees"]()
     residuals = [next(computed) if i is None else args[i] for i in forwarded]
-    adjoints = _among(list(map(jnp.conj, seeds)), results, _zero)
+    adjoints = _with_floats(list(map(jnp.conj, seeds)), results, _zero)
     found = eqn.params["bwd"].call_wrapped(*residuals, *adjoints)
     found = found[0] if isinstance(found[0], (list, tuple)) else found  # newer JAX adds a log
     return list(map(jnp.conj, _dense(found, primals)))
 
 
 def _linear_solve(eqn: Any, args: Arrays, results: Arrays, seeds: Arrays) -> list[Any]:
-    """Solve the transposed system. The way to a solution, as from a warm start, has no slope."""
+    """The VJP by the transposed system. The solver's own inputs, such as a warm start, get zero."""
     lengths, jaxprs = eqn.params["const_lengths"], eqn.params["jaxprs"]
     remaining = iter(args)
     matvec, vecmat, solve, transpose_solve = ([next(remaining) for _ in range(n)] for n in lengths)
@@ -152,7 +156,7 @@ def _linear_solve(eqn: Any, args: Arrays, results: Arrays, seeds: Arrays) -> lis
     gradients = list(map(jnp.conj, sides[:count]))
 
     def product(variables: Arrays, _: Arrays, constants: Arrays, solution: Arrays) -> list[Any]:
-        found = core.jaxpr_as_fun(jaxprs.matvec)(*_among(variables, constants), *solution)
+        found = core.jaxpr_as_fun(jaxprs.matvec)(*_with_floats(variables, constants), *solution)
         return [*map(jnp.zeros_like, variables), *found]
 
     variables = _floats(matvec)
@@ -194,7 +198,7 @@ def marked(x: Any, depth: int = 0) -> Any:
         return x.replace(jaxpr=marked(x.jaxpr, depth))
 
     def replaced(eqn: Any) -> Any:
-        # Forward mode transposes a rule at zero, from where an iterative solver takes no step.
+        # Always mark a solve: forward mode transposes at zero, where a solver takes no step.
         is_too_deep = depth == _RULE_DEPTH and eqn.primitive.name != "custom_linear_solve"
         if eqn.primitive.name not in _MARKERS or is_too_deep:
             return eqn.replace(params={key: marked(p, depth) for key, p in eqn.params.items()})

@@ -20,9 +20,9 @@ from tracer.ir import Tensor
 
 BYTECODE = b"ML\xefR"
 DEEPEST_NESTING = 64
-"""Of regions and calls together. XLA overflows its stack at a few hundred."""
+"""The limit for regions and calls together. XLA overflows its stack at a few hundred."""
 MOST_OPERATIONS = 1_000_000
-"""Once every call is inlined."""
+"""The limit on the operations of a module, counted with every call inlined."""
 
 _CONSTANTS = frozenset({"stablehlo.constant", "chlo.constant"})
 _RETURNS = frozenset({"func.return", "stablehlo.return"})
@@ -30,7 +30,7 @@ _PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+)')
 
 
 def _source(location: Any, name: str) -> Source:
-    """The innermost place that `location` gives. The parser calls the text itself "-"."""
+    """The innermost file and line in `location`. MLIR names the parsed text itself "-"."""
     place = _PLACE.search(str(location))
     if place is None:
         return Source(name, 0)
@@ -156,7 +156,7 @@ class _Linker:
         return Module(self._functions[function], self._functions)
 
     def _measure(self, function: str, depth: int, caller: Source) -> tuple[int, int]:
-        """How many operations it has, and how deep it is."""
+        """Parse `function`, and return its operation count and nesting depth with calls inlined."""
         if function not in self._defined:
             names = ", ".join(itertools.islice(self._defined, 20))
             cause = f"the module defines no function `{function}`."
@@ -204,12 +204,12 @@ def _from_bytecode(data: bytes, name: str) -> Any:
             "Upgrade jax, or have the artifact written for an older version.",
             Source(name, 0),
         )
-    ir.Module.parse(data)  # which, unlike the next call, says what is wrong
+    ir.Module.parse(data)  # for its diagnostics, which the next call lacks
     return jax.extend.mlir.deserialize_portable_artifact(data, context=ir.Context.current)
 
 
 def parse(data: str | bytes, function: str, name: str) -> Module:
-    """Damaged input can crash the process in here. `name` is what errors call the module."""
+    """Parse in this process, which damaged input can crash. Errors call the module `name`."""
     with context():
         try:
             module = ir.Module.parse(data) if isinstance(data, str) else _from_bytecode(data, name)

@@ -1,4 +1,4 @@
-"""Batching of branches, loops and checks, where the items may go different ways."""
+"""Batching of branches, loops and checks, where control flow may diverge between items."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def _among_live(batcher: Batcher, mask: Value) -> Value:
 
 
 @contextlib.contextmanager
-def _only(batcher: Batcher, live: Value) -> Iterator[None]:
+def _masked_to(batcher: Batcher, live: Value) -> Iterator[None]:
     outer, batcher.live = batcher.live, live
     yield
     batcher.live = outer
@@ -54,12 +54,12 @@ def case(batcher: Batcher, node: Node) -> Sequence[Operand]:
 
         branches = tuple(build_region([], functools.partial(body, b)) for b in node.regions)
         return _labelled(batcher, ops.case.emit(index.value, regions=branches), batched)
-    # Every branch runs, for all items, and each item takes the results of its own.
+    # Every branch runs for all items, and each item selects the results of the one it takes.
     last, results = len(node.regions) - 1, None
     for number, branch in enumerate(node.regions):
         i = index.value
         takes = ops.equal(i, number) if number < last else (i < 0) | (i >= last)
-        with _only(batcher, _among_live(batcher, takes)):
+        with _masked_to(batcher, _among_live(batcher, takes)):
             own = [y.stacked for y in batcher.apply(branch, ())]
         results = (
             own if results is None else list(map(functools.partial(_where, takes), own, results))
@@ -74,7 +74,7 @@ def loop(batcher: Batcher, node: Node) -> Sequence[Operand]:
         lambda places: batcher.batched_results(body, [body.parameters[i] for i in places]),
     )
     remark("mapped", f"it runs for a batch of {batcher.size:,} at once, and bytes are for one item")
-    if 0 in batched or batcher.live is not None:  # the count, or the flag to go on
+    if 0 in batched or batcher.live is not None:  # position 0 is the count or the continue flag
         return _ragged_loop(batcher, node, operands)
 
     def step(*arguments: Value) -> list[Value]:
@@ -86,11 +86,11 @@ def loop(batcher: Batcher, node: Node) -> Sequence[Operand]:
 
 
 def _ragged_loop(batcher: Batcher, node: Node, operands: Sequence[Operand]) -> Sequence[Operand]:
-    """Run until the last item is done. One that is done keeps its state."""
+    """Batch a loop whose trip count varies: run until all items finish, freezing finished ones."""
     counts, *state = (x.stacked for x in operands)
 
     def step(i: Value, live: Value, trips: Value, *old: Value) -> list[Value]:
-        with _only(batcher, live):
+        with _masked_to(batcher, live):
             arguments = [Operand(i, False, batcher.size), *batcher.stacks(old)]
             goes_on, *new = (y.stacked for y in batcher.apply(node.regions[0], arguments))
         kept = list(map(functools.partial(_where, live), new, old))

@@ -66,7 +66,7 @@ def pad(x: Operand, filler: Operand, **widths: Axes) -> Value:
 def dot_general(
     lhs: Operand, rhs: Operand, *, dot_dimension_numbers: ops.DotDimensions, **numerics: Any
 ) -> Value:
-    """A side that is not batched stays as it is, so the batch makes one larger product."""
+    """An operand that is not batched is not broadcast, so the batch becomes one larger product."""
     dims = dot_dimension_numbers
     if lhs.is_batched and rhs.is_batched:
         contracting, batching = map(_shifted, dims[:2]), ((0, *_shifted(axes)) for axes in dims[2:])
@@ -88,7 +88,7 @@ def dot_general(
 
 
 def _merged(x: Value, axis: int) -> Value:
-    """`x` with its batch merged into the slow end of one of its other axes."""
+    """Merge the batch axis of `x` into `axis` of its items, as the slower-varying part."""
     size, *shape = x.shape
     merged = ops.replaced(tuple(shape), axis, size * shape[axis])
     return ops.reshaped(ops.moved_axis(x, 0, axis), merged)
@@ -105,7 +105,7 @@ def convolution(x: Operand, kernel: Operand, *, geometry: ops.Geometry) -> Value
         merged = ops.convolution(_merged(x.value, 0), kernel.value, geometry=geometry)
         return _unmerged(merged, 0, x.size, x.value.shape[1])
     last, outputs, groups = kernel.value.ndim - 2, kernel.value.shape[-1], geometry.groups
-    if x.is_batched or groups > 1:  # each item becomes groups of its own
+    if x.is_batched or groups > 1:  # a grouped convolution, with separate groups for each item
         images = _merged(x.stacked, last)
         geometry = geometry._replace(groups=max(groups * x.size, 1))
     else:
@@ -152,7 +152,7 @@ def scatter(op: Op, x: Operand, updates: Operand, *indices: Operand, axes: Axes)
 
 
 def _windows(x: Value, starts: Sequence[Operand], sizes: Axes) -> ops.Windows:
-    """One window for each item. If `x` has an axis more than they, it has an array for each."""
+    """One window for each item, into a shared `x`, or into its own row if `x` has a batch axis."""
     size, corner = starts[0].size, [start.stacked for start in starts]
     if x.ndim > len(sizes):
         sizes, corner = (1, *sizes), [ops.positions((size,), 0), *corner]
@@ -170,7 +170,7 @@ def dynamic_slice(x: Operand, *starts: Operand, slice_sizes: Axes) -> Value:
     if corner := _same_corner(starts):
         return ops.dynamic_slice(x.value, *corner, slice_sizes=(x.size, *slice_sizes))
     source, zero = x.value, Operand(ops.integer(0), False, x.size)
-    if not x.is_batched:  # along the axes where all the windows lie alike, one slice serves
+    if not x.is_batched:  # first slice once along the axes whose start all items share
         corner = [zero.value if start.is_batched else start.value for start in starts]
         kept = (
             n if start.is_batched else k

@@ -1,4 +1,4 @@
-"""The pass. A batched value has the batch as its first axis; the others are computed once."""
+"""The batching pass. A batched value has the batch as axis 0; the others are computed once."""
 
 from __future__ import annotations
 
@@ -46,12 +46,12 @@ class Batcher(Pass):
         super().__init__()
         self.size = size
         self.live: Value | None = None
-        """Inside a branch or a loop that only some items take: which ones."""
+        """Inside divergent control flow, the mask of the items that are executing."""
         self._batched: set[Value] = set()
 
     def apply(self, region: Region, arguments: Sequence[Operand]) -> list[Operand]:
         """Like `inline`, for arguments and results that may be batched."""
-        results = self.inline(region, self._noted(region.parameters, arguments))
+        results = self.inline(region, self._note_batched(region.parameters, arguments))
         pairs = zip(results, region.results, strict=True)
         return [Operand(new, old in self._batched, self.size) for new, old in pairs]
 
@@ -61,7 +61,7 @@ class Batcher(Pass):
             self._batched.difference_update(node.results)
             return Pass(self.copies).copy(node)
         if node.op in CONTROL_RULES:
-            return self._noted(node.results, CONTROL_RULES[node.op](self, node))
+            return self._note_batched(node.results, CONTROL_RULES[node.op](self, node))
         if rules := BATCHING_RULES[node.op]:
             regions = [self.visit_region(node, region) for region in node.regions]
             results = rules[0](*map(self.operand, node.operands), *regions, **node.attrs)
@@ -77,7 +77,7 @@ class Batcher(Pass):
         )
 
     def _one_by_one(self, node: Node) -> Sequence[Value]:
-        """For an op that we know nothing about: a loop over the items."""
+        """The fallback for an op with no batching rule: a loop over the items."""
 
         def step(i: Value, *stacks: Value) -> list[Value]:
             given = {x: self.operand(x) for x in node.inputs}
@@ -102,8 +102,8 @@ class Batcher(Pass):
                 reached.update(node.results)
         return {i for i, y in enumerate(region.results) if y in reached}
 
-    def _noted(self, old: Sequence[Value], new: Sequence[Operand]) -> list[Value]:
-        """The values of `new`, once it is noted which of `old` they make batched."""
+    def _note_batched(self, old: Sequence[Value], new: Sequence[Operand]) -> list[Value]:
+        """Note which of `old` are batched, according to `new`, and return the values of `new`."""
         for x, operand in zip(old, new, strict=True):
             (self._batched.add if operand.is_batched else self._batched.discard)(x)
         return [operand.value for operand in new]
@@ -113,7 +113,7 @@ class Batcher(Pass):
 
 
 CONTROL_RULES: dict[Op, Callable[[Batcher, Node], Sequence[Operand]]] = {}
-"""For the ops that must know which items are live."""
+"""The rules of the ops that need the mask `Batcher.live`."""
 
 
 def _expand(*inputs: Any) -> list[Value]:

@@ -14,7 +14,7 @@ _LONGEST_PRODUCT = 8
 
 @rewrite(Trait.ELEMENTWISE)
 def compute_before_broadcasting(op: Op, *operands: Value, **attrs: object) -> Value | None:
-    """Compute on the small operands, if all are repeated along the same axes."""
+    """Compute before broadcasting, if all operands are broadcast along the same axes."""
     small: dict[Value, Value] = {}
     layouts = set()
     for x in operands:
@@ -98,7 +98,7 @@ def power_of_a_half(base: Value, exponent: Value) -> Value | None:
 
 
 def _is_finite_and_nonzero(factor: Value) -> bool:
-    """With such a constant factor, a plain product is the same as one with strong zeros."""
+    """Whether `factor` is a finite, nonzero constant, for which strong zeros change nothing."""
     element = ops.uniform_element(factor)
     return element is not None and bool(np.isfinite(element) and element != 0)
 
@@ -171,7 +171,7 @@ def _is_sum_of_squares(x: Value, depth: int = 6) -> bool:
 
 @rewrite(ops.multiply)
 def square_of_a_length(a: Value, b: Value) -> Value | None:
-    """`abs(r) ** 2` and `norm(r) ** 2` are smooth, but the kink would hide their curvature at 0."""
+    """Simplify `abs(r) ** 2` and `norm(r) ** 2`: the inner kink would hide their curvature at 0."""
     match a.producer if a is b else None:
         case Node(ops.absolute, [x]):
             return x * x

@@ -1,4 +1,4 @@
-"""Gathers and scatters whose indices are evenly spaced, as slices."""
+"""Turn gathers and scatters with evenly spaced indices into slices."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MOST_NODES, _MOST_ELEMENTS = 24, 2**22
 
 
 def _static_contents(index: Value) -> NDArray | None:
-    """Its contents, if a few cheap ops make it from nothing."""
+    """The value of `index`, if a few cheap ops compute it from constants alone."""
     nodes: dict[Node, None] = {}
 
     def visit(x: Value, depth: int) -> bool:
@@ -34,7 +34,7 @@ def _static_contents(index: Value) -> NDArray | None:
 
 
 class _Line(NamedTuple):
-    """Points in a row along one axis, as the box that holds them."""
+    """Evenly spaced points along one axis, described as a strided window."""
 
     corner: Axes
     sizes: Shape
@@ -81,7 +81,7 @@ def read_a_line(x: Value, *indices: Value, axes: Axes) -> Value | None:
 
 @rewrite(ops.gather)
 def read_one_point(x: Value, *indices: Value, axes: Axes) -> Value | None:
-    """As a slice. XLA would make one too, but without the clamp that we give every slice."""
+    """Turn a one-point gather into a slice. XLA would too, but without the clamp that ours get."""
     if indices[0].size != 1:
         return None
     starts = {axis: ops.reshaped(index, ()) for axis, index in zip(axes, indices, strict=True)}

@@ -1,4 +1,4 @@
-"""Take work out of loops: what never changes, and what no iteration needs of another."""
+"""Loop-invariant code motion, and loop fission to batch work that has no loop-carried input."""
 
 from __future__ import annotations
 
@@ -22,22 +22,24 @@ from tracer.ir import (
     replay,
 )
 
-_FREE = frozenset({ops.broadcast_in_dim, ops.iota})
-"""Cheaper to make again than to read."""
+_REMATERIALISED = frozenset({ops.broadcast_in_dim, ops.iota})
+"""Ops that are cheaper to recompute than to read from memory."""
 _PART_OF_THE_BUDGET = 8
-"""The arrays that batching adds may take this fraction of `tape_budget_bytes`."""
+"""The arrays that batching adds may take up to `tape_budget_bytes` divided by this."""
 
 
-def _part(body: Region, wanted: Sequence[Value], given: Container[Value], checks: bool) -> Region:
-    """What leads from `given` to `wanted`."""
+def _backward_slice(
+    body: Region, wanted: Sequence[Value], given: Container[Value], checks: bool
+) -> Region:
+    """The nodes of `body` that compute `wanted` from `given`; with `checks`, its effects too."""
     whole = Region((), body.nodes, wanted)
     return whole.without_dead_code(given) if checks else whole.only_for_results(given)
 
 
-def _run(
+def _emit_slice(
     body: Region, wanted: Sequence[Value], given: dict[Value, Value], checks: bool = False
 ) -> list[Value]:
-    return replay(_part(body, wanted, given, checks), [], dict(given))
+    return replay(_backward_slice(body, wanted, given, checks), [], dict(given))
 
 
 def _independent_of(
@@ -52,8 +54,8 @@ def _independent_of(
     return found
 
 
-def _is_plain(node: Node) -> bool:
-    """Not a barrier or a foreign op, and not in a `checkpoint` that the loop itself is not in."""
+def _is_movable(node: Node) -> bool:
+    """Not a barrier or a foreign op, and in the same `checkpoint` blocks as the loop itself."""
     is_known = bool(BATCHING_RULES[node.op]) or node.op is ops.iota
     is_tagged = node.origin.settings.checkpoints != current().origin.settings.checkpoints
     return is_known and node.op is not ops.barrier and not is_tagged
@@ -62,23 +64,25 @@ def _is_plain(node: Node) -> bool:
 @rewrite(ops.loop)
 def hoist_invariants(count: Value, *inputs: Any, **attrs: Any) -> tuple[Value, ...] | None:
     *state, body = inputs
-    # Were the loop never to run, a NaN in what was hoisted could still reach a gradient.
+    # If the loop never ran, a NaN in a hoisted value could still reach a gradient.
     does_run = isinstance(count, Constant) and bool(count.array > 0)
     invariant = _independent_of(
         body,
         body.parameters,
-        lambda node: _is_plain(node) and (does_run or node.op in (ops.stop_gradient, ops.lu)),
+        lambda node: _is_movable(node) and (does_run or node.op in (ops.stop_gradient, ops.lu)),
     )
     stored: dict[Value, int] = {}
     hoisted: list[Value] = []
     for node in invariant:
         read = max((stored.get(x, x.size) for x in node.operands), default=0)
         stored.update(dict.fromkeys(node.results, read))
-        if node.op.has(Trait.COSTLY) or (node.op not in _FREE and node.results[0].size <= read):
+        if node.op.has(Trait.COSTLY) or (
+            node.op not in _REMATERIALISED and node.results[0].size <= read
+        ):
             hoisted += node.results
     if not hoisted:
         return None
-    given = dict(zip(hoisted, _run(body, hoisted, {}), strict=True))
+    given = dict(zip(hoisted, _emit_slice(body, hoisted, {}), strict=True))
 
     def step(*arguments: Value) -> list[Value]:
         return replay(body.without_dead_code(given), arguments, dict(given))
@@ -91,7 +95,7 @@ class _Sum(NamedTuple):
     """State that each iteration only adds to."""
 
     terms: list[tuple[Op, Value]]
-    """Each with `add` or `subtract`."""
+    """Each term, with the op that combines it: `add` or `subtract`."""
 
     @property
     def inputs(self) -> list[Value]:
@@ -104,7 +108,7 @@ class _Sum(NamedTuple):
 
 
 class _Writes(NamedTuple):
-    """State of which each iteration only sets or increases a window."""
+    """State in which each iteration only overwrites, or adds to, one window."""
 
     scatter: Op
     inputs: list[Value]
@@ -121,7 +125,7 @@ class _Writes(NamedTuple):
 
 
 def _output(before: Value, after: Value, uses: Counter[Value]) -> _Sum | _Writes | None:
-    """How the state `before` becomes `after`, if the loop never looks at it."""
+    """Match the update from `before` to `after`, if the body has no other use for that state."""
     match after.producer if uses[after] == 1 else None:
         case Node(ops.dynamic_update_slice, [x, update, *starts]) if x is before:
             if uses[before] == 1:
@@ -151,7 +155,7 @@ class _Fission:
         self.body, self.trips, self.state = body, trips, state
         self.uses = Counter([*body.results, *(x for node in body.nodes for x in node.inputs)])
         early = _independent_of(
-            body, body.parameters[1:], lambda n: _is_plain(n) or n.op is ops.check
+            body, body.parameters[1:], lambda n: _is_movable(n) or n.op is ops.check
         )
         self.late = {*body.parameters[1:], *(y for node in body.nodes for y in node.results)}
         self.late.difference_update(y for node in early for y in node.results)
@@ -164,27 +168,30 @@ class _Fission:
             for output in outputs.values()
         )
         self.factors: list[Value] = []
-        """What the loop leaves for the batch after it."""
+        """The factors of products, which the loop saves for the batch after it."""
         self.outputs = {
             k: x for k, x in outputs.items() if x and (self.vanishes or self._takes_products(x))
         }
         self.kept = [k for k in outputs if k not in self.outputs]
         self.rows = dict(filter(None, (self._rows_of(k, outputs[k]) for k in self.kept)))
-        """For a value of which some state holds a row for each iteration anyway: that state."""
+        """For each value that some state already stacks, a row per trip: that state's position."""
         self.stacked = [x for x in self.factors if x not in self.rows]
-        remaining = _part(body, self._loop_results(), (), checks=True).nodes
+        remaining = _backward_slice(body, self._loop_results(), (), checks=True).nodes
         costly = (node for node in set(early).intersection(remaining) if node.op.has(Trait.COSTLY))
         worth_it = {y for node in costly for y in node.results}
         self.ahead = (
             [] if self.vanishes else [y for node in early for y in node.results if y in worth_it]
         )
-        """What the batch before the loop leaves for it."""
+        """The values that the batch before the loop computes for it."""
 
     def _loop_results(self) -> list[Value]:
         return [*(self.body.results[k] for k in self.kept), *self.stacked]
 
     def _rows_of(self, k: int, output: _Sum | _Writes | None) -> tuple[Value, int] | None:
-        """As the adjoint of `xs[t]` is filled, from the last row to the first."""
+        """Match state `k` as zeros filled with one value per trip, from the last row to the first.
+
+        The adjoint of `xs[t]` has this form. Returns that value and `k`.
+        """
         initial = self.state[k - 1]
         if not (isinstance(output, _Writes) and is_all(initial, 0)):
             return None
@@ -199,7 +206,10 @@ class _Fission:
         return None
 
     def _takes_products(self, output: _Sum | _Writes) -> bool:
-        """A sum of products that are larger than their factors is better made as one product."""
+        """Whether `output` sums products larger than their factors; if so, note those factors.
+
+        Such a sum is cheaper as one product after the loop.
+        """
         factors: list[Value] = []
         for term in output.inputs:
             while (node := term.producer) and node.op in (ops.transpose, ops.negate):
@@ -210,7 +220,7 @@ class _Fission:
                 and node in self.body.nodes
                 and self.uses[term] == 1
             )
-            if not (node and is_own and _is_plain(node) and "algorithm" not in node.attrs):
+            if not (node and is_own and _is_movable(node) and "algorithm" not in node.attrs):
                 return False
             if not isinstance(output, _Sum) or sum(x.size for x in node.operands) >= term.size:
                 return False
@@ -222,7 +232,7 @@ class _Fission:
 
     def is_worth_it(self) -> bool:
         wanted = [*self.ahead, *(x for output in self.outputs.values() for x in output.inputs)]
-        nodes = _part(self.body, wanted, self.factors, checks=False).nodes
+        nodes = _backward_slice(self.body, wanted, self.factors, checks=False).nodes
         batched = [*(y for node in nodes for y in node.results), *self.stacked]
         never_whole = set() if self.vanishes else set(wanted) - set(self.ahead)
         sizes = [x.nbytes for x in batched if x not in never_whole]
@@ -234,7 +244,7 @@ class _Fission:
     ) -> Sequence[Value]:
         def one(i: Value, *items: Value) -> list[Value]:
             given = {self.body.parameters[0]: i, **dict(zip(stacks, items, strict=True))}
-            return _run(self.body, wanted, given, checks)
+            return _emit_slice(self.body, wanted, given, checks)
 
         return mapped(one, ops.positions((self.trips,), 0), *stacks.values())
 
@@ -247,7 +257,7 @@ class _Fission:
                 for k, x in zip((0, *self.kept), (i, *carried), strict=False)
             }
             given.update(zip(self.ahead, (ops.item_of(x, i) for x in ahead), strict=True))
-            found = _run(self.body, self._loop_results(), given, checks=True)
+            found = _emit_slice(self.body, self._loop_results(), given, checks=True)
             entries = zip(carried[count:], found[count:], strict=True)
             return [*found[:count], *(ops.with_item(stack, i, x) for stack, x in entries)]
 

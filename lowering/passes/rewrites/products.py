@@ -1,7 +1,7 @@
 """The algebra of matrix products, worked on labelled axes as in `einsum`.
 
-A rewrite cannot see who else uses a product. So it fires only if, should the old product have to
-stay, what it adds is small beside that.
+A rewrite cannot see the other uses of a product. So it fires only if the work that it adds is
+small compared with the old product, in case that has to stay.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from tracer.ir import Axes, Node, Value, current
 from tracer.ops import DotDimensions, Labels, Term
 
 _SMALL = 8
-"""Work is small beside other work if it is this many times less."""
+"""Added work counts as small if it is this many times less than the existing work."""
 _PRODUCTS_PER_SUM = 32
 """How many multiplications a matrix kernel does while a reduction reads one element."""
 
@@ -30,7 +30,7 @@ class _Product(NamedTuple):
     left: Term
     right: Term
     labels: Labels
-    """Of the result."""
+    """The labels of the result."""
 
     @classmethod
     def of(cls, lhs: Value, rhs: Value, dims: DotDimensions) -> _Product:
@@ -42,8 +42,8 @@ class _Product(NamedTuple):
         return cls(Term(lhs, left), Term(rhs, right), labels)
 
     @classmethod
-    def behind(cls, term: Term) -> _Product | None:
-        """The product that made `term`, if it was made nearby and under the same options."""
+    def producing(cls, term: Term) -> _Product | None:
+        """The product that computes `term`, if it is in this scope and has the same settings."""
         x, labels = _untransposed(term)
         match x.producer:
             case Node(ops.dot_general, [lhs, rhs], attrs) as node if "algorithm" not in attrs:
@@ -69,7 +69,7 @@ class _Product(NamedTuple):
         return ops.contracted(self.left, self.right, self.labels).in_order(self.labels)
 
 
-def _whole(x: Value) -> Term:
+def _labelled(x: Value) -> Term:
     return Term(x, [_new_label() for _ in x.shape])
 
 
@@ -80,8 +80,8 @@ def _untransposed(term: Term) -> Term:
     return term
 
 
-def _unrepeated(term: Term) -> Term:
-    """Without the axes that a broadcast made, or that a reshape put in with length 1."""
+def _unbroadcast(term: Term) -> Term:
+    """`term` without the axes that a broadcast added, or that a reshape added with length 1."""
     match term.value.producer:
         case Node(ops.broadcast_in_dim, [source], {"broadcast_dimensions": axes}):
             return Term(source, [term.labels[axis] for axis in axes])
@@ -93,7 +93,7 @@ def _unrepeated(term: Term) -> Term:
 
 
 def _unreversed(left: Term, right: Term, kept: Labels) -> tuple[Term, Term]:
-    """A sum need not run backwards, as it does over what a reverse loop has stacked."""
+    """Drop reversals of both operands along a summed axis, as a reverse loop's stacks have."""
     match left.value.producer, right.value.producer:
         case Node(ops.reverse, [a], {"dimensions": [i]}), Node(
             ops.reverse, [b], {"dimensions": [j]}
@@ -112,7 +112,7 @@ def _rewrites_products(simplify: Callable[[_Product], Value | None]) -> None:
 
 
 def _is_identity(x: Value) -> bool:
-    """As a Jacobian's seed is made. Its zeros are exact: they beat an infinity."""
+    """Match the identity matrix that seeds a Jacobian. Its zeros are strong: 0 * inf is 0."""
     match x.producer:
         case Node(ops.convert, [Value(producer=Node(ops.compare, [a, b], attrs))]):
             axes = {ops.counted_axis(side) for side in (a, b)}
@@ -137,7 +137,7 @@ def without_copies(product: _Product) -> Value | None:
     """Take transposes and broadcasts off the operands."""
     left, right = map(_untransposed, (product.left, product.right))
     if may_reassociate():
-        left, right = _unreversed(_unrepeated(left), _unrepeated(right), product.labels)
+        left, right = _unreversed(_unbroadcast(left), _unbroadcast(right), product.labels)
     if left.value is product.left.value and right.value is product.right.value:
         return None
     result, sizes = ops.contracted(left, right, product.labels), product.sizes
@@ -147,7 +147,7 @@ def without_copies(product: _Product) -> Value | None:
         broadcast_dimensions=tuple(map(product.labels.index, result.labels)),
     )
     gone = sizes.keys() - {*left.labels, *right.labels, *product.labels}
-    return x * np.array(math.prod(sizes[label] for label in gone)).astype(x.dtype)  # which may wrap
+    return x * np.array(math.prod(sizes[label] for label in gone)).astype(x.dtype)  # ints wrap
 
 
 @_rewrites_products
@@ -156,7 +156,7 @@ def reassociated(product: _Product) -> Value | None:
     if not may_reassociate():
         return None
     for made, other in itertools.permutations((product.left, product.right)):
-        if (inner := _Product.behind(made)) is None:
+        if (inner := _Product.producing(made)) is None:
             continue
         sizes = {**inner.sizes, **other.sizes}
         for near, far in itertools.permutations((inner.left, inner.right)):
@@ -175,9 +175,9 @@ def reassociated(product: _Product) -> Value | None:
 
 @rewrite(ops.transpose)
 def transpose_by_swapping(x: Value, *, permutation: Axes) -> Value | None:
-    """A product with its operands the other way round needs no transposed copy."""
-    whole = _whole(x)
-    product = _Product.behind(whole) if x.producer and x.producer.op is ops.dot_general else None
+    """Absorb the transpose of a product by swapping its operands, which saves a copy."""
+    whole = _labelled(x)
+    product = _Product.producing(whole) if x.producer and x.producer.op is ops.dot_general else None
     if product is None or isinstance(current().origin.settings.config.dot_general_precision, tuple):
         return None
     left, right, labels = product
@@ -192,15 +192,15 @@ def transpose_by_swapping(x: Value, *, permutation: Axes) -> Value | None:
 
 @rewrite(ops.reduce_sum)
 def sum_before_multiplying(x: Value, *, dimensions: Axes) -> Value | None:
-    whole = _whole(x)
-    if not may_reassociate() or (product := _Product.behind(whole)) is None:
+    whole = _labelled(x)
+    if not may_reassociate() or (product := _Product.producing(whole)) is None:
         return None
     left, right, labels = product
     summed = {labels[axis] for axis in dimensions} if labels == whole.labels else set()
     read = sum(
         t.value.size for t, u in ((left, right), (right, left)) if summed & {*t.without(u.labels)}
     )
-    if summed & {*left.labels} & {*right.labels}:  # it becomes part of the contraction
+    if summed & {*left.labels} & {*right.labels}:  # the sum joins the contraction
         is_worth_it = x.size > left.value.size + right.value.size
     else:
         is_worth_it = 0 < read <= max(x.size, product.work / _PRODUCTS_PER_SUM / _SMALL)
@@ -212,8 +212,8 @@ def diagonal_of_a_product(x: Value, *indices: Value, axes: Axes) -> Value | None
     """Only the elements on the diagonal are computed, as for `trace(a @ b)`."""
     if len(indices) != 2 or indices[0] is not indices[1] or indices[0].shape != (x.shape[axes[0]],):
         return None
-    whole, is_diagonal = _whole(x), ops.counted_axis(indices[0]) == 0
-    if not (may_reassociate() and is_diagonal and (product := _Product.behind(whole))):
+    whole, is_diagonal = _labelled(x), ops.counted_axis(indices[0]) == 0
+    if not (may_reassociate() and is_diagonal and (product := _Product.producing(whole))):
         return None
     row, column = (whole.labels[axis] for axis in axes)
     if whole.sizes[row] != whole.sizes[column] or any(

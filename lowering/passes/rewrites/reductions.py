@@ -24,8 +24,11 @@ def negate_the_sum(x: Value, *, dimensions: Axes) -> Value | None:
     return None
 
 
-def _pool_before_squashing(extremum: Op, x: Value, *, dimensions: Axes) -> Value | None:
-    """These rise strictly, so the winners are the same, but for ties that only rounding made."""
+def _reduce_before_activation(extremum: Op, x: Value, *, dimensions: Axes) -> Value | None:
+    """Take the max or min before `tanh` or `logistic`, rather than after.
+
+    Both increase strictly, so the same elements win, except in ties that only rounding made.
+    """
     inner = x.producer.operands[0] if x.producer and x.producer.op is ops.reshape else x
     match inner.producer:
         case Node(ops.tanh | ops.logistic as squash, [source]) as node if x.kind == "f" and x.size:
@@ -35,4 +38,4 @@ def _pool_before_squashing(extremum: Op, x: Value, *, dimensions: Axes) -> Value
 
 
 for _op in (ops.reduce_max, ops.reduce_min):
-    rewrite(_op)(functools.partial(_pool_before_squashing, _op))
+    rewrite(_op)(functools.partial(_reduce_before_activation, _op))

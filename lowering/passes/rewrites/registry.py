@@ -19,5 +19,5 @@ def is_all(x: Value, number: complex) -> bool:
 
 
 def may_reassociate() -> bool:
-    """Whether the op that is being rewritten may come out rounded differently."""
+    """Whether a rewrite of the current op may change its rounding."""
     return current().origin.settings.config.reassociate

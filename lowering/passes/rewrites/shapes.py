@@ -11,7 +11,7 @@ from tracer.ir import Axes, Node, Op, Shape, Value
 
 
 def _rearrange_uniform(op: Op, x: Value, *others: Value, **attrs: object) -> Value | None:
-    """However one repeated element is rearranged, it is that element repeated."""
+    """Any rearrangement of a broadcast scalar is a broadcast of that scalar."""
     match x.producer:
         case Node(ops.broadcast_in_dim, [element]) if not element.ndim:
             (type,) = op.result_types((x, *others), attrs, ())
@@ -33,7 +33,7 @@ def merge_reshapes(x: Value, *, shape: Shape) -> Value | None:
 
 @rewrite(ops.reshape)
 def add_in_the_windows_shape(x: Value, *, shape: Shape) -> Value | None:
-    """So that `a[i] += b` shows as an increment of its window."""
+    """Move a reshape inside an addition, so that `ops.increment` recognises `a[i] += b`."""
     match x.producer:
         case Node(ops.add, [Value(producer=Node(ops.reshape, [window])), more]):
             is_read = window.producer is not None and window.producer.op is ops.dynamic_slice
@@ -43,7 +43,7 @@ def add_in_the_windows_shape(x: Value, *, shape: Shape) -> Value | None:
 
 @rewrite(ops.broadcast_in_dim)
 def simplest_broadcast(x: Value, *, shape: Shape, broadcast_dimensions: Axes) -> Value | None:
-    """Bring it to one form: a source with no unit axes, that is no broadcast itself."""
+    """Canonicalise a broadcast: its source has no unit axes, and is not itself a broadcast."""
     axes = broadcast_dimensions
     match x.producer:
         case Node(ops.broadcast_in_dim, [source], {"broadcast_dimensions": inner}):

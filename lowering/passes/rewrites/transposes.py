@@ -9,7 +9,7 @@ from tracer.ir import Axes, Node, Op, Trait, Value
 
 @rewrite(Trait.ELEMENTWISE)
 def transpose_after_computing(op: Op, *operands: Value, **attrs: object) -> Value | None:
-    """If every operand is transposed alike or is a broadcast, which can take any order."""
+    """Sink a transpose below the op, if each operand has it or is a broadcast, which absorbs it."""
     orders = set()
     for x in operands:
         match x.producer:

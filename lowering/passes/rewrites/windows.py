@@ -47,7 +47,7 @@ def merge_slices(x: Value, **bounds: Axes) -> Value | None:
 def read_what_was_written(
     x: Value, *, start_indices: Axes, limit_indices: Axes, strides: Axes
 ) -> Value | None:
-    """Look past the writes that miss the window, to the one that holds it or to the first array."""
+    """Store-to-load forwarding: skip the writes that miss the window, and read from its source."""
     sizes, source = _sizes(start_indices, limit_indices, strides), x
     for _ in range(_LONGEST_SEARCH):
         node = source.producer
@@ -61,7 +61,7 @@ def read_what_was_written(
         if all(at <= start and limit <= at + size for start, limit, at, size in spans):
             return ops.window(update, [start - at for start, _, at, _ in spans], sizes, strides)
         if not any(limit <= at or at + size <= start for start, limit, at, size in spans):
-            return None  # an older version in between would have to be kept as a copy
+            return None  # reading an intermediate version would force a copy of it
         source = before
     else:
         return None
@@ -107,7 +107,7 @@ def overwrite(x: Value, update: Value, *starts: Value) -> Value | None:
         return update
     match x.producer:
         case Node(ops.dynamic_update_slice, [before, earlier, *same]):
-            # At run-time places the earlier write may still be read, and the array would fork.
+            # With run-time starts the earlier write may still be read, which would force a copy.
             is_fixed = ops.fixed_corner(starts, update.shape, x.shape) is not None
             if is_fixed and earlier.shape == update.shape and tuple(same) == starts:
                 return ops.dynamic_update_slice(before, update, *starts)

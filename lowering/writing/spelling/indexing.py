@@ -12,7 +12,7 @@ from tracer.ir import Axes, Shape, Value
 
 
 class _Points:
-    """An index that only counts along its axis becomes a batching dimension, which XLA shards."""
+    """Gather or scatter indices. An iota becomes a batching dimension, which XLA shards."""
 
     def __init__(self, shape: Shape, indices: Sequence[Value], axes: Axes) -> None:
         self.ndim = indices[0].ndim
@@ -81,7 +81,7 @@ def _scatter(
 
 @spells(ops.scatter_add)
 def scatter_add(x: Value, updates: Value, *indices: Value, axes: Axes) -> Value:
-    """In half precision, the adjoint of a row read thousands of times would stop growing."""
+    """Accumulate in at least float32: a half-precision sum of thousands of terms stops growing."""
     wide = [ops.cast(v, dtypes.at_least_single(x.dtype)) for v in (x, updates)]
     return ops.cast(_scatter(ops.add, *wide, *indices, axes=axes), x.dtype)
 
@@ -92,7 +92,7 @@ spells(ops.scatter_min)(functools.partial(_scatter, ops.minimum))
 
 @spells(ops.scatter_set)
 def scatter_set(x: Value, updates: Value, *indices: Value, axes: Axes) -> Value:
-    """A GPU writes in any order, so every write to a point carries the last one's value."""
+    """A GPU writes in any order, so give all writes to one point the value of the last."""
     _, last = ops.last_writers(x.shape, indices, axes)
     rows = ops.reshaped(updates, (last.size, *updates.shape[last.ndim :]))
     return _scatter(lambda _, new: new, x, ops.gather(rows, last, axes=(0,)), *indices, axes=axes)

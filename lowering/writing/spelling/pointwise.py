@@ -54,7 +54,7 @@ def sech_squared(x: Value) -> Value:
 
 @spells(ops.exp2)
 def exp2(x: Value) -> Value:
-    """A GPU's power is not exact for a whole exponent."""
+    """`2 ** x`, rounded to a power of two for a whole `x`, where a GPU's power is inexact."""
     y = ops.power(2, x)
     if x.kind == "c":
         return y

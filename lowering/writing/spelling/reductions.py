@@ -105,7 +105,7 @@ def top_k(x: Value, *, k: int) -> Value:
 @spells(ops.approx_top_k)
 def approx_top_k(x: Value, *, k: int, recall_target: float, is_fallback: bool) -> Value:
     def comes_first(a: Value, b: Value, i: Value, j: Value) -> list[Value]:
-        """With a plain `>`, NaN and ties would depend on `k`. The initial value has index -1."""
+        """A total order, or NaN and ties would depend on `k`. Index -1 marks the initial value."""
         a, b = (ops.in_total_order(v) if v.kind == "f" else v for v in (a, b))
         return [(i >= 0) & ((j < 0) | (a > b) | (ops.equal(a, b) & (i < j)))]
 
