@@ -12,7 +12,7 @@ from tracer.ir import Node, Region, Value
 
 
 def _sources(node: Node) -> Iterable[Value]:
-    # What a custom rule captures matters only once that rule has been emitted.
+    # The captures of a custom rule matter only once that rule has been emitted.
     return node.operands if node.op is ops.custom_adjoint else node.inputs
 
 
@@ -34,7 +34,7 @@ def _varied(
     return varied
 
 
-def _leading_to(region: Region, varied: set[Value], outputs: set[Value]) -> set[Value]:
+def _useful(region: Region, varied: set[Value], outputs: set[Value]) -> set[Value]:
     active = varied & outputs
     for node in reversed(region.nodes):
         if not active.isdisjoint(node.results):
@@ -45,11 +45,11 @@ def _leading_to(region: Region, varied: set[Value], outputs: set[Value]) -> set[
 def active_values(
     region: Region, variables: Iterable[Value], outputs: Iterable[Value]
 ) -> set[Value]:
-    """An op with no active result gets no derivative code, and so needs no rule."""
+    """The values that are both varied and useful. An op with no such result needs no rule."""
     variables, outputs = list(variables), set(outputs)
-    active = _leading_to(region, _varied(region, variables), outputs)
+    active = _useful(region, _varied(region, variables), outputs)
     if cancelled := stabilisers(region, active, outputs):
-        active = _leading_to(region, _varied(region, variables, cancelled), outputs)
+        active = _useful(region, _varied(region, variables, cancelled), outputs)
     return active
 
 

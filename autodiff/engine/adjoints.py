@@ -29,7 +29,7 @@ def _unscaled(d: Value, depth: int = 3) -> tuple[Value, complex]:
 
 
 def _shifted_copies(d: Value, terms: Sequence[tuple[Axes, complex]], shape: Shape) -> list[Value]:
-    """The adjoint of a stencil is a stencil: pad once, and slice for each term."""
+    """Shifted, scaled copies of `d`, as in a stencil's adjoint: pad once, slice for each term."""
     firsts, lasts = (
         [extreme(corner[i] for corner, _ in terms) for i in range(d.ndim)] for extreme in (min, max)
     )
@@ -49,26 +49,26 @@ class Adjoints:
         self._active = active
         self._sums: dict[Value, Value] = {}
         self._windows: dict[Value, dict[Value, list[tuple[Axes, complex]]]] = {}
-        """Large windows that are yet to be added: for each array, its corners and factors."""
+        """Large windows yet to be added: `{target: {array: [(corner, factor), ...]}}`."""
 
     def wants(self, x: Value) -> bool:
         return x in self._active
 
-    def _settle(self, x: Value) -> None:
+    def _flush_windows(self, x: Value) -> None:
         for d, terms in self._windows.pop(x, {}).items():
             for copy in _shifted_copies(d, terms, x.shape):
                 self.add(x, copy)
 
     def take(self, x: Value) -> Value | None:
-        self._settle(x)
+        self._flush_windows(x)
         return self._sums.pop(x, None)
 
     def total(self, x: Value) -> Value:
-        self._settle(x)
+        self._flush_windows(x)
         return self._sums[x] if x in self._sums else ops.zeros_like(x)
 
     def take_total(self, x: Value) -> Value:
-        """The sum so far, for a nested region to add to and hand back."""
+        """Remove and return the sum so far, for a nested region to add to and hand back."""
         total = self.total(x)
         self.take(x)
         return total
@@ -79,7 +79,7 @@ class Adjoints:
             self._sums[x] = self._sums[x] + d if x in self._sums else d
 
     def add_window(self, x: Value, starts: Sequence[Value], d: Value) -> None:
-        """Add `d` to the window of `x` at `starts`, touching no more than is worth it."""
+        """Add `d` to the window of `x` at `starts`. A large, fixed window is padded later."""
         corner = ops.fixed_corner(starts, d.shape, x.shape)
         if corner is not None and not costs.is_sparse(d, x):
             array, factor = _unscaled(d)

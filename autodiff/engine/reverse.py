@@ -30,7 +30,7 @@ def pull_back(region: Region, seeds: dict[int, Value], depth: int = 0) -> list[V
 
 
 def sweep_back(adjoints: Adjoints, nodes: Sequence[Node], depth: int) -> None:
-    """`depth` counts the checkpoints that are being recomputed already."""
+    """Apply the reverse rules of `nodes`, last first, inside `depth` recomputed checkpoints."""
     builder = current()
     outer_origin = builder.origin
     by_checkpoint = itertools.groupby(
@@ -42,7 +42,7 @@ def sweep_back(adjoints: Adjoints, nodes: Sequence[Node], depth: int) -> None:
             continue
         for node in backwards:
             builder.origin = node.origin
-            if any(inner.op.expand for inner in node.walk()):  # only a tape still holds these
+            if any(inner.op.expand for inner in node.walk()):  # only on the eager tape
                 _recompute(adjoints, [node], depth)
             else:
                 _apply_rule(adjoints, node)
@@ -59,14 +59,14 @@ def _apply_rule(adjoints: Adjoints, node: Node) -> None:
 
 
 def _recompute(adjoints: Adjoints, nodes: list[Node], depth: int) -> None:
-    """Sweep through a fresh run of `nodes`, so that their first results need not be kept."""
+    """Rematerialise `nodes` and sweep back through the copy, so their results need not be kept."""
     taken = ((y, adjoints.take(y)) for node in nodes for y in node.results)
     seeds = {y: ops.conjugate(d) for y, d in taken if d is not None}
     if not seeds:
         return
     block = Region([], nodes, list(seeds)).only_for_results()
-    # Behind the barrier, the run cannot be merged with the first, nor start before the seeds.
-    # A GPU must be able to compute a loop's indices ahead of time, which it cannot behind one.
+    # The barrier stops CSE with the first run, and delays this one until the seeds exist. Scalar
+    # indices bypass it: a GPU must be able to compute a loop's indices ahead of time.
     inputs = [x for x in block.captures if x.ndim or x.kind in dtypes.INEXACT]
     guarded = ops.barrier.emit(*inputs, *seeds.values())
     copies = dict(zip(inputs, guarded, strict=False))
@@ -107,7 +107,7 @@ def reverse(*inputs: Any, seeded: tuple[int, ...]) -> list[Any]:
     """`vjp_region(body, seeded)`, applied to the operands.
 
     It stays one node in the trace, so a call whose executable is cached never differentiates.
-    What the body captures is constant to it, which keeps nested derivatives apart.
+    The body's captures are treated as constants, which avoids perturbation confusion.
     """
     *operands, body = inputs
     expected = body.parameter_types + [body.results[i].type for i in seeded]

@@ -17,7 +17,10 @@ _LONGEST_SEARCH = 64
 
 
 class _Shift(NamedTuple):
-    """How a value changes if `m` is added to the maximum: by `times * m`, or by its exponential."""
+    """How a value changes if `m` is added to the maximum.
+
+    It gains the term `times * m`, or if `is_factor`, the factor `exp(times * m)`.
+    """
 
     times: int
     is_factor: bool
@@ -63,7 +66,7 @@ _SIGNS = {
         ops.log: (1,),
     },
 }
-"""For a term and for a factor: the ops that pass it on, and with which sign from each operand."""
+"""By `is_factor`: the ops that propagate a shift, with the sign that each operand's gets."""
 
 
 def _result_shift(node: Node, shifts: dict[Value, _Shift]) -> _Shift | None:
@@ -118,7 +121,7 @@ def stabilisers(region: Region, active: Collection[Value], outputs: Collection[V
     ]
     users: dict[Value, list[int]] = defaultdict(list)
     for i, node in enumerate(region.nodes if maxima else ()):
-        # Unless the derivative goes through it, a use does not matter.
+        # Only uses through which the derivative flows matter.
         for x in set(node.inputs) if any(y in active for y in node.results) else ():
             users[x].append(i)
     return {node for node in maxima if _cancels(node.results[0], region, users, outputs)}

@@ -19,7 +19,7 @@ class _Substitute(Pass):
 
 
 class Sweep(Builder):
-    """Lets a rule swap a primal loop or branch for one that also records, so that it runs once."""
+    """Lets a rule replace a primal loop or branch by one that saves residuals, to run once."""
 
     def __init__(self, parent: Builder | None = None) -> None:
         super().__init__(parent)
@@ -35,7 +35,7 @@ class Sweep(Builder):
 
 
 def instead_of(node: Node, emit: Callable[[], Sequence[Value]]) -> Sequence[Value]:
-    """Emit code that gives the results of `node` and then more, from the inputs of `node` alone."""
+    """Replace `node` by `emit()`, which computes its results and more from its inputs alone."""
     builder = current()
     if not isinstance(builder, Sweep):
         return emit()  # the eager tape cannot be changed, so there the node runs twice

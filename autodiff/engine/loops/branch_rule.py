@@ -18,8 +18,8 @@ def _reverse(adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> N
     outer = list(filter(adjoints.wants, dict.fromkeys(node.inputs)))
     given = {i: d for i, d in enumerate(seeds) if d is not None}
     steps = [Step(node, branch, (), list(given), outer) for branch in node.regions]
-    # The adjoint of `a[i] ** 2` needs that element. Were it to read `a` again, a loop around
-    # the branch would have to tape all of `a`.
+    # Save residuals in the forward branch. The adjoint of `a[i] ** 2` needs that element, and if it
+    # read `a` again, a loop around the branch would have to tape all of `a`.
     cuts = [(s.cheapest_to_keep(s.captures, counts_time=False), s.captures) for s in steps]
     own = [[x for x in cut if x not in captures] for cut, captures in cuts]
     kept = [x for values in own for x in values]

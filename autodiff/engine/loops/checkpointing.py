@@ -18,7 +18,7 @@ def _stride(length: Value, slots: Value) -> Value:
     """How far to advance before the next checkpoint, with `slots` for `length` steps.
 
     With c slots and no step run more than r times, binomial(c + r, c) steps can be reversed
-    (Griewank, 1992). Find the least r, and leave to the later part what one slot fewer can do.
+    (Griewank, 1992). Find the least r, and leave as many steps as c - 1 slots can reverse.
     """
 
     def one_more(repeats: Value, reach: Value, last: Value, _: Value) -> list[Value]:
@@ -39,7 +39,7 @@ def reverse_binomially(
     advance: Emit,
     retreat: Callable[[Value, Sequence[Value], Sequence[Value]], Sequence[Value]],
 ) -> Sequence[Value]:
-    """`advance(i, *state)` takes step `i`, and `retreat(i, state, adjoints)` takes it back."""
+    """Reverse `trips` steps. `advance(i, *state)` runs step `i`, and `retreat` is its VJP."""
     count = len(adjoints)
 
     def step_back(done: Value, *carried: Value) -> list[Value]:
@@ -59,6 +59,6 @@ def reverse_binomially(
         before = [item_of(stack, top) for stack in stacks]
         return [*retreat(target, before, carried[:count]), top - 1, times, *stacks]
 
-    # One place more than the slots, for the state that is about to be taken back.
+    # One entry more than `slots`, for the state of the step that is being reversed.
     stacks = [with_item(new_stack(x, slots + 1), integer(0), x) for x in (integer(0), *state)]
     return ops.repeat(trips, [*adjoints, integer(0), *stacks], step_back)[:count]

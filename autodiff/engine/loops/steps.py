@@ -1,4 +1,4 @@
-"""One pass through a body with its adjoint, and the choice of what to keep between the two."""
+"""A loop or branch body with its VJP, and the min-cut choice of the residuals to keep."""
 
 from __future__ import annotations
 
@@ -79,10 +79,10 @@ class Step:
         return replay(adjoint, seeds, dict(known))
 
     def cheapest_to_keep(self, sources: Collection[Value], *, counts_time: bool) -> list[Value]:
-        """The values from which to compute the adjoint once `sources` are gone.
+        """The cheapest residuals from which to compute the adjoint once `sources` are gone.
 
-        That is a minimum cut. Each value is an edge whose capacity is its size, and with
-        `counts_time`, leaving an op of the body to run again cuts an edge of that cost.
+        They are a minimum cut. Each value is an edge whose capacity is its size. With
+        `counts_time`, recomputing an op of the body also cuts an edge, of that op's cost.
         """
         numbers = {x: i for i, x in enumerate(x for x in sources if not isinstance(x, Constant))}
         uncuttable = [(0, _head(i)) for i in numbers.values()]
@@ -114,7 +114,7 @@ def _head(number: int) -> int:
 
 
 def _sink_side(capacities: dict[tuple[int, int], int], size: int) -> set[int]:
-    """Of the minimum cuts, the one nearest the sink: it leaves the least to recompute."""
+    """The sink's side of the minimum cut nearest the sink, which leaves the least to recompute."""
     if not capacities:
         return set()
     tails, heads = np.array(list(capacities), np.int32).T

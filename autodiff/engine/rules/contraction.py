@@ -21,7 +21,7 @@ def contract_with_the_other(
     dot_dimension_numbers: DotDimensions,
     **numerics: Any,
 ) -> None:
-    """These products have the same origin, and so the same precision."""
+    """The adjoint products inherit the origin of the primal one, and so its precision."""
     dims = dot_dimension_numbers
     first_free, first_right = len(dims.lhs_batching), lhs.ndim - len(dims.lhs_contracting)
     if adjoints.wants(lhs):

@@ -1,7 +1,7 @@
 """Adjoints of solves, determinants and factorisations.
 
-The formulas for the factorisations are the usual ones, in terms of gradients, and so stand
-between two conjugations. Where a vector is not determined by the matrix (a repeated value, a
+The formulas for the factorisations are the usual ones, in terms of gradients, so adjoints are
+conjugated in and out. Where a vector is not determined by the matrix (a repeated value, a
 complex phase, the completion of a basis), using it gives NaN and never a finite wrong number.
 """
 
@@ -60,7 +60,7 @@ def log_determinant(adjoints: Adjoints, d: Value, y: Value, a: Value, _: Value) 
 
 @general(ops.cofactors)
 def cofactors(adjoints: Adjoints, d: Value, y: Value, a: Value) -> None:
-    """In the basis of the SVD, the second derivatives are products of all but two values."""
+    """In the SVD's basis, each second derivative is a product of all but two singular values."""
     u, s, vh = ops.svd.emit(a, full=False)
     on_diagonal, last = ops.equal(ops.offsets(a.shape), 0), a.ndim - 1
     all_but_two = ops.product_of_others(ops.select(on_diagonal, 1, for_each_column(s, a)), last)
@@ -89,7 +89,7 @@ def _gradient_formula(op: Op) -> Callable[[Callable[..., Value]], None]:
 
 @_gradient_formula(ops.as_pseudoinverse)
 def pseudoinverse(g: Value, p: Value, a: Value) -> Value:
-    """Golub and Pereyra's formula, which holds as long as the rank stays."""
+    """Golub and Pereyra's formula, which holds as long as the rank is constant."""
     ph, gh = dagger(p), dagger(g)
     left, right = matmul(gh, matmul(p, ph)), matmul(ph, matmul(p, gh))
     beside = left - matmul(a, matmul(p, left)) + right - matmul(right, p, a)
@@ -120,7 +120,7 @@ def _rows(x: Value, start: int, stop: int | None) -> Value:
 
 @general(ops.lu)
 def lu(adjoints: Adjoints, d: Value, *values: Value) -> None:
-    """A wide or tall matrix is a square one and a triangular solve for the rest."""
+    """Treats a wide or tall matrix as a square LU, and a triangular solve for the rest."""
     *_, factors, rows, _, a = values
     if not a.size:
         return
@@ -146,14 +146,14 @@ def lu(adjoints: Adjoints, d: Value, *values: Value) -> None:
     adjoints.add(a, ops.with_rows(permuted, ops.argsort(rows, dimension=a.ndim - 2)))
 
 
-def _poisoned(g: Value, is_arbitrary: Value) -> Value:
-    """`g`, with NaN for whatever is not zero in the columns that are arbitrary."""
+def _nan_where_arbitrary(g: Value, is_arbitrary: Value) -> Value:
+    """`g`, with NaN for each nonzero entry in the columns that `is_arbitrary` marks."""
     factor = ops.select(is_arbitrary, math.nan, ops.full(is_arbitrary.shape, 1, g.dtype))
     return ops.strong_multiply(g, for_each_column(factor, g))
 
 
 def _within_basis(g: Value, basis: Value, count: int) -> tuple[Value, Value]:
-    """The first `count` columns of a completed basis, and their gradient with the rest's in it."""
+    """Cut a completed `basis` and its gradient to `count` columns; fold in the rest of `g`."""
     if basis.shape[-1] == count:
         return g, basis
     head = _columns(basis, 0, count)
@@ -173,7 +173,7 @@ def qr(gq: Value | None, gr: Value | None, q: Value, r: Value, a: Value) -> Valu
     return _solve_right(gq + matmul(q, ops.hermitian_from_lower(m)), dagger(r), lower=True)
 
 
-def _noise(values: Value) -> Value:
+def _rounding_error(values: Value) -> Value:
     """For each value, how far rounding may have moved it."""
     last = values.ndim - 1
     largest = ops.reduce_max(ops.absolute(values), dimensions=(last,))
@@ -186,7 +186,7 @@ def _inverse_gaps(values: Value) -> tuple[Value, Value]:
     shape, rows = (*values.shape, values.shape[-1]), (values.ndim - 1,)
     across = ops.spread(values, shape, rows)
     gaps = across - flipped(across)
-    alike = ops.absolute(gaps) <= ops.spread(_noise(values), shape, rows)
+    alike = ops.absolute(gaps) <= ops.spread(_rounding_error(values), shape, rows)
     is_pair = alike & ops.not_equal(ops.offsets(shape), 0)
     inverse = ops.select(is_pair, math.nan, ops.select(alike, 0, 1 / ops.select(alike, 1, gaps)))
     return inverse, ops.reduce_max(is_pair, dimensions=rows)
@@ -213,7 +213,7 @@ def eigh(gw: Value | None, gv: Value | None, w: Value, v: Value, a: Value) -> Va
         inverse_gaps, is_arbitrary = _inverse_gaps(w)
         if v.kind == "c":
             is_arbitrary |= _depends_on_phase((gv, v))
-        overlaps = matmul(dagger(v), _poisoned(gv, is_arbitrary))
+        overlaps = matmul(dagger(v), _nan_where_arbitrary(gv, is_arbitrary))
         scaled += matmul(v, ops.strong_multiply(overlaps, ops.cast(inverse_gaps, v.dtype)))
     return matmul(scaled, dagger(v))
 
@@ -230,10 +230,10 @@ def svd(
         return gradient
     inverse_gaps, is_arbitrary = _inverse_gaps(s)
     if u.shape != v.shape or a.kind == "c":
-        is_arbitrary |= s <= _noise(s)
+        is_arbitrary |= s <= _rounding_error(s)
     if a.kind == "c":
         is_arbitrary |= _depends_on_phase((gu, u), (gv, v))
-    gu, gv = _poisoned(gu, is_arbitrary), _poisoned(gv, is_arbitrary)
+    gu, gv = _nan_where_arbitrary(gu, is_arbitrary), _nan_where_arbitrary(gv, is_arbitrary)
     pu, pv = matmul(dagger(u), gu), matmul(dagger(v), gv)
     ku, kv, across = pu - dagger(pu), pv - dagger(pv), for_each_column(s, pu)
     inner = ops.strong_multiply(ku + kv, ops.cast(inverse_gaps, a.dtype))

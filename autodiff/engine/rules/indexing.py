@@ -1,4 +1,4 @@
-"""Adjoints of reads and writes. The adjoint of touching a few elements touches a few."""
+"""Adjoints of reads and writes. Where an op touches few elements, so does its adjoint."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def read_window(adjoints: Adjoints, d: Value, x: Value, *starts: Value, **_: obj
 @linear(ops.dynamic_update_slice)
 def write_window(adjoints: Adjoints, d: Value, x: Value, update: Value, *starts: Value) -> None:
     match ops.increment(x, update, starts):
-        case (old, more) if all(map(adjoints.wants, (x, old, more))):  # so all of `x` survives
+        case (old, more) if all(map(adjoints.wants, (x, old, more))):  # `x` is only added to
             adjoints.add(more, ops.dynamic_slice(d, *starts, slice_sizes=update.shape))
             adjoints.add(x, d)
             return

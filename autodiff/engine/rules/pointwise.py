@@ -50,7 +50,7 @@ def _over_squared_radius(d: Differential, side: Value, a: Value, b: Value) -> Di
 
 
 def _trigamma(x: Value) -> Value:
-    """By reflection below zero, where XLA's series fails."""
+    """The trigamma function, by the reflection formula below zero, where XLA's series fails."""
     right = ops.polygamma(1, ops.select(x < 0, 1 - x, x))
     sine = ops.sin(math.pi * (x - ops.round_even(x)))
     return ops.select(x < 0, math.pi**2 / (sine * sine) - right, right)

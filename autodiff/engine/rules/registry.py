@@ -19,10 +19,9 @@ F = TypeVar("F", bound=Callable[..., None])
 
 class Rule(NamedTuple):
     reverse: Callable[[Adjoints, Node, Tangents], None]
-    """Passes the adjoints of the node's results on to its operands. None is zero."""
+    """Passes the adjoints of the node's results on to its operands. A None adjoint is zero."""
     forward: Callable[[Node, Tangents], Tangents] | None = None
-    """From the tangents of its operands to those of its results. If there is none, forward mode
-    transposes the reverse rule."""
+    """The JVP, from operand tangents to result tangents. By default, `reverse` is transposed."""
 
 
 RULES: dict[Op, Rule] = {}
