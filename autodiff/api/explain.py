@@ -89,7 +89,7 @@ def _unrolled(traced: Region, log: _DetailedLog) -> Iterator[tuple[Source, str]]
         if why:
             yield source, f"loop unrolled into {_counted(size, 'operation')}: {why}"
         elif peeled:
-            yield source, f"  Python ran its first {_counted(peeled, 'trip')}"
+            yield source, f"  after {_counted(peeled, 'trip')} in Python"
 
 
 def _rolled(

@@ -20,7 +20,7 @@ def foreign(name: str, is_effect: bool) -> Op:
             lambda *operands: op.emit(*operands, regions=regions, **attrs),
         )
         executable, _ = back_end_for(alone, (None,) * len(arrays))
-        outputs, _ = executable(arrays, ())
+        outputs, _ = executable.run(arrays, ())
         results = [xla.fetch(y) for y in outputs]
         return results[0] if len(results) == 1 else results
 

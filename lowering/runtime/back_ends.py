@@ -34,11 +34,11 @@ class Executable:
         self.loaded = xla.Loaded(text, *types, shardings, options, donated)
         self._spread = shardings if any(s and len(s.device_set) > 1 for s in shardings) else None
 
-    def __call__(self, inputs: Sequence[Any], inherited: Sequence[PendingCheck]) -> Run:
+    def run(self, inputs: Sequence[Any], inherited: Sequence[PendingCheck]) -> Run:
         """Start a run. Its results depend on the checks of its inputs too."""
         if self._spread:
             inputs = list(map(_on_all_devices, inputs, self._spread))
-        outputs = self.loaded(inputs)
+        outputs = self.loaded.run(inputs)
         checks = outstanding(inherited) if inherited else ()
         if self._failures:
             checks += (PendingCheck(outputs.pop(), self._failures),)
@@ -55,7 +55,7 @@ class Interpreter:
     def __init__(self, optimised: Region) -> None:
         self._region = optimised
 
-    def __call__(self, inputs: Sequence[Any], inherited: Sequence[PendingCheck]) -> Run:
+    def run(self, inputs: Sequence[Any], inherited: Sequence[PendingCheck]) -> Run:
         return evaluate(self._region, inputs), tuple(inherited)
 
 

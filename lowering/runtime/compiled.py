@@ -39,18 +39,24 @@ class Specialisation:
         donated = self._donation.inputs if self._donation else ()
         self.program = Program(recording, arguments.inputs, is_kept=True, donated=donated)
 
-    def __call__(self, arguments: Arguments) -> Any:
+    def call(self, arguments: Arguments) -> Any:
+        if self._written or self._donation:
+            return self._call_with_effects(arguments)
+        outputs, checks = self.program.run(arguments.inputs, arguments.checks)
+        return deliver(self._results, outputs, checks, arguments.on_device)
+
+    def _call_with_effects(self, arguments: Arguments) -> Any:
         leaves, written = arguments.leaves, self._written
         for i in written:
             _refuse_overlap(leaves, i)
         if self._donation:
             self._donation.require_unshared(leaves, arguments.inputs)
-        outputs, checks = self.program(arguments.inputs, arguments.checks)
+        outputs, checks = self.program.run(arguments.inputs, arguments.checks)
         if self._donation:
             self._donation.complete(leaves)
         result = deliver(self._results, outputs[len(written) :], checks, arguments.on_device)
-        for place, i in enumerate(written):
-            _write_back(leaves[i], Storage(outputs[place], checks))
+        for i, array in zip(written, outputs, strict=False):
+            _write_back(leaves[i], Storage(array, checks))
         return result
 
 
@@ -84,9 +90,9 @@ class Compiled(Transformed):
         arguments = Arguments(args, kwargs)
         specialisation = self._specialisations.get(arguments.signature)
         if specialisation is None:
-            return self._specialised(arguments)(arguments)
+            return self._specialised(arguments).call(arguments)
         cache.count_hit()
-        return specialisation(arguments)
+        return specialisation.call(arguments)
 
     def _specialised(self, arguments: Arguments) -> Specialisation:
         new = Specialisation(self.__wrapped__, arguments, self._donate)

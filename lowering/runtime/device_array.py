@@ -140,7 +140,7 @@ def _run_operation(function: Method, args: tuple[Any, ...], kwargs: dict[str, An
         log=Log(warns=False),
         may_write_captured=True,
     )
-    outputs, checks = Program(recording, on_device=True)()
+    outputs, checks = Program(recording, on_device=True).run()
     for storage, array in zip(recording.written, outputs, strict=False):
         storage.array, storage.checks = array, checks
     return deliver(recording.results, outputs[len(recording.written) :], checks, on_device=True)

@@ -114,8 +114,9 @@ class Program:
         assert isinstance(self.back_end, Executable), "a program that is kept is always compiled"
         return self.back_end
 
-    def __call__(self, arguments: Sequence[Any] = (), checks: Sequence[PendingCheck] = ()) -> Run:
-        return self.back_end([*arguments, *self._captured], [*checks, *self._checks])
+    def run(self, arguments: Sequence[Any] = (), checks: Sequence[PendingCheck] = ()) -> Run:
+        inputs = [*arguments, *self._captured] if self._captured else arguments
+        return self.back_end.run(inputs, [*checks, *self._checks] if self._checks else checks)
 
 
 def _is_small(array: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import weakref
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -15,23 +15,23 @@ from tracer.base.errors import warn_of_slow_path
 from tracer.base.source import user_line
 
 PATIENCE = 8
-"""How often one argument may cause a compile. A flag or a few batch sizes stay below it."""
+"""How many variants of one argument bring the warning. A few batch sizes stay below it."""
 
 _ARRAY_CURES = {
-    "shape": "Pad it to a few fixed shapes, and mask the padding with `np.where`.",
-    "dtype": "Convert it to one dtype.",
-    "layout or device": "Pass it in one form, such as `ad.to_device(x)` gives.",
+    "shapes": "Pad it to a few fixed shapes, and mask the padding with `np.where`.",
+    "dtypes": "Convert it to one dtype.",
+    "layouts or devices": "Pass it in one form, such as `ad.to_device(x)` gives.",
 }
-_Key = str | int
-"""A keyword, or a position."""
+_Place = tuple[str | int, str]
+"""An argument's keyword or position, and a path within it."""
 
 
-def _described(arguments: Arguments) -> dict[tuple[_Key, str], Hashable]:
+def _described(arguments: Arguments) -> dict[_Place, Hashable]:
     """By argument and path within it: each container's structure and each leaf's kind."""
     assert arguments.structure is not None
     positional, named = arguments.structure.children
     assert positional is not None and named is not None
-    found: dict[tuple[_Key, str], Hashable] = {}
+    found: dict[_Place, Hashable] = {}
     kinds = iter(arguments.kinds)
     for key, tree in (
         *enumerate(positional.children),
@@ -50,34 +50,27 @@ class _Container(NamedTuple):
 
 
 def _cause_and_cure(before: Any, now: Any, name: str) -> tuple[str, str]:
+    """What differs between two variants of the argument `name`, and how to stop that."""
     if isinstance(now, _Container) or isinstance(before, _Container):
-        return (
-            "had another length, keys or static fields",
-            "Keep its structure fixed, or stack its items into one array.",
-        )
+        return "structures", "Keep its length, keys and static fields the same in every call."
     if isinstance(now, Dynamic) and isinstance(before, Dynamic):
-        changes = before.type.shape != now.type.shape, before.type.dtype != now.type.dtype, True
-        what = next(itertools.compress(_ARRAY_CURES, changes))
-        return f"had another {what}", _ARRAY_CURES[what]
+        differ = before.type.shape != now.type.shape, before.type.dtype != now.type.dtype, True
+        return next(itertools.compress(_ARRAY_CURES.items(), differ))
     if isinstance(now, Dynamic) or isinstance(before, Dynamic):
-        return "had another type", "Pass a float or an array every time."
+        return "values", "Pass a float or an array every time: any other value is static."
     cls, value = now
     if isinstance(value, weakref.ref):
-        return "been another object", "Make it once and reuse it, or pass its arrays as arguments."
-    if issubclass(cls, int):
-        cure = f"Pass `np.int64({name})` or `float({name})`, which are run-time values."
-        return "had another value, and an `int` is static", cure
-    return (
-        f"had another value, and a `{cls.__name__}` is static",
-        "Pass what varies as an array or a float.",
-    )
+        return "objects", "Make it once and reuse it, and pass what varies as arrays or floats."
+    if cls is int:
+        return "values", f"An `int` is static: pass `np.int64({name})` or `float({name})`."
+    return "values", f"A `{cls.__name__}` is static: pass what varies as an array or a float."
 
 
 class RecompileWatch:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._last: dict[tuple[_Key, str], Hashable] = {}
-        self._counts: Counter[tuple[_Key, str]] = Counter()
+        self._last: dict[_Place, Hashable] = {}
+        self._seen: dict[_Place, set[Hashable]] = defaultdict(set)
         self._has_warned = False
 
     def note(self, arguments: Arguments) -> None:
@@ -85,20 +78,21 @@ class RecompileWatch:
         if self._has_warned:
             return
         before, self._last = self._last, _described(arguments)
-        changed = [at for at, now in self._last.items() if before.get(at, now) != now]
-        self._counts.update(changed)
-        if blamed := next((at for at in changed if self._counts[at] >= PATIENCE), None):
+        for at, now in self._last.items():
+            self._seen[at].add(now)
+        if blamed := next((at for at in self._last if len(self._seen[at]) >= PATIENCE), None):
             self._has_warned = True
             name = self._name(blamed[0]) + blamed[1]
-            cause, cure = _cause_and_cure(before[blamed], self._last[blamed], name)
+            earlier = before.get(blamed) or next(iter(self._seen[blamed]))
+            cause, cure = _cause_and_cure(earlier, self._last[blamed], name)
             function = getattr(self._function, "__name__", "this function")
             warn_of_slow_path(
-                f"`{function}` keeps recompiling: {PATIENCE} times, its argument `{name}` has "
-                f"{cause}. {cure}",
+                f"`{function}` keeps recompiling: it has been compiled for {PATIENCE} different "
+                f"{cause} of its argument `{name}`. {cure}",
                 user_line(),
             )
 
-    def _name(self, key: _Key) -> str:
+    def _name(self, key: str | int) -> str:
         if isinstance(key, str):
             return key
         try:

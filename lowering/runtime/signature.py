@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -33,41 +34,85 @@ class Dynamic(NamedTuple):
     sharding: xla.Sharding | None
 
 
+class Static(NamedTuple):
+    """An argument whose very value is part of the signature."""
+
+    cls: Any
+    value: Any
+    """A weak reference, for an object that equals only itself."""
+
+
 class Arguments:
-    """The arguments of one call, taken apart."""
+    """The arguments of one call, taken apart. Every compiled call does this, so it is one walk."""
+
+    on_device = _has_host_arrays = False
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.leaves, self.structure = trees.flatten((args, kwargs))
+        self._tree = args, kwargs
+        self.leaves: list[Any] = []
         self.inputs: list[Any] = []
         self.checks: list[PendingCheck] = []
-        self.on_device = False
-        self.kinds = [self._describe(leaf) for leaf in self.leaves]
-        self.signature: Hashable = config(), self.structure, *self.kinds
-        if self.on_device:  # the call will not wait, and the caller may go on to change these
+        self._kinds: list[tuple[Any, ...]] = []
+        self._containers: list[Hashable] = []
+        try:
+            self._walk(args)
+            if kwargs:
+                self._containers.append(tuple(kwargs))
+                self._walk(kwargs.values())
+        except RecursionError:
+            trees.flatten(self._tree)  # which says what is wrong
+            raise
+        self.signature: Hashable = (config(), *self._containers, None, *self._kinds)
+        if self.on_device and self._has_host_arrays:
+            # The call will not wait, and the caller may go on to change these.
             self.inputs = [host_copy(x) if type(x) is np.ndarray else x for x in self.inputs]
 
-    def _describe(self, leaf: Any) -> Hashable:
-        if isinstance(leaf, DeviceArray):
-            storage = leaf.whole()
-            self.on_device = True
-            self.inputs.append(storage.array)
-            self.checks += storage.checks
-            order = None if leaf.steps else C_ORDER[len(leaf.type.shape)]
-            return Dynamic(
-                leaf.type, leaf.python_kind, order, leaf.writeable, storage.array.sharding
-            )
+    @functools.cached_property
+    def structure(self) -> trees.Structure:
+        """Of `(args, kwargs)`."""
+        return trees.flatten(self._tree)[1]
+
+    @functools.cached_property
+    def kinds(self) -> list[Dynamic | Static]:
+        """One for each leaf. The walk makes plain tuples, which are quicker."""
+        return [(Static if len(kind) == 2 else Dynamic)(*kind) for kind in self._kinds]
+
+    def _walk(self, items: Iterable[Any]) -> None:
+        for x in items:
+            if type(x) is DeviceArray:
+                storage = x.whole() if x.steps else x.storage
+                array, self.on_device = storage.array, True
+                order = None if x.steps else C_ORDER[len(x.type.shape)]
+                self.leaves.append(x)
+                self.inputs.append(array)
+                self.checks += storage.checks
+                self._kinds.append((x.type, x.python_kind, order, x.writeable, array.sharding))
+            elif type(x) in trees.PLAIN_LEAVES or (parts := trees.opened(x)) is None:
+                self.leaves.append(x)
+                self._kinds.append(self._kind_of(x))
+            else:  # a container, with the count of leaves at its start and at its end
+                self._containers += parts[0], parts[1], len(self.leaves)
+                self._walk(parts[2])
+                self._containers.append(len(self.leaves))
+
+    def _kind_of(self, leaf: Any) -> tuple[Any, ...]:
         python_kind = python_kind_of(leaf)
         if python_kind is None:
             return _static(leaf)
         if is_on_device(leaf):
             self.on_device = True
             self.inputs.append(leaf)
-            type = Tensor(leaf.shape, leaf.dtype)
-            return Dynamic(type, python_kind, C_ORDER[leaf.ndim], False, leaf.sharding)
-        array = np.asarray(leaf)
+            return (
+                Tensor(leaf.shape, leaf.dtype),
+                python_kind,
+                C_ORDER[leaf.ndim],
+                False,
+                leaf.sharding,
+            )
+        array, self._has_host_arrays = np.asarray(leaf), True
         order = layout.order_of(array) if array.flags.forc or layout.is_dense(array) else None
         self.inputs.append(np.asarray(array, dtypes.native(array.dtype)))
-        return Dynamic(
+        return (
             Tensor(array.shape, self.inputs[-1].dtype),
             python_kind,
             order,

@@ -16,6 +16,6 @@ def run_now(body: Callable[[], Any], on_device: bool, *, is_eager: bool = False)
     if active_scope():
         return body()
     recording = record(body, is_eager=is_eager)
-    outputs, checks = Program(recording, on_device=on_device)()
+    outputs, checks = Program(recording, on_device=on_device).run()
     result = deliver(recording.results, outputs, checks, on_device and not is_eager)
     return to_device(result) if on_device and is_eager else result  # NumPy made it, on the host

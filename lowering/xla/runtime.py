@@ -95,7 +95,7 @@ class Loaded:
             except jax.errors.JaxRuntimeError as error:
                 raise explained(error, "compile") from error
 
-    def __call__(self, inputs: Sequence[Any]) -> list[RawArray]:
+    def run(self, inputs: Sequence[Any]) -> list[RawArray]:
         # JAX would narrow a 64-bit array from the host, though not one that is on a device.
         has_wide = self._wide and np.ndarray in [type(inputs[i]) for i in self._wide]
         try:

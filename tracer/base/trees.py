@@ -70,7 +70,8 @@ def _registered(definition: Any, children: list[Any]) -> Any:
     return definition.unflatten(children)
 
 
-def _open(tree: Any) -> _Opened | None:
+def opened(tree: Any) -> _Opened | None:
+    """A container's `build`, `label` and children; None for a leaf."""
     cls = type(tree)
     if cls is tuple or cls is list:
         return _sequence, cls, tree
@@ -106,11 +107,11 @@ def flatten(tree: Any, stop_at: type | tuple[type, ...] = ()) -> tuple[list[Any]
 
 def _collect(tree: Any, leaves: list[Any], stop_at: type | tuple[type, ...]) -> Structure:
     is_leaf = type(tree) in PLAIN_LEAVES or (stop_at and isinstance(tree, stop_at))
-    opened = None if is_leaf else _open(tree)
-    if opened is None:
+    parts = None if is_leaf else opened(tree)
+    if parts is None:
         leaves.append(tree)
         return None
-    build, label, children = opened
+    build, label, children = parts
     inner = tuple([_collect(child, leaves, stop_at) for child in children])
     return tuple.__new__(Branch, (build, label, inner))  # half the time of `Branch(...)`
 
@@ -164,12 +165,12 @@ def register_dataclass(cls: type, static: list[str]) -> None:
     def build(label: tuple[Any, ...], children: Iterable[Any]) -> Any:
         return _dataclass((cls, (*static, *names)), [*label, *children])
 
-    def opened(tree: Any) -> _Opened:
+    def parts_of(tree: Any) -> _Opened:
         fields = vars(tree)
         return build, tuple([fields[name] for name in static]), [fields[name] for name in names]
 
-    _OWN_CLASSES[cls], _FIELD_NAMES[build] = opened, names
-    tree_util.register_pytree_node(cls, lambda tree: opened(tree)[:0:-1], build)
+    _OWN_CLASSES[cls], _FIELD_NAMES[build] = parts_of, names
+    tree_util.register_pytree_node(cls, lambda tree: parts_of(tree)[:0:-1], build)
 
 
 def _children_like(structure: Branch, tree: Any) -> list[Any]:
@@ -178,11 +179,11 @@ def _children_like(structure: Branch, tree: Any) -> list[Any]:
         if not isinstance(tree, dict) or tree.keys() != model.keys():
             raise ValueError(f"expected a dictionary with the keys {list(model)}")
         return [tree[key] for key in model]
-    opened = _open(tree)
+    parts = opened(tree)
     is_positional = isinstance(model, (tuple, list)) and type(tree) in (tuple, list)
-    if opened is None or not (is_positional or opened[1] == structure.label):
+    if parts is None or not (is_positional or parts[1] == structure.label):
         raise ValueError(f"expected a `{type(model).__name__}`, not a `{type(tree).__name__}`")
-    children = list(opened[2])
+    children = list(parts[2])
     if len(children) != len(structure.children):
         raise ValueError(f"expected {len(structure.children)} items, not {len(children)}")
     return children

@@ -44,7 +44,7 @@ def test_xla_computes_what_numpy_does(sample):
     region = sample.region()
     verify(region)
     verify(legalise(region))
-    outputs, _ = Executable(region, [None] * len(sample.arrays))(sample.arrays, ())
+    outputs, _ = Executable(region, [None] * len(sample.arrays)).run(sample.arrays, ())
     assert_same([np.asarray(y) for y in outputs], evaluate(region, sample.arrays))
 
 

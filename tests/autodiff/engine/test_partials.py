@@ -82,7 +82,7 @@ def test_partials(op):
     with Builder():
         adjoint = vjp_region(Builder().build(types, op.emit), [0])
     inputs = [*grids, np.ones_like(grids[0])]
-    _, *partials = Executable(adjoint, [None] * len(inputs))(inputs, ())[0]
+    _, *partials = Executable(adjoint, [None] * len(inputs)).run(inputs, ())[0]
     for symbol, got in zip(symbols, partials, strict=True):
         exact = [
             dict(zip(symbols, (sp.Float(x, 60) for x in at), strict=True))

@@ -270,7 +270,7 @@ def _implement_search(function: Any, extremum: Any) -> None:
             a, axis = a.reshape(-1), 0
         axis = normalize_axis_index(axis, a.ndim)
         if not a.shape[axis]:
-            raise ValueError(f"speculate to get {function.__name__} of an empty sequence")
+            raise ValueError(f"attempt to get {function.__name__} of an empty sequence")
         if a.dtype.kind == "c":
             a = (a == extremum(a, axis, keepdims=True)) | np.isnan(a)
         elif extremum is np.min:
