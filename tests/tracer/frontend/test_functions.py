@@ -100,3 +100,8 @@ def test_the_table_reaches_every_function(monkeypatch):
 )
 def test_a_scalar_that_becomes_an_array_without_axes(f):
     check(f, np.float64(0.5))
+
+
+def test_argmax_of_nothing_raises_in_numpys_words():
+    with pytest.raises(ValueError, match="attempt to get argmax of an empty sequence"):
+        ad.compile(np.argmax)(np.zeros(0))
