@@ -8,13 +8,16 @@ from types import CellType
 from typing import Any, ParamSpec, TypeVar, overload
 
 from tracer import ops
+from tracer.base import trees
 from tracer.base.errors import TracingError
+from tracer.base.places import Cell
 from tracer.base.transformed import Decorator, result_of
 from tracer.control import runtime
+from tracer.control.calls import lacks_source
 from tracer.control.sequences import Lazy
 from tracer.control.state import Variables
 from tracer.frontend.interception import run_traced
-from tracer.recording.trace import active_scope, prepared
+from tracer.recording.trace import active_scope, active_trial, prepared
 
 Function = Callable[..., Any]
 P = ParamSpec("P")
@@ -49,7 +52,7 @@ def trace(f: Function | None = None, checkpointing: ops.Schedule = None) -> Any:
             try:
                 return run_traced(f, *args, **kwargs)
             except TracingError as error:
-                if hasattr(f, "__code__") and runtime.lacks_source(f):
+                if hasattr(f, "__code__") and lacks_source(f):
                     error.args = (f"{error}\n{_NO_SOURCE}",)
                 raise
 
@@ -61,9 +64,17 @@ def cond(p: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any
     return runtime.choose(p, prepared(if_true), prepared(if_false))
 
 
-def _carrying(state: Any) -> tuple[CellType, Variables]:
-    cell = CellType(state)
-    return cell, Variables({"state": cell}, ["state"])
+def _carrying(state: Any) -> tuple[Cell, Variables]:
+    cell = Cell(CellType(state), "state")
+    return cell, Variables([cell], [cell])
+
+
+def _journalled(state: Any) -> Any:
+    """`state`, which a function that is not rewritten may change in place."""
+    if trial := active_trial():
+        for place in trees.places_in(state):
+            trial.note_write(place)
+    return state
 
 
 def while_loop(test: Function, body: Function, state: Any) -> Any:
@@ -71,10 +82,10 @@ def while_loop(test: Function, body: Function, state: Any) -> Any:
     cell, variables = _carrying(state)
 
     def step() -> None:
-        cell.cell_contents = prepared(body)(cell.cell_contents)
+        cell.set(prepared(body)(_journalled(cell.get())))
 
-    runtime.while_loop(lambda: prepared(test)(cell.cell_contents), step, variables, patience=0)
-    return cell.cell_contents
+    runtime.while_loop(lambda: prepared(test)(cell.get()), step, variables, patience=0)
+    return cell.get()
 
 
 def fori_loop(start: Any, stop: Any, body: Function, state: Any) -> Any:
@@ -82,7 +93,7 @@ def fori_loop(start: Any, stop: Any, body: Function, state: Any) -> Any:
     cell, variables = _carrying(state)
 
     def step(i: Any) -> None:
-        cell.cell_contents = prepared(body)(i, cell.cell_contents)
+        cell.set(prepared(body)(i, _journalled(cell.get())))
 
     runtime.for_loop(Lazy(range, start, stop), step, runtime.carry_on, variables)
-    return cell.cell_contents
+    return cell.get()

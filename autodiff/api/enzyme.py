@@ -15,6 +15,7 @@ from autodiff.api.regions import as_loss, require_derivatives_kept, trace_body, 
 from autodiff.engine.forward import with_tangents
 from autodiff.engine.reverse import with_gradients
 from lowering.runtime.calls import refuse_changed_containers
+from lowering.runtime.captures import written_and_captured
 from lowering.runtime.device_array import DeviceArray
 from lowering.runtime.signature import overlap
 from lowering.runtime.staging import run_now
@@ -25,8 +26,10 @@ from tracer.arrays.result_tree import ResultTree
 from tracer.arrays.traced import Traced, fresh
 from tracer.base import trees
 from tracer.base.errors import TracingTypeError, message_at
+from tracer.base.source import definition_line
 from tracer.frontend.interception import run_traced
 from tracer.ir import Region, Value
+from tracer.recording.trace import current_scope
 
 
 class Mode(enum.Enum):
@@ -189,6 +192,9 @@ class _Call:
         result = run_traced(f, *args)
         refuse_changed_containers(f, args, leaves, structure)
         self.written = [i for i, buffer in buffers.items() if buffer.read() is not before[i]]
+        for target in (self.leaves[i].primal for i in self.written):
+            if type(target) is np.ndarray and current_scope().trace.inputs.has_captured(target):
+                raise written_and_captured(definition_line(f))
         self.tracked = sorted({*self.written, *(i for i, own in self.shadows.items() if own)})
         if self.mode.is_reverse and result is not None:
             result = as_loss(f, result)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from autodiff.api.arguments import Function, Variables, distinct
 from tracer.arrays.base import PYTHON_NUMBERS
 from tracer.arrays.conversion import as_array, as_value, python_kind_of
+from tracer.arrays.kept import exporter
 from tracer.arrays.result_tree import ResultTree
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import trees
@@ -45,7 +46,10 @@ def trace_body(run: Function, variables: Variables) -> Body:
         parameters = [scope.stand_in(value, value.type) for value in variables.values]
         with current_scope().trace.escapes.differentiating(parameters):
             result_tree, results = ResultTree.of(run(*variables.arguments(parameters)))
-        return Body(scope.finish(results), result_tree)
+        region = scope.finish(results)
+        export_kept = exporter(run, variables.leaves, result_tree.leaves)
+    export_kept(variables.values)
+    return Body(region, result_tree)
 
 
 def tape_body(run: Function, variables: Variables) -> Body:

@@ -18,6 +18,7 @@ from tracer.ir import (
     Node,
     Pass,
     Region,
+    Trait,
     Value,
     build_region,
     checked,
@@ -127,7 +128,7 @@ def _expand(*inputs: Any) -> list[Value]:
     return replay(jvp_region(body), operands)
 
 
-@op("ad.forward", expand=_expand)
+@op("ad.forward", None, Trait.DERIVATIVE, expand=_expand)
 def forward(*inputs: Any) -> list[Any]:
     """`jvp_region(body)`, applied to the operands."""
     *operands, body = inputs

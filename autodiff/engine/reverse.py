@@ -12,7 +12,7 @@ from autodiff.engine.rules import rule_for
 from autodiff.engine.sweeps import Sweep
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Expander, Node, Region, Value, checked, current, op, replay, require
+from tracer.ir import Expander, Node, Region, Trait, Value, checked, current, op, replay, require
 
 
 def pull_back(region: Region, seeds: dict[int, Value], depth: int = 0) -> list[Value]:
@@ -102,7 +102,7 @@ def _expand(*inputs: Any, seeded: tuple[int, ...]) -> list[Value]:
     return replay(vjp_region(body, seeded), operands)
 
 
-@op("ad.reverse", expand=_expand)
+@op("ad.reverse", None, Trait.DERIVATIVE, expand=_expand)
 def reverse(*inputs: Any, seeded: tuple[int, ...]) -> list[Any]:
     """`vjp_region(body, seeded)`, applied to the operands.
 

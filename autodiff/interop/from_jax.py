@@ -15,7 +15,7 @@ from tracer.arrays.base import PythonKind
 from tracer.arrays.conversion import argument, as_value, python_kind_of
 from tracer.base import dtypes, trees
 from tracer.base.transformed import result_of
-from tracer.control.effects import unwatched
+from tracer.control.watcher import unwatched
 from tracer.ir import Builder, Tensor, Value, current
 from tracer.recording.trace import raise_if
 

@@ -11,6 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from lowering.passes.dead_state import DropDeadState
 from lowering.passes.rewrites import REWRITES
 from tracer import ops
 from tracer.base.dtypes import NDArray
@@ -128,7 +129,7 @@ class DropChecks(Peephole):
 
 
 def optimise(region: Region) -> Region:
-    return Optimise().run(region)
+    return Optimise().run(DropDeadState().run(region))
 
 
 def without_checks(region: Region) -> Region:

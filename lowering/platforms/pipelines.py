@@ -13,6 +13,7 @@ from lowering.platforms import (
     clamps,
     cpu_products,
     fusion,
+    interrupts,
     numerics,
     ordering,
     scalar_loops,
@@ -120,6 +121,8 @@ def prepare(optimised: Region, platform: str, *, can_set_options: bool = True) -
     """Inside another producer's program, as under `to_jax`, we cannot set XLA's options."""
     pipeline = _pipeline(optimised, platform, can_set_options)
     passes = [make() for make in pipeline.passes]
+    if platform == "cpu" and can_set_options and interrupts.may_never_end(optimised):
+        passes.insert(0, interrupts.PollForInterrupts())
     legal = _run(passes, optimised)
     (failures,) = (each.failures for each in passes if isinstance(each, LowerControlFlow))
     present = {_ANY_OP, *(node.op.name for node in legal.walk())}

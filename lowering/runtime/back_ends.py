@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,7 +10,10 @@ import numpy as np
 
 from lowering import xla
 from lowering.platforms import prepare
+from lowering.platforms.interrupts import may_never_end
 from lowering.runtime.checks import PendingCheck, outstanding
+from lowering.runtime.interruptible import run_interruptibly
+from tracer.base.dtypes import NDArray
 from tracer.ir import Region, Trait, evaluate
 
 Shardings = tuple[xla.Sharding | None, ...]
@@ -31,18 +35,29 @@ class Executable:
     ) -> None:
         text, legal, self._failures, options = prepare(optimised, xla.platform_of(shardings))
         types = legal.parameter_types, legal.result_types
-        self.loaded = xla.Loaded(text, *types, shardings, options, donated)
+        self._may_never_end = may_never_end(optimised)
+        self._takes_flag = len(legal.parameters) > len(shardings)
+        with_flag = xla.together((*shardings, None)) if self._takes_flag else shardings
+        self.loaded = xla.Loaded(text, *types, with_flag, options, donated)
         self._spread = shardings if any(s and len(s.device_set) > 1 for s in shardings) else None
 
     def run(self, inputs: Sequence[Any], inherited: Sequence[PendingCheck]) -> Run:
         """Start a run. Its results depend on the checks of its inputs too."""
         if self._spread:
             inputs = list(map(_on_all_devices, inputs, self._spread))
-        outputs = self.loaded.run(inputs)
+        if self._may_never_end:
+            xla.require_own_process()
+            outputs = run_interruptibly(functools.partial(self._run_to_the_end, inputs))
+        else:
+            outputs = self.loaded.run(inputs)
         checks = outstanding(inherited) if inherited else ()
         if self._failures:
             checks += (PendingCheck(outputs.pop(), self._failures),)
         return outputs, checks
+
+    def _run_to_the_end(self, inputs: Sequence[Any], flag: NDArray) -> list[xla.RawArray]:
+        outputs = self.loaded.run([*inputs, flag] if self._takes_flag else inputs)
+        return list(map(xla.wait, outputs))
 
 
 def _on_all_devices(x: Any, sharding: xla.Sharding) -> Any:

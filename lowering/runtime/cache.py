@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from lowering import xla
 from lowering.passes.constants import packed, with_parameters_for
 from lowering.passes.optimiser import optimise
+from lowering.passes.rewrites.arithmetic import derivative_depends_on_constants
 from lowering.runtime.back_ends import BackEnd, Shardings, new_back_end
 from lowering.runtime.program_key import ProgramKey
 from tracer.base.dtypes import NDArray
@@ -86,7 +87,15 @@ class _Entry(NamedTuple):
     """Those of them that are parameters instead."""
 
 
+class _Latest(NamedTuple):
+    bits: tuple[bytes, ...]
+    back_end: BackEnd
+    numbers: list[NDArray]
+
+
 _executables: Table[_Entry] = Table(CAPACITY)
+_by_optimised_form: Table[_Latest] = Table(CAPACITY)
+"""For programs that are optimised before any constant is lifted, so that it changes no result."""
 
 
 def count_hit() -> None:
@@ -110,6 +119,21 @@ def back_end_for(
     bits = program.bits()
     key = program.structure, shardings, donated, may_interpret, None if lifts_constants else bits
     entry = _executables.get(key)
+    if lifts_constants and not (entry and entry.bits == bits):
+        known = _by_optimised_form.get(key)
+        if known and known.bits == bits:
+            count_hit()
+            return known.back_end, known.numbers
+        if known or derivative_depends_on_constants(region):
+            found = back_end_for(
+                optimise(region),
+                shardings,
+                donated,
+                lifts_constants=True,
+                may_interpret=may_interpret,
+            )
+            _by_optimised_form.put(key, _Latest(bits, *found))
+            return found
     varying = entry.varying if entry else ()
     if entry and entry.bits != bits:
         changed = (i for i, old in enumerate(entry.bits) if old != bits[i])

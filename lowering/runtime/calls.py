@@ -23,6 +23,7 @@ def record_call(
     arguments: Arguments,
     *,
     with_values: bool = False,
+    computes_kept: bool = False,
     log: Log | None = None,
 ) -> Recording:
     """The recording lists the leaves that `function` writes into, by their numbers.
@@ -30,12 +31,10 @@ def record_call(
     Only `with_values` can Python ask for the arguments' values. They then count as captured.
     """
 
+    given = arguments.leaves  # in the closure, where what they keep can be found
+
     def call() -> Any:
-        trace, leaves, values = (
-            current_scope().trace,
-            list(arguments.leaves),
-            iter(arguments.inputs),
-        )
+        trace, leaves, values = current_scope().trace, list(given), iter(arguments.inputs)
         for i, kind in enumerate(arguments.kinds):
             if isinstance(kind, Dynamic):
                 parameter = (
@@ -49,7 +48,7 @@ def record_call(
         refuse_changed_containers(function, (args, kwargs), leaves, arguments.structure)
         return result
 
-    return record(call, log=log)
+    return record(call, log=log, computes_kept=computes_kept)
 
 
 def refuse_changed_containers(

@@ -5,83 +5,71 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
-from lowering import xla
 from lowering.runtime import cache
 from lowering.runtime.calls import record_call
-from lowering.runtime.device_array import DeviceArray, deliver
-from lowering.runtime.donation import Donation, positions_in
-from lowering.runtime.program import Program
+from lowering.runtime.captured_state import WithState
+from lowering.runtime.captures import Captures
+from lowering.runtime.donation import positions_in
+from lowering.runtime.draws import DrawRecorder
 from lowering.runtime.recompiling import RecompileWatch
-from lowering.runtime.signature import Arguments, overlap
-from lowering.runtime.storage import Storage
-from tracer.base.errors import TracingError
+from lowering.runtime.signature import Arguments
+from lowering.runtime.specialisation import Retracing, Specialisation
 from tracer.base.transformed import Decorator, Transformed
 from tracer.frontend.interception import run_traced
 from tracer.recording.trace import active_scope
 
 SIGNATURES_PER_FUNCTION = 128
 
+_NEEDS_DRAWS = (
+    "Python or a library needs its random draws. Draw outside it, and pass the numbers in."
+)
+_KEEPS_VALUES = (
+    "it keeps traced values in a list that grows, or in a new object. Return them as arrays."
+)
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Specialisation:
-    """A function's program for one signature."""
-
-    def __init__(
-        self, function: Callable[..., Any], arguments: Arguments, donate: tuple[int, ...] = ()
-    ) -> None:
-        recording = record_call(function, arguments)
-        self._written, self._results = recording.written, recording.results
-        self._donation = Donation(arguments, donate, self._written) if donate else None
-        donated = self._donation.inputs if self._donation else ()
-        self.program = Program(recording, arguments.inputs, is_kept=True, donated=donated)
-
-    def call(self, arguments: Arguments) -> Any:
-        if self._written or self._donation:
-            return self._call_with_effects(arguments)
-        outputs, checks = self.program.run(arguments.inputs, arguments.checks)
-        return deliver(self._results, outputs, checks, arguments.on_device)
-
-    def _call_with_effects(self, arguments: Arguments) -> Any:
-        leaves, written = arguments.leaves, self._written
-        for i in written:
-            _refuse_overlap(leaves, i)
-        if self._donation:
-            self._donation.require_unshared(leaves, arguments.inputs)
-        outputs, checks = self.program.run(arguments.inputs, arguments.checks)
-        if self._donation:
-            self._donation.complete(leaves)
-        result = deliver(self._results, outputs[len(written) :], checks, arguments.on_device)
-        for i, array in zip(written, outputs, strict=False):
-            _write_back(leaves[i], Storage(array, checks))
-        return result
+class _Runner(Protocol):
+    def call(self, arguments: Arguments) -> Any: ...
 
 
-def _refuse_overlap(leaves: list[Any], written: int) -> None:
-    if any(overlap(leaves[written], other) for i, other in enumerate(leaves) if i != written):
-        raise TracingError.at_line(
-            "the function writes into an argument that shares memory with another.",
-            "Pass a copy for one of them, or pass the array once and slice it inside.",
-        )
-
-
-def _write_back(target: Any, new: Storage) -> None:
-    if not isinstance(target, DeviceArray):
-        target[...] = xla.fetch(new.checked())
-    elif target.steps:
-        target[...] = DeviceArray(new)
-    else:
-        target.storage.array, target.storage.checks = new.array, new.checks
+def _specialise(
+    function: Callable[..., Any], arguments: Arguments, donate: tuple[int, ...]
+) -> _Runner:
+    """Trace `function` once, and choose the quickest way to run it that is right in each call."""
+    captures = Captures(function, arguments)
+    recorder = DrawRecorder(captures.found)
+    try:
+        with recorder.recording():
+            recording = record_call(function, arguments)
+    except Exception:
+        if not recorder.may_interfere:
+            raise
+        recording = None  # if the error has another cause, the next run raises it again
+    finally:
+        recorder.rewind()
+    if recording and recorder.are_all_recorded and not recording.kept.values:
+        return Specialisation(function, arguments, recording, donate, recorder, captures)
+    if not (recording and recorder.are_all_recorded):
+        captures.roll_back()
+        return Retracing(function, donate, _NEEDS_DRAWS)
+    places = [*captures.changed(), *recording.kept.workspaces]
+    is_plain = places and not captures.has_resized_a_list() and recording.kept.is_only_in(places)
+    captures.roll_back()
+    if is_plain and min(donate, default=0) >= 0:
+        return WithState(function, places, functools.partial(compile, donate=donate))
+    return Retracing(function, donate, _KEEPS_VALUES)
 
 
 class Compiled(Transformed):
     def __init__(self, function: Callable[..., Any], donate: tuple[int, ...]) -> None:
         super().__init__(compile, function, donate)
         self._donate = donate
-        self._specialisations: cache.Table[Specialisation] = cache.Table(SIGNATURES_PER_FUNCTION)
+        self._specialisations: cache.Table[_Runner] = cache.Table(SIGNATURES_PER_FUNCTION)
         self._recompiles = RecompileWatch(function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -90,20 +78,20 @@ class Compiled(Transformed):
         arguments = Arguments(args, kwargs)
         specialisation = self._specialisations.get(arguments.signature)
         if specialisation is None:
-            return self._specialised(arguments).call(arguments)
+            return self._first_call(arguments)
         cache.count_hit()
         return specialisation.call(arguments)
 
-    def _specialised(self, arguments: Arguments) -> Specialisation:
-        new = Specialisation(self.__wrapped__, arguments, self._donate)
+    def _first_call(self, arguments: Arguments) -> Any:
+        new = _specialise(self.__wrapped__, arguments, self._donate)
         self._specialisations.put(arguments.signature, new)
         for held in arguments.weakly_held():
             weakref.finalize(held, _forget, weakref.ref(self._specialisations), arguments.signature)
         self._recompiles.note(arguments)
-        return new
+        return new.call(arguments)
 
 
-def _forget(table: weakref.ref[cache.Table[Specialisation]], signature: Hashable) -> None:
+def _forget(table: weakref.ref[cache.Table[_Runner]], signature: Hashable) -> None:
     if (specialisations := table()) is not None:
         specialisations.discard(signature)
 
@@ -116,9 +104,9 @@ def compile(f: Callable[..., Any] | None = None, donate: int | Sequence[int] = (
     """`f`, traced once for each signature and run by XLA. Also a decorator.
 
     Arrays and floats are run-time values; any other argument is part of the signature. Captured
-    values and host random draws are read once, when `f` is traced. Writes to arguments reach the
-    caller, as in NumPy. XLA may reuse the memory of the device arrays in the positional arguments
-    `donate`, and a later use of these raises.
+    values are read once, when `f` is traced, but random draws are fresh in each call. Writes to
+    arguments reach the caller, as in NumPy. XLA may reuse the memory of the device arrays in
+    the positional arguments `donate`, and a later use of these raises.
     """
     if f is None:
         return functools.partial(compile, donate=donate)

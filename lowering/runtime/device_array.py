@@ -16,6 +16,7 @@ from tracer.arrays import views
 from tracer.arrays.base import Method, PythonKind, Sized
 from tracer.arrays.buffer import InputBuffer
 from tracer.arrays.conversion import is_jax_array
+from tracer.arrays.kept import Kept
 from tracer.arrays.result_tree import ResultTree, Unchanged
 from tracer.arrays.traced import Traced, on_buffer
 from tracer.arrays.views import Step
@@ -120,6 +121,21 @@ def deliver(
     for check in checks:
         check.enforce()
     return results.unpack(outputs, lambda array, slot: on_host(array, slot.python_kind))
+
+
+def deliver_kept(
+    kept: Kept, outputs: Sequence[Any], checks: tuple[PendingCheck, ...], on_device: bool
+) -> None:
+    """The last outputs of a run, to the places where the traced function kept their stand-ins."""
+    own = outputs[len(outputs) - len(kept.values) :]
+    if not on_device:
+        kept.make_real([on_host(array, PythonKind.ARRAY) for array in own])
+    elif own:
+        kept.leave_on_device(
+            [Storage(array, checks) for array in own],
+            lambda storage: xla.fetch(storage.checked()),
+            lambda storage, x: DeviceArray(storage, x.python_kind, x),
+        )
 
 
 def _run_operation(function: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

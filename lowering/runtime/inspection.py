@@ -12,7 +12,7 @@ from lowering.passes import optimiser
 from lowering.passes.constants import with_constants_for
 from lowering.platforms import legalise
 from lowering.runtime.calls import record_call
-from lowering.runtime.compiled import Specialisation
+from lowering.runtime.program import Program
 from lowering.runtime.signature import Arguments, Dynamic
 from lowering.writing.writer import write
 from tracer.arrays.result_tree import Slot
@@ -75,5 +75,6 @@ class Analysis:
 
 def analyze(f: Callable[..., Any], *args: Any) -> Analysis:
     """Compile `f(*args)`, and report on the executable without running it."""
-    loaded = Specialisation(f, Arguments(args, {})).program.executable.loaded
+    arguments = Arguments(args, {})
+    loaded = Program(record_call(f, arguments), arguments.inputs, is_kept=True).executable.loaded
     return Analysis(loaded.flops(), loaded.temp_bytes(), loaded.text())

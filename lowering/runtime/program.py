@@ -14,6 +14,7 @@ from lowering.runtime.back_ends import BackEnd, Executable, Interpreter, Run, sh
 from lowering.runtime.checks import PendingCheck
 from lowering.runtime.storage import Storage
 from tracer.arrays.buffer import InputBuffer
+from tracer.arrays.kept import Kept
 from tracer.arrays.result_tree import ResultTree
 from tracer.base.errors import TracingError
 from tracer.ir import Constant, Region, Value, checked
@@ -24,11 +25,12 @@ from tracer.recording.trace import Trace
 class Recording(NamedTuple):
     region: Region
     """From any run-time arguments and then the captured arrays, to the final contents of what is
-    `written` and then the results."""
+    `written`, then the results, and then perhaps the values of what is `kept`."""
     captured: dict[Value, Any]
     written: list[Any]
     """The `target` of each input that was written into."""
     results: ResultTree
+    kept: Kept
     checks: list[PendingCheck]
     """Those that the captured arrays depend on."""
     is_finished: bool
@@ -41,10 +43,21 @@ def record(
     log: Log | None = None,
     is_eager: bool = False,
     may_write_captured: bool = False,
+    computes_kept: bool = False,
 ) -> Recording:
     """Trace `body()`. With `is_eager`, each operation also runs at once in NumPy."""
     with Trace(log or Log(warns=not is_eager), is_eager=is_eager) as trace:
-        results, values = ResultTree.of(body())
+        try:
+            results, values = ResultTree.of(body())
+            trace.settle_aliases()
+        except BaseException:
+            Kept(trace, body).release()
+            raise
+        kept = Kept(trace, body, results.leaves)
+        if computes_kept:
+            values += kept.values
+        else:
+            kept.release()
         written: list[InputBuffer] = [b for b in trace.inputs.buffers if b.is_written]
         if not may_write_captured:
             _refuse_writes_to_captured(written)
@@ -52,13 +65,16 @@ def record(
         checks = [check for storage in storages for check in storage.checks]
         values = [*(buffer.read() for buffer in written), *values]
         region, captured = checked("tracing", trace.finish(values)), dict(trace.inputs.arrays)
+        parameters = sorted(region.parameters, key=captured.__contains__)  # a draw comes late
+        region = Region(parameters, region.nodes, region.results)
         if is_eager:
             for storage in storages:
                 storage.checked()
             constants = [Constant(trace.compute(y, "the result")) for y in values]
             region, captured = Region((), (), constants), {}
     is_finished = is_eager or not (values or region.has_effects)
-    return Recording(region, captured, [b.target for b in written], results, checks, is_finished)
+    targets = [buffer.target for buffer in written]
+    return Recording(region, captured, targets, results, kept, checks, is_finished)
 
 
 def _refuse_writes_to_captured(written: Sequence[InputBuffer]) -> None:
@@ -107,7 +123,9 @@ class Program:
             lifts_constants=not is_kept,
             may_interpret=not (is_kept or on_device or any(shardings)),
         )
-        self._captured = self.executable.loaded.placed(arrays) if is_kept else arrays + numbers
+        self._captured = (
+            self.executable.loaded.placed(arrays, len(arguments)) if is_kept else arrays + numbers
+        )
 
     @property
     def executable(self) -> Executable:

@@ -48,7 +48,7 @@ class Arguments:
     on_device = _has_host_arrays = False
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._tree = args, kwargs
+        self.tree = args, kwargs
         self.leaves: list[Any] = []
         self.inputs: list[Any] = []
         self.checks: list[PendingCheck] = []
@@ -60,7 +60,7 @@ class Arguments:
                 self._containers.append(tuple(kwargs))
                 self._walk(kwargs.values())
         except RecursionError:
-            trees.flatten(self._tree)  # which says what is wrong
+            trees.flatten(self.tree)  # which says what is wrong
             raise
         self.signature: Hashable = (config(), *self._containers, None, *self._kinds)
         if self.on_device and self._has_host_arrays:
@@ -70,7 +70,7 @@ class Arguments:
     @functools.cached_property
     def structure(self) -> trees.Structure:
         """Of `(args, kwargs)`."""
-        return trees.flatten(self._tree)[1]
+        return trees.flatten(self.tree)[1]
 
     @functools.cached_property
     def kinds(self) -> list[Dynamic | Static]:

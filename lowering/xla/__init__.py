@@ -1,5 +1,6 @@
 """All that we use of JAX, unstable names included. It is the way to XLA and nothing more."""
 
+from lowering.xla.forking import require_own_process
 from lowering.xla.modules import (
     ARTIFACT_VERSION,
     Routine,
@@ -39,6 +40,7 @@ __all__ = [
     "platform_of",
     "pretty",
     "put",
+    "require_own_process",
     "together",
     "wait",
 ]

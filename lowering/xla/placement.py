@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from lowering.xla import environment
+from lowering.xla.forking import require_own_process
 from lowering.xla.settings import our_settings
 from tracer.base.dtypes import NDArray
 from tracer.base.errors import CompileError, Error, OutOfMemoryError, TracingTypeError
@@ -53,6 +54,7 @@ def _replicated(sharding: Sharding) -> Sharding:
 
 def put(array: Any, placement: Device | Sharding, *, may_alias: bool | None = None) -> RawArray:
     """XLA may share or read a host array late, so nobody may change `array` afterwards."""
+    require_own_process()
     with jax.enable_x64(True):
         wanted = placement if array.ndim else _replicated(placement)
         return jax.device_put(array, wanted, may_alias=may_alias)

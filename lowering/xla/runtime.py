@@ -15,6 +15,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
+from lowering.xla.forking import require_own_process
 from lowering.xla.modules import load_lapack
 from lowering.xla.placement import RawArray, Sharding, explained, put
 from lowering.xla.settings import our_settings
@@ -74,6 +75,7 @@ class Loaded:
         options: dict[str, Any],
         donated: tuple[int, ...],
     ) -> None:
+        require_own_process()
         module = _Module(text, result_types)
         self._wide = [i for i, type in enumerate(parameter_types) if type.dtype.itemsize > 4]
 
@@ -96,6 +98,7 @@ class Loaded:
                 raise explained(error, "compile") from error
 
     def run(self, inputs: Sequence[Any]) -> list[RawArray]:
+        require_own_process()
         # JAX would narrow a 64-bit array from the host, though not one that is on a device.
         has_wide = self._wide and np.ndarray in [type(inputs[i]) for i in self._wide]
         try:
@@ -107,13 +110,12 @@ class Loaded:
         except jax.errors.JaxRuntimeError as error:
             raise explained(error) from None
 
-    def placed(self, last_inputs: Sequence[Any]) -> list[RawArray]:
-        """Copies of the last of the inputs, where the executable wants them."""
-        shardings = self._compiled.input_shardings[0]
-        wanted = shardings[len(shardings) - len(last_inputs) :]
+    def placed(self, inputs: Sequence[Any], first: int) -> list[RawArray]:
+        """Copies of the inputs from number `first` on, where the executable wants them."""
+        wanted = self._compiled.input_shardings[0][first : first + len(inputs)]
         return [
             put(array, sharding, may_alias=False)
-            for array, sharding in zip(last_inputs, wanted, strict=True)
+            for array, sharding in zip(inputs, wanted, strict=True)
         ]
 
     def flops(self) -> float:

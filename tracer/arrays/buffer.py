@@ -14,7 +14,8 @@ from tracer.base.dtypes import NDArray
 from tracer.base.errors import TracingError
 from tracer.base.source import Source, user_line
 from tracer.ir import Tensor, Value
-from tracer.recording.journal import CannotRoll, next_serial
+from tracer.recording.inputs import same_bits
+from tracer.recording.journal import CannotRoll, Contents, next_serial
 from tracer.recording.trace import Scope, Trace, active_scope, active_trial, current_scope
 
 
@@ -24,9 +25,14 @@ class Buffer:
     # Defaults for the rare cases, to keep the common one cheap.
     was_filled = False
     """Made by a function like `np.zeros`, so worth testing for a uniform value."""
+    was_written = False
+    memory: NDArray | None = None
+    """The ndarray that gets the final contents, if they outlive the trace."""
     _loans: weakref.WeakSet[_Loan] | None = None
     _possible_aliases: tuple[Buffer, ...] = ()
-    _aliased_write: Source | None = None
+    _host_aliases: tuple[tuple[NDArray, NDArray], ...] = ()
+    """Each captured ndarray that this may be, with what it held when that was decided."""
+    _aliased_write: Source | str | None = None
 
     def __init__(self, contents: Value | NDArray, order: Order, owner: Trace | None = None) -> None:
         self.contents = contents
@@ -55,16 +61,17 @@ class Buffer:
             return contents
         trace = current_scope().trace
         if self.was_filled and contents.size:
-            first = contents.flat[0]
-            if contents.tobytes() == first.tobytes() * contents.size:
-                return ops.broadcast_to(trace.inputs.capture(np.asarray(first)), contents.shape)
+            first = np.asarray(contents.flat[0])
+            if same_bits(contents, first):
+                return ops.broadcast_to(trace.inputs.capture(first), contents.shape)
         return trace.inputs.capture(contents)
 
     def write(self, value: Value) -> None:
         self.note_write()
         trace = current_scope().trace
         if trace.trials and trace.trials[-1].predates(self):
-            trace.trials[-1].written.setdefault(self, self.contents)
+            trace.trials[-1].note_write(Contents(self, None))
+        self.was_written = True
         if isinstance(self.contents, Value) or (self.owner is trace and not self._loans):
             self.contents = value
         elif trace.escapes.carries_derivative(value) or not trace.can_compute(value):
@@ -93,25 +100,50 @@ class Buffer:
             (*other._possible_aliases, self),
         )
 
+    def may_alias_host(self, array: NDArray) -> None:
+        """The same for a captured ndarray, whose writes show only in its contents."""
+        self._host_aliases = (*self._host_aliases, (array, array.copy("K")))
+
+    def inherit_host_aliases(self, other: Buffer) -> None:
+        known = {id(array) for array, _ in self._host_aliases}
+        self._host_aliases += tuple(x for x in other._host_aliases if id(x[0]) not in known)
+
+    @property
+    def is_readable(self) -> bool:
+        if self._host_aliases and not all(same_bits(*pair) for pair in self._host_aliases):
+            self._aliased_write = "a line before this"
+        return not self._aliased_write
+
+    @property
+    def may_be_captured(self) -> bool:
+        return bool(self._host_aliases)
+
+    def may_be(self, array: NDArray) -> bool:
+        return any(array is other for other, _ in self._host_aliases)
+
     @property
     def has_possible_aliases(self) -> bool:
         return bool(self._possible_aliases)
 
-    def note_write(self) -> None:
-        if not self._possible_aliases:
-            return
+    def possible_aliases(self) -> set[Buffer]:
+        """With this buffer itself."""
         related, pending = {self}, [self]
         while pending:
             found = set(pending.pop()._possible_aliases) - related
             related |= found
             pending += found
-        for other in related - {self}:
+        return related
+
+    def note_write(self) -> None:
+        if not self._possible_aliases:
+            return
+        for other in self.possible_aliases() - {self}:
             if (trial := active_trial()) and trial.predates(other):
                 raise CannotRoll("it writes into an array that may have another name")
             other._aliased_write = user_line()
 
     def _require_no_aliased_write(self) -> None:
-        if self._aliased_write:
+        if (self._aliased_write or self._host_aliases) and not self.is_readable:
             raise TracingError.at_line(
                 f"this array may or may not see the write at {self._aliased_write}: whether the "
                 "two are one depends on a traced branch or loop, or on an untracked memory order.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from typing import Any
 
@@ -18,6 +19,8 @@ from tracer.base.dtypes import DType, NDArray
 from tracer.base.errors import TracingTypeError
 from tracer.ir import Constant, Shape, Value
 from tracer.recording.trace import active_scope, current_scope
+
+_TRACED_NAMES = vars(ArrayLike).keys() & vars(np.ndarray).keys()
 
 
 def is_jax_array(x: object) -> bool:
@@ -49,21 +52,27 @@ def python_kind_of(leaf: Any) -> PythonKind | None:
 
 
 def require_plain(x: Any) -> None:
-    """Refuse arrays whose arithmetic is not ndarray's."""
-    cls = type(x)
+    """Refuse ndarrays whose arithmetic is not ndarray's, and sparse matrices."""
+    cls: Any = type(x)
     if cls is np.ndarray:
         return
     if issubclass(cls, np.ma.MaskedArray):
         way_out = "Pass `a.filled(0)` and the mask as two arrays, and combine them with `np.where`."
-    elif issubclass(cls, np.ndarray) and (
-        issubclass(cls, np.matrix) or cls.__array_ufunc__ is not np.ndarray.__array_ufunc__
-    ):
+    elif issubclass(cls, np.ndarray) and _changes_ndarray(cls):
         way_out = "Convert it with `np.asarray(a)`, and use `@` for matrix products."
     elif cls.__module__.startswith("scipy.sparse") and hasattr(x, "toarray"):
         way_out = "Convert it with `a.toarray()`, or use its indices with `np.add.at`."
     else:
         return
     raise TracingTypeError.at_line(f"a `{cls.__name__}` cannot be traced.", way_out)
+
+
+@functools.cache
+def _changes_ndarray(cls: type) -> bool:
+    """Whether a subclass has an operator or a method of its own that we would bypass."""
+    own = (b for b in cls.__mro__ if b not in (np.ndarray, np.memmap, np.recarray, object))
+    names = {name for base in own for name, x in vars(base).items() if callable(x)}
+    return bool(names & (_TRACED_NAMES - {"__init__", "__format__"}))
 
 
 def host_copy(leaf: Any) -> NDArray:

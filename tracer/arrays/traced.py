@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
@@ -19,6 +20,7 @@ from tracer.base.bytecode import result_is_returned_at_once, site_of
 from tracer.base.dtypes import DType, NDArray
 from tracer.base.errors import TracingError
 from tracer.ir import Shape, Tensor, Value
+from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import active_scope, active_trial, current_scope
 
 N = TypeVar("N", float, complex)
@@ -46,6 +48,25 @@ class Traced(ArrayLike):
         self.python_kind = python_kind
         self.steps = steps
         self.writeable = writeable
+        if scope := active_scope():
+            scope.trace.stand_ins.append(weakref.ref(self))
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """All that hold what this stands for."""
+        return (self.buffer,)
+
+    def on_host(self, whole: NDArray) -> Any:
+        """The real object, given an ndarray with the contents of the buffer."""
+        array = views.view(self.steps, whole)
+        if not self.writeable:
+            array = array.view()
+            array.flags.writeable = False
+        return self.given(array)
+
+    def given(self, array: NDArray) -> Any:
+        """`array`, which has this one's contents, as the object that plain Python would have."""
+        return self.python_kind.given_to(array)
 
     @property
     def is_known(self) -> bool:
@@ -231,17 +252,19 @@ class Traced(ArrayLike):
     def _shown(self, show: Callable[[Any], str]) -> str:
         scope = active_scope()
         if self.is_known:
-            return show(self.known())
+            return show(self.given(self.known()))
         if scope is None or _is_making_a_deferred_error():
             return f"Traced<{self.type}>"
         is_index = not self.ndim and not dtypes.is_inexact(self.dtype)  # may be part of a dict key
         is_shown = (is_index or scope.trace.is_eager) and scope.trace.can_compute(self.read())
         if not (is_shown or scope.trace.trials):
             return f"Traced<{self.type}>"
-        return show(self.python_kind.given_to(self.concrete("a string")))
+        return show(self.given(self.concrete("a string")))
 
     def __format__(self, spec: str) -> str:
-        return str(self) if _is_making_a_deferred_error() else super().__format__(spec)
+        if not spec or _is_making_a_deferred_error():
+            return str(self)
+        return format(self.given(self.concrete("a format string")), spec)
 
     def __repr__(self) -> str:
         return self._shown(repr)
@@ -267,6 +290,8 @@ class TracedArray(Traced, Sized):
 
     @shape.setter
     def shape(self, shape: Any) -> None:
+        if (trial := active_trial()) and trial.predates(self.buffer):
+            raise CannotRoll("it sets the shape of an array from outside")
         reshaped = self.reshape(shape, copy=False)
         self.buffer, self.type, self.steps = reshaped.buffer, reshaped.type, reshaped.steps
 

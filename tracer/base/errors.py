@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import linecache
+import threading
 import warnings
 from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import Self
 
 from tracer.base.source import Source, user_frame, user_line
@@ -33,12 +33,17 @@ class TracingError(Error):
 
     def __init__(self, *args: object) -> None:
         super().__init__(*args)
-        if (refusals := _REFUSALS.get()) is not None:
-            refusals.append(self)
+        if _REFUSALS.raised is not None:
+            _REFUSALS.raised.append(self)
 
 
-_REFUSALS: ContextVar[list[TracingError] | None] = ContextVar("refusals", default=None)
-"""Not kept by the trace, since layers below it raise these errors too."""
+class _Refusals(threading.local):
+    """Not kept by the trace, since layers below it raise these errors too."""
+
+    raised: list[TracingError] | None = None
+
+
+_REFUSALS = _Refusals()
 
 
 @contextlib.contextmanager
@@ -48,7 +53,7 @@ def refusals_kept() -> Iterator[None]:
     Plain NumPy would not have raised it, so what ran afterwards is not the user's function.
     """
     refusals: list[TracingError] = []
-    token = _REFUSALS.set(refusals)
+    outer, _REFUSALS.raised = _REFUSALS.raised, refusals
     try:
         yield
     except Exception as error:
@@ -56,7 +61,7 @@ def refusals_kept() -> Iterator[None]:
             raise
         raise refusals[0].with_traceback(error.__traceback__) from None
     finally:
-        _REFUSALS.reset(token)
+        _REFUSALS.raised = outer
     if refusals:
         raise refusals[0]
 
@@ -79,6 +84,10 @@ class ConfigurationError(Error, ValueError):
 
 class DonationError(Error, RuntimeError):
     """An array cannot be donated, or is used after it was."""
+
+
+class ForkError(Error, RuntimeError):
+    """XLA is needed in a process that was forked after it had started."""
 
 
 class OutOfMemoryError(Error, MemoryError):

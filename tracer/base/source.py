@@ -79,6 +79,18 @@ def treatment_of(namespace: dict[str, Any]) -> Treatment:
     return _treatment(namespace.get("__name__"), namespace.get("__file__"))
 
 
+def _package(namespace: dict[str, Any]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
+
+
+def is_standard_library(namespace: dict[str, Any]) -> bool:
+    return _package(namespace) in sys.stdlib_module_names
+
+
+def is_ours(namespace: dict[str, Any]) -> bool:
+    return _package(namespace) in _OURS
+
+
 # Most frames above an operation are in these, and skip the slower test.
 _BUSIEST_PACKAGES = frozenset(
     f"tracer.{name}"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import inspect
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +18,7 @@ import numpy as np
 from jax import tree_util
 
 from tracer.base.errors import TracingTypeError
+from tracer.base.places import Attribute, Item, Place, attributes_of
 
 
 class Branch(NamedTuple):
@@ -88,9 +90,21 @@ def opened(tree: Any) -> _Opened | None:
         return _registered, definition, children
     if hasattr(cls, "__dataclass_fields__"):
         fields = [field.name for field in dataclasses.fields(tree) if hasattr(tree, field.name)]
-        names = tuple(dict.fromkeys([*fields, *getattr(tree, "__dict__", ())]))
+        others = [name for name in getattr(tree, "__dict__", ()) if not _is_cached(cls, name)]
+        names = tuple(dict.fromkeys([*fields, *others]))
         return _dataclass, (cls, names), [getattr(tree, name) for name in names]
     return None
+
+
+def _is_cached(cls: type, name: str) -> bool:
+    """A cached property is a function of the fields. As a leaf it would take their gradient."""
+    return hasattr(type(inspect.getattr_static(cls, name, None)), "__get__")
+
+
+def opened_object(x: object) -> _Opened:
+    """Any object, as a container of its attributes."""
+    attributes = attributes_of(x)
+    return _dataclass, (type(x), tuple(attributes)), attributes.values()
 
 
 def flatten(tree: Any, stop_at: type | tuple[type, ...] = ()) -> tuple[list[Any], Structure]:
@@ -125,6 +139,18 @@ def _assemble(structure: Structure, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     build, label, children = structure
     return build(label, [next(leaves) if x is None else _assemble(x, leaves) for x in children])
+
+
+def places_in(tree: Any) -> Iterator[Place]:
+    """The items of its lists and dictionaries, and the fields of its dataclasses."""
+    if parts := opened(tree):
+        build, label, children = parts
+        if build is _dataclass:
+            yield from (Attribute(tree, name) for name in label[1])
+        elif type(tree) in (dict, list):
+            yield from (Item(tree, key) for key in (label if build is _dict else range(len(tree))))
+        for child in children:
+            yield from places_in(child)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -7,24 +7,15 @@ from typing import Any, NamedTuple
 
 from tracer import ops
 from tracer.arrays.buffer import Buffer
-from tracer.base import dtypes, trees
+from tracer.base import dtypes
+from tracer.base.places import UNBOUND, Cell, Place
 from tracer.base.source import Source
-from tracer.control import effects
+from tracer.control.merging import Path, Pattern, Same, State, note_possible_aliases
 from tracer.control.speculation import speculate
-from tracer.control.state import (
-    UNBOUND,
-    CarriedType,
-    Variables,
-    aligned,
-    is_mutable_container,
-    is_same,
-    note_aliases,
-    require_unshared,
-    shown,
-)
+from tracer.control.state import Variables, note_aliases
 from tracer.ir import Region, Value
-from tracer.recording.journal import CannotRoll
-from tracer.recording.trace import Scope, current_scope
+from tracer.recording.journal import CannotRoll, Contents
+from tracer.recording.trace import assign, current_scope
 
 
 class Raised(BaseException):
@@ -35,43 +26,62 @@ class Raised(BaseException):
 
 
 class _Arm(NamedTuple):
-    scope: Scope
-    values: dict[str, Any] | None
-    """The variables at the end of the arm; None if it raises."""
+    path: Path
     contents: dict[Buffer, Any]
+    raises: bool = False
 
 
 def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
-    scope, before = current_scope().nested(), variables.read()
-    with speculate(scope, variables) as trial:
+    scope = current_scope().nested()
+    with speculate(scope, variables, getattr(block, "__code__", None)) as trial:
         try:
             block()
         except Raised as raised:
             hash(raised.failure)
+            if trial.references():
+                raise CannotRoll("it changes an object, and then raises") from None
             failed, culprit = ops.constant(True, dtypes.bool_), ops.integer(0)
             ops.check.emit(failed, culprit, failure=raised.failure)
-            return _Arm(scope, None, {})
-        after = variables.read()
-        changed = {name: after[name] for name in variables.live if after[name] is not before[name]}
-        require_unshared(changed)
-        for name, x in changed.items():
-            if is_mutable_container(x) and id(x) not in trial.created and effects.are_refused():
-                raise CannotRoll(f"{shown(name)} becomes a second name for a `{type(x).__name__}`")
-        return _Arm(scope, after, {buffer: buffer.contents for buffer in trial.written})
+            return _Arm(Path(scope, trial, {}), {}, raises=True)
+        values = {place: place.visible() for place in (*variables.live, *trial.references())}
+        contents = {buffer: buffer.contents for buffer in trial.buffers()}
+        return _Arm(Path(scope, trial, values), contents)
 
 
-def _arm_region(
-    arm: _Arm,
-    variables: Variables,
-    leaves: Sequence[tuple[CarriedType, Any]],
-    buffers: Sequence[Buffer],
-) -> Region:
-    """Close the region of `arm`, with the merged `leaves` and then `buffers` as its results."""
-    with speculate(arm.scope, variables) as trial:
+def _merged_state(arms: Sequence[_Arm], may_be_unbound: bool) -> State:
+    state, paths = State(), [arm.path for arm in arms if not arm.raises]
+    places = dict.fromkeys(place for path in paths for place in path.values)
+    added = [
+        [place for place in path.trial.references() if place.get() is UNBOUND] for path in paths
+    ]
+    if any(isinstance(place.owner, dict) for place in added[0]) and added[0] != added[-1]:
+        raise CannotRoll("its branches add different keys to a dictionary")
+    for place in places:
+        before = place.visible()
+        values = [path.values.setdefault(place, before) for path in paths]
+        if all(x is before for x in values):
+            continue
+        is_excused = type(place) is Cell and (may_be_unbound or place.key.startswith("_ad_"))
+        if len({x is UNBOUND for x in values}) > 1 and not (is_excused and before is UNBOUND):
+            raise CannotRoll(f"{place} is set in only one branch")
+        pattern: Pattern = Same(UNBOUND)
+        for path in paths:
+            pattern = path.joined(pattern, place)
+        state.patterns[place] = pattern
+    for path in paths:
+        state.require_no_second_names(path, state.containers({p: p.visible() for p in places}))
+    return state
+
+
+def _arm_region(arm: _Arm, state: State, buffers: Sequence[Buffer]) -> Region:
+    """Close the region of `arm`, with the merged state and then `buffers` as its results."""
+    scope = arm.path.scope
+    with speculate(scope, Variables((), ())) as trial:
         for buffer, contents in arm.contents.items():
-            trial.written[buffer], buffer.contents = buffer.contents, contents
-        values = [carried.value_of(leaf) for carried, leaf in leaves]
-        return arm.scope.finish([*values, *(buffer.read() for buffer in buffers)])
+            trial.note_write(Contents(buffer, None))
+            buffer.contents = contents
+        values = [*state.ir_values(arm.path.values), *(buffer.read() for buffer in buffers)]
+        return Region(scope.parameters, scope.nodes, values)
 
 
 def branch(
@@ -83,50 +93,28 @@ def branch(
 ) -> None:
     """Emit `if condition: blocks[0]() else: blocks[1]()`, or raise `CannotRoll` and do nothing."""
     arms = [_traced_arm(block, variables) for block in blocks]
-    if all(arm.values is None for arm in arms):
+    if all(arm.raises for arm in arms):
         raise CannotRoll("both of its branches raise")
-    merged: dict[str, tuple[list[Any], trees.Structure]] = {}
-    places: list[tuple[list[Any], int, CarriedType, Sequence[Any]]] = []
-    for name in variables.live:
-        a, b = (UNBOUND if arm.values is None else arm.values[name] for arm in arms)
-        is_unbound = any(arm.values is not None and arm.values[name] is UNBOUND for arm in arms)
-        if a is b:
-            merged[name] = [a], None
-            continue
-        if is_unbound and not (may_be_unbound or name.startswith("_ad_")):
-            raise CannotRoll(f"{shown(name)} is set in only one branch")
-        before = variables.read()[name]
-        if (
-            before is not UNBOUND
-            and any(x is UNBOUND for x in (a, b))
-            and any(x is before for x in (a, b))
-        ):
-            merged[name] = [before], None
-            continue
-        left, right, structure = aligned(name, a, b)
-        merged[name] = (
-            [y if x is UNBOUND else x for x, y in zip(left, right, strict=True)],
-            structure,
-        )
-        for i, pair in enumerate(zip(left, right, strict=True)):
-            bound = [x for x in pair if x is not UNBOUND]
-            is_static = len(bound) == 1 and not hasattr(bound[0], "dtype")
-            if not is_same(*pair) and not is_static:
-                carried = CarriedType.of(name, bound[0]).joined(
-                    name, CarriedType.of(name, bound[-1])
-                )
-                places.append((merged[name][0], i, carried, pair))
+    state = _merged_state(arms, may_be_unbound)
     buffers = list(dict.fromkeys(buffer for arm in arms for buffer in arm.contents))
-    regions = [
-        _arm_region(
-            arm, variables, [(carried, pair[side]) for _, _, carried, pair in places], buffers
-        )
-        for side, arm in enumerate(arms)
-    ]
-    results = ops.case.emit(ops.cast(condition, dtypes.int32), regions=(regions[1], regions[0]))
-    for (leaves, i, carried, _), value in zip(places, results, strict=False):
-        leaves[i] = carried.holding(value)
-    for buffer, value in zip(buffers, results[len(places) :], strict=True):
-        buffer.write(value)
-    note_aliases([leaves[i] for leaves, i, _, _ in places], [pair for *_, pair in places])
-    variables.write({name: trees.unflatten(s, leaves) for name, (leaves, s) in merged.items()})
+    if_true, if_false = (_arm_region(arm, state, buffers) for arm in arms)
+    results = iter(ops.case.emit(ops.cast(condition, dtypes.int32), regions=(if_false, if_true)))
+    leaves = state.stand_ins(results)
+    for buffer in buffers:
+        buffer.write(next(results))
+    note_aliases(leaves, list(zip(*(state.leaves(arm.path.values) for arm in arms), strict=True)))
+    merged = state.assembled(leaves)
+    for arm, is_taken in zip(arms, (lambda: condition, lambda: ~condition), strict=True):
+        sources = state.containers(arm.path.values)
+        note_possible_aliases(state.containers(merged), sources, arm.path, is_taken)
+        arm.path.scope.aliases.clear()
+    write_back(merged, variables)
+
+
+def write_back(values: dict[Place, Any], variables: Variables) -> None:
+    """An enclosing trial knows its own variables, and learns of other places by the journal."""
+    for place, value in values.items():
+        if place in variables.cells:
+            place.set(value)
+        else:
+            assign(place, value)

@@ -14,7 +14,6 @@ from tracer.arrays.base import PythonKind
 from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
-from tracer.frontend.python_math import BUILTINS
 from tracer.ir import Op, Value
 from tracer.recording.trace import lacks_values, raise_if
 
@@ -83,8 +82,8 @@ _STAGINGS: list[tuple[Function, Staging]] = [
     (math.ceil, _to_integer(ops.ceil)),
     (any, _over_items(ops.reduce_max)),
     (all, _over_items(ops.reduce_min)),
-    (BUILTINS["max"], _of_integers(ops.maximum)),
-    (BUILTINS["min"], _of_integers(ops.minimum)),
+    (max, _of_integers(ops.maximum)),
+    (min, _of_integers(ops.minimum)),
 ]
 _BY_IDENTITY = {id(function): staging for function, staging in _STAGINGS}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,30 +11,21 @@ from tracer.arrays.base import PythonKind
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced
-from tracer.base import dtypes, trees
-from tracer.control.branching import Raised
+from tracer.base import dtypes
+from tracer.base.places import UNBOUND, Place
+from tracer.control import induction
+from tracer.control.branching import Raised, write_back
+from tracer.control.merging import Path, Same, State, always, note_possible_aliases
+from tracer.control.rotation import Rotation
 from tracer.control.speculation import speculate
-from tracer.control.state import (
-    UNBOUND,
-    CarriedType,
-    UnstableState,
-    Variables,
-    aligned,
-    buffer_of,
-    is_same,
-    note_aliases,
-    require_unshared,
-    shown,
-)
+from tracer.control.state import CarriedType, Variables, buffer_of, note_aliases
 from tracer.ir import Constant, Region, Value
-from tracer.recording.journal import CannotRoll
+from tracer.recording.journal import CannotRoll, UnstableState
 from tracer.recording.trace import current_scope, raise_if
 
 _MOST_ROUNDS = 8
 _LONGEST_CHAIN = 64
 """Limit on the extra rounds: in `a, b, c = new, a, b` each round finds one more carried value."""
-_Place = tuple[str, int]
-"""The name of a variable, and the index of one of its leaves."""
 
 
 @dataclass
@@ -46,138 +37,131 @@ class Loop:
     step: Callable[[Value], Any]
     """Runs iteration `i`, and returns whether to continue."""
     variables: Variables
+    site: Hashable
     schedule: ops.Schedule = None
     needed_after: Collection[str] = ()
     owned_since: int | None = None
     """Buffers with a later serial were allocated by earlier iterations of this same loop."""
-    _types: dict[_Place, CarriedType] = field(default_factory=dict)
-    _trees: dict[str, tuple[list[Any], trees.Structure]] = field(default_factory=dict)
-    _finals: dict[_Place, Any] = field(default_factory=dict)
-    _swaps: dict[_Place, _Place] = field(default_factory=dict)
+    _state: State = field(default_factory=State)
+    _initial: dict[Place, Any] = field(default_factory=dict)
     _buffers: list[Buffer] = field(default_factory=list)
+    _rotation: Rotation = field(default_factory=Rotation)
+    _given: list[Traced] = field(default_factory=list)
+    """The leaves as a trip gets them."""
+    _incoming: list[Any] = field(default_factory=list)
+    """The containers that the first trip gets, and those that a later one gets."""
 
     def roll(self) -> None:
         """Emit the loop, or raise `CannotRoll` and do nothing."""
         rounds = 0
-        while rounds < _MOST_ROUNDS + min(len(self._types), _LONGEST_CHAIN):
-            if body := self._traced_body():
-                return self._emit(body)
+        while rounds < _MOST_ROUNDS + min(len(self._state.types), _LONGEST_CHAIN):
+            if traced := self._traced_body():
+                return self._emit(*traced)
             rounds += 1
         raise UnstableState("its state keeps changing type")
 
-    def _initial(self, place: _Place) -> Any:
-        return self._trees[place[0]][0][place[1]]
-
-    def _with_leaves(self, leaves: dict[_Place, Any], names: Collection[str]) -> dict[str, Any]:
-        return {
-            name: trees.unflatten(structure, [leaves.get((name, i), x) for i, x in enumerate(own)])
-            for name, (own, structure) in self._trees.items()
-            if name in names
-        }
-
-    def _traced_body(self) -> Region | None:
+    def _traced_body(self) -> tuple[Region, Path] | None:
         """Trace the body once. None if the carried state changed, so it must be retraced."""
-        scope = current_scope().nested()
-        with speculate(scope, self.variables) as trial:
+        scope, state = current_scope().nested(), self._state
+        escapes = scope.trace.escapes
+        with speculate(scope, self.variables, self.site) as trial:
             trial.has_fixed_count = isinstance(self.count, Constant)
             counter = scope.parameter(ops.COUNTER)
-            given = {
-                at: carried.holding(scope.parameter(carried.type))
-                for at, carried in self._types.items()
-            }
+            types = (type for carried in state.types for type in carried.types)
+            given = state.stand_ins(map(scope.parameter, types))
             for buffer in self._buffers:
                 buffer.write(scope.parameter(buffer.type))
-            parameters = scope.parameters[1:]
-            markers = {buffer: self._fill_with_marker(buffer) for buffer in self._swapped_buffers()}
+            markers = self._rotation.fill_with_markers()
+            at_entry = {b: b.contents for b in (*self._buffers, *(x.buffer for x in given))}
             if self.bound:
                 scope.trace.ranges.assume(counter, 0, self.bound - 1)
-            if scope.trace.escapes.derivatives_open:
-                scope.trace.escapes.add_variables(parameters)
-            bound = {name for name, x in self.variables.read().items() if x is not UNBOUND}
-            self.variables.write(self._with_leaves(given, bound))
-            before = self.variables.read()
+            entered = state.assembled(given)
+            for place, x in entered.items():
+                if self._initial[place] is not UNBOUND:
+                    write_back({place: x}, self.variables)
+            before = {place: place.visible() for place in (*self.variables.live, *entered)}
+            if escapes.derivatives_open:
+                escapes.add_variables(scope.parameters[1:])
             try:
                 goes_on = as_value(self.step(counter), dtypes.bool_)
             except Raised:
                 raise CannotRoll("it raises") from None
             finally:
-                scope.trace.escapes.drop_variables(parameters)
-            unchanged = dict(zip(self._buffers, parameters[len(given) :], strict=True))
-            written = [b for b in trial.written if b.contents is not (unchanged | markers).get(b)]
-            self._buffers = list(dict.fromkeys([*self._buffers, *written]))
-            has_new_buffers = len(self._buffers) > len(unchanged)
-            if not self._update_carried_types(before, self.variables.read()) or has_new_buffers:
+                escapes.drop_variables(scope.parameters[1:])
+            places = [*self.variables.live, *entered, *trial.references()]
+            path = Path(scope, trial, {place: place.visible() for place in places})
+            written = [b for b in trial.buffers() if b.contents is not (at_entry | markers).get(b)]
+            contents = {buffer: buffer.contents for buffer in trial.buffers()}
+            trial.roll_back()  # which shows what is new, and what the places held before
+            for buffer, value in contents.items():
+                buffer.contents = value
+            known_buffers, self._buffers = self._buffers, [*{}.fromkeys(self._buffers + written)]
+            if self._widen(path, before) or len(self._buffers) > len(known_buffers):
+                self._rotation = Rotation()
                 return None
-            require_unshared({name: self.variables.read()[name] for name in self._trees})
-            swaps = self._find_swaps(given)
-            if swaps != self._swaps:
-                self._swaps = swaps
-                self._buffers = [b for b in self._buffers if b not in self._swapped_buffers()]
+            initial, final = state.leaves(self._initial), state.leaves(path.values)
+            rotation = Rotation.of(initial, given, final)
+            if rotation.takes != self._rotation.takes:
+                self._rotation = rotation
+                self._buffers = [b for b in self._buffers if b not in rotation.buffers]
                 return None
-            self._require_value_semantics(given, parameters, written)
-            state = [carried.value_of(self._finals[at]) for at, carried in self._types.items()]
-            body = scope.finish([goes_on, *state, *(buffer.read() for buffer in self._buffers)])
+            self._require_containers_unchanged(path, entered)
+            changed = [x.buffer.contents is not at_entry[x.buffer] for x in given]
+            self._require_value_semantics(initial, final, changed, written)
+            results = [goes_on, *state.ir_values(path.values), *(b.read() for b in self._buffers)]
+            scope.aliases.emit_checks()
+            body = Region(scope.parameters, scope.nodes, results)
             if any(x.producer in body.without_dead_code().nodes for x in markers.values()):
                 raise CannotRoll("arrays trade places, and one is also read by another name")
-            return body
+            self._given = given
+            return body, path
 
-    def _find_swaps(self, given: dict[_Place, Traced]) -> dict[_Place, _Place]:
-        """The whole arrays that trade places in each iteration, as in `u, v, w = v, w, u`."""
-        places = {id(x): at for at, x in given.items() if x.python_kind is PythonKind.ARRAY}
-        takes = {at: places[id(y)] for at, y in self._finals.items() if id(y) in places}
-        initial = [buffer_of(self._initial(at)) for at in given]
+    def _widen(self, path: Path, before: dict[Place, Any]) -> bool:
+        """Let the state cover what the body left in each place. False at a fixed point."""
+        patterns, has_grown = self._state.patterns, False
+        for place, x in path.values.items():
+            if place not in patterns:
+                initial = before[place] if place in before else place.visible()
+                if x is initial:
+                    continue
+                if initial is UNBOUND and place not in self.variables.cells:
+                    raise UnstableState(f"its first trip makes {place}")
+                self._initial[place] = initial
+            if x is UNBOUND and self._initial[place] is not UNBOUND:
+                raise CannotRoll(f"it deletes {place}")
+            old = patterns.get(place, Same(self._initial[place]))
+            patterns[place] = path.joined(old, place)
+            has_grown |= patterns[place] is not old and not self._is_only_a_result(place)
+        return has_grown
 
-        def is_whole(x: Any) -> bool:
-            return isinstance(x, Traced) and not x.steps and initial.count(x.buffer) == 1
+    def _is_only_a_result(self, place: Place) -> bool:
+        """Set to one object by every trip, and never read before that."""
+        return self._initial[place] is UNBOUND and isinstance(self._state.patterns[place], Same)
 
-        cycles = {at: _cycle(takes, at) for at in takes}
-        return {
-            at: takes[at]
-            for at, cycle in cycles.items()
-            if len(cycle) > 1 and all(is_whole(self._initial(place)) for place in cycle)
-        }
-
-    def _swapped_buffers(self) -> list[Buffer]:
-        return [self._initial(at).buffer for at in self._swaps]
-
-    @staticmethod
-    def _fill_with_marker(buffer: Buffer) -> Value:
-        """Fill `buffer` with a marker, so that a later read of it can be detected."""
-        buffer.write(marker := ops.barrier(ops.full(buffer.type.shape, 0, buffer.type.dtype)))
-        return marker
-
-    def _update_carried_types(self, before: dict[str, Any], after: dict[str, Any]) -> bool:
-        """Add the leaves that the body changed to the carried types. True at a fixed point."""
-        types = dict(self._types)
-        for name in self.variables.live:
-            if before[name] is after[name] and name not in self._trees:
-                continue
-            old, new, structure = aligned(name, before[name], after[name])
-            self._trees.setdefault(name, (old, structure))
-            for i, (x, y) in enumerate(zip(old, new, strict=True)):
-                self._finals[name, i] = y
-                if x is UNBOUND and y is not UNBOUND and not _is_numeric(y):
-                    self._trees[name][0][i] = y  # not numeric, so it is the same on every trip
-                elif (name, i) in types or not is_same(x, y):
-                    earlier = types.get((name, i)) or CarriedType.of(name, y if x is UNBOUND else x)
-                    self._types[name, i] = (
-                        earlier if y is UNBOUND else earlier.joined(name, CarriedType.of(name, y))
-                    )
-        return types == self._types
+    def _require_containers_unchanged(self, path: Path, entered: dict[Place, Any]) -> None:
+        """A container that the loop replaces is another object in each trip."""
+        state = self._state
+        incoming = [*state.containers(self._initial), *state.containers(entered)]
+        state.require_no_second_names(path, incoming)
+        outgoing = state.containers(path.values)
+        replaced = {id(x) for x in (*incoming, *outgoing)}
+        for place in state.patterns:
+            if id(place.owner) in replaced:
+                raise UnstableState(f"it sets {place}, and also replaces that object")
+        self._incoming = incoming
 
     def _require_value_semantics(
-        self, given: dict[_Place, Traced], parameters: list[Value], written: list[Buffer]
+        self, initial: list[Any], final: list[Any], changed: list[bool], written: list[Buffer]
     ) -> None:
         """Refuse in-place writes to a carried array that may have an alias: carrying copies it."""
-        initial = [buffer_of(self._initial(at)) for at in given]
-        final = [buffer_of(self._finals[at]) for at in given]
-        pairs = zip(given.items(), parameters, strict=False)
-        is_written = any(
-            x.buffer.contents is not p for (at, x), p in pairs if at not in self._swaps
-        )
-        for at, first, last in zip(given, initial, final, strict=True):
-            if given[at].python_kind is not PythonKind.ARRAY or (
-                at in self._swaps and first not in written
+        firsts, lasts = list(map(buffer_of, initial)), list(map(buffer_of, final))
+        rotating = self._rotation.takes
+        is_written = any(is_changed for i, is_changed in enumerate(changed) if i not in rotating)
+        for i, (carried, first, last) in enumerate(
+            zip(self._state.types, firsts, lasts, strict=True)
+        ):
+            if carried.python_kind is not PythonKind.ARRAY or (
+                i in rotating and first not in written
             ):
                 continue
             is_own = (
@@ -185,86 +169,84 @@ class Loop:
                 and self.owned_since is not None
                 and first.serial > self.owned_since
             )
-            is_alone = initial.count(first) == final.count(last) == 1 and last not in self._buffers
-            is_safe = self._initial(at) is UNBOUND or (is_own and is_alone)
+            is_alone = firsts.count(first) == lasts.count(last) == 1 and last not in self._buffers
+            is_safe = initial[i] is UNBOUND or (is_own and is_alone)
             if first in written or last in written or (is_written and not is_safe):
-                raise UnstableState(f"{shown(at[0])} is both rebound and written in place")
+                raise UnstableState(f"{self._state.places[i]} is both rebound and written in place")
 
-    def _emit(self, body: Region) -> None:
-        trace = current_scope().trace
-        state = [carried.value_of(self._initial(at)) for at, carried in self._types.items()]
-        state += (buffer.read() for buffer in self._buffers)
-        if all(map(trace.inputs.is_host_constant, (self.count, *state, *body.captures))):
+    def _emit(self, body: Region, path: Path) -> None:
+        trace, state = current_scope().trace, self._state
+        operands = [*state.ir_values(self._initial), *(buffer.read() for buffer in self._buffers)]
+        if all(map(trace.inputs.is_host_constant, (self.count, *operands, *body.captures))):
             raise CannotRoll("it uses no traced value")
-        trips, *results = ops.loop.emit(
-            self.count, *state, regions=(body,), bound=self.bound, schedule=self.schedule
+        initial, final = state.leaves(self._initial), state.leaves(path.values)
+        exact_count = int(self.count.array) if isinstance(self.count, Constant) else None
+        integers = induction.Integers(body, state.types, initial)
+        integers.require_no_overflow(exact_count)
+        trips, *outputs = ops.loop.emit(
+            self.count, *operands, regions=(body,), bound=self.bound, schedule=self.schedule
         )
-        leaves = {
-            at: carried.holding(y)
-            for (at, carried), y in zip(self._types.items(), results, strict=False)
-        }
-        for buffer, value in zip(self._buffers, results[len(leaves) :], strict=True):
-            buffer.write(value)
-        is_fixed = isinstance(self.count, Constant)
-        others = [at for at in leaves if at not in self._swaps]
-        candidates = [[self._finals[at], None if is_fixed else self._initial(at)] for at in others]
-        note_aliases([leaves[at] for at in others], candidates)
-        leaves |= self._write_back_swaps(leaves, trips, body)
-        for name in {name for name, i in leaves if self._initial((name, i)) is UNBOUND}:
-            if name in self.needed_after and not name.startswith("_ad_") and not is_fixed:
-                raise_if(
-                    ops.equal(trips, 0),
-                    UnboundLocalError,
-                    f"`{name}` is set only in a loop that never ran",
-                )
-        plain = (
-            self._final_induction_values(body) if is_fixed and not ops.may_stop_early(body) else {}
-        )
-        self.variables.write(self._with_leaves(leaves | plain, self._trees))
+        results = iter(outputs)
+        leaves: list[Any] = state.stand_ins(results)
+        for buffer in self._buffers:
+            buffer.write(next(results))
+        does_run = exact_count is not None
+        self._note_array_aliases(leaves, initial, final, does_run)
+        known_trips = None if ops.may_stop_early(body) else exact_count
+        if does_run:
+            leaves = list(map(_as_the_last_trip_left_it, leaves, final))
+        exact: dict[int, Any] = self._rotation.write_back(leaves, trips, known_trips)
+        exact |= integers.final_values(known_trips) if known_trips else {}
+        values = state.assembled(exact.get(i, x) for i, x in enumerate(leaves))
+        self._note_container_aliases(values, path, None if does_run else trips)
+        for place in () if does_run else values:
+            is_needed = place.key in self.needed_after and not place.key.startswith("_ad_")
+            if is_needed and self._initial[place] is UNBOUND:
+                cause = f"{place} is set only in a loop that never ran"
+                raise_if(ops.equal(trips, 0), UnboundLocalError, cause)
+        write_back(values, self.variables)
 
-    def _write_back_swaps(
-        self, leaves: dict[_Place, Traced], trips: Value, body: Region
-    ) -> dict[_Place, Traced]:
-        """Write each final value into the swapped buffer that holds it after `trips` rotations."""
-        cycles = {at: _cycle(self._swaps, at) for at in self._swaps}
-        for at, cycle in cycles.items():
-            contents = leaves[at].read()
-            for turns in range(1, len(cycle)):
-                is_there = ops.equal(ops.remainder(trips, len(cycle)), turns)
-                moved = leaves[cycle[-turns]].read()
-                contents = ops.select(ops.broadcast_to(is_there, moved.shape), moved, contents)
-            self._initial(at).write(contents)
-        if isinstance(self.count, Constant) and not ops.may_stop_early(body):
-            turns = int(self.count.array)
-            return {at: self._initial(cycle[turns % len(cycle)]) for at, cycle in cycles.items()}
-        for at, cycle in cycles.items():
-            note_aliases([leaves[at]], [list(map(self._initial, cycle))])
-        return {}
+    def _note_array_aliases(
+        self, leaves: list[Traced], initial: list[Any], final: list[Any], does_run: bool
+    ) -> None:
+        """A leaf may end as whatever any trip passes to it, as `b` does in `a, b = new, a`."""
+        positions = {x.buffer: i for i, x in enumerate(self._given)}
+        others = [i for i in range(len(leaves)) if i not in self._rotation.takes]
+        candidates = []
+        for i in others:
+            found, pending, seen = [] if does_run else [initial[i]], [i], {i}
+            while pending:
+                found.append(x := final[pending.pop()])
+                related = buffer.possible_aliases() if (buffer := buffer_of(x)) else ()
+                for k in (positions[b] for b in related if b in positions):
+                    found.append(initial[k])
+                    pending += {k} - seen
+                    seen.add(k)
+            candidates.append(found)
+        note_aliases([leaves[i] for i in others], candidates)
 
-    def _final_induction_values(self, body: Region) -> dict[_Place, Any]:
-        """The final values of integer induction variables, as Python ints, usable as sizes."""
-        ranges = current_scope().trace.ranges
-        trips, found = ranges.affine(self.count).offset, {}
-        counter = body.parameters[0]
-        for (at, carried), x, y in zip(
-            self._types.items(), body.parameters[1:], body.results[1:], strict=False
-        ):
-            if carried.python_kind is PythonKind.NUMBER and y.kind == "i":
-                offset, factors = ranges.affine(y)
-                if factors.keys() <= {counter}:
-                    found[at] = offset + factors.get(counter, 0) * (trips - 1)
-                elif factors == {x: 1} and type(self._initial(at)) is int:
-                    found[at] = self._initial(at) + offset * trips
-        return found
+    def _note_container_aliases(
+        self, values: dict[Place, Any], path: Path, trips: Value | None
+    ) -> None:
+        state = self._state
+        merged, initial = state.containers(values), state.containers(self._initial)
+        final = state.containers(path.values)
+        note_possible_aliases(merged, final, path, always)
+        if trips is not None:
+            note_possible_aliases(merged, initial, None, lambda: ops.equal(trips, 0))
+        given = {id(x) for x in self._incoming}
+        for new, x in zip(merged, final, strict=True):
+            passed_on = [x, *path.scope.aliases.partners_of(x)]
+            if new is not UNBOUND and not given.isdisjoint(map(id, passed_on)):
+                alike = [old for old in (*initial, *merged) if type(old) is type(new)]
+                note_possible_aliases([new] * len(alike), alike, None, always)
+        path.scope.aliases.clear()
 
 
-def _cycle(takes: dict[_Place, _Place], start: _Place) -> list[_Place]:
-    """The places whose arrays `start` holds after 0, 1, ... trips; empty if that is no cycle."""
-    cycle = [start]
-    while (at := takes.get(cycle[-1])) is not None and at not in cycle:
-        cycle.append(at)
-    return cycle if at == start else []
-
-
-def _is_numeric(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") or isinstance(leaf, (int, float, complex))
+def _as_the_last_trip_left_it(leaf: Traced, final: Any) -> Traced:
+    """After at least one trip, a number is no longer what it started as."""
+    if final is UNBOUND or leaf.python_kind is PythonKind.ARRAY:
+        return leaf
+    own = CarriedType.of(final)
+    is_certain = len(own.variants) == 1 and own.type == leaf.type
+    return own.holding(iter([leaf.read()])) if is_certain else leaf

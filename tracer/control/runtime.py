@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager
-from types import CellType, FunctionType, MethodType
+from types import CellType
 from typing import Any
 
 import numpy as np
@@ -16,44 +15,52 @@ import numpy as np
 from tracer import ops
 from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_value
-from tracer.arrays.traced import Traced, scalar
-from tracer.base import bytecode, dtypes
+from tracer.arrays.traced import scalar
+from tracer.base import dtypes
 from tracer.base.errors import TracingError
-from tracer.base.source import UNKNOWN, treatment_of, user_line
-from tracer.control import branching, builtin_calls, captured, effects, sequences
+from tracer.base.places import Cell
+from tracer.base.source import UNKNOWN, user_line
+from tracer.control import branching, sequences
+from tracer.control.calls import callee
 from tracer.control.captured import adopt_if_unshared
-from tracer.control.effects import (
-    indexed,
-    note_created,
-    refuse_effect,
-    require_local,
-    require_local_iterator,
-    require_pure_context,
-    updating,
-)
+from tracer.control.contexts import managed
+from tracer.control.identity import IsFalse, IsTrue, identical
 from tracer.control.rolling import Loop
 from tracer.control.speculation import TooDeep
-from tracer.control.state import UnstableState, Variables
-from tracer.control.syntax.sources import rewritten
-from tracer.frontend.interception import intercepted, is_intercepted
+from tracer.control.state import Variables
+from tracer.control.stores import (
+    consumed,
+    indexed,
+    note_created,
+    note_new_cells,
+    note_outer_writes,
+    refuse_effect,
+    require_local,
+    storing,
+)
 from tracer.ir import Value
-from tracer.recording.journal import CannotRoll, next_serial
+from tracer.recording.journal import CannotRoll, UnstableState, next_serial
 from tracer.recording.log import LoopRun
-from tracer.recording.trace import active_scope, active_trial, current_scope
+from tracer.recording.trace import active_scope, active_trial, current_scope, may_catch_errors
 
 __all__ = [
+    "IsFalse",
+    "IsTrue",
     "adopt_if_unshared",
+    "callee",
+    "consumed",
+    "identical",
     "indexed",
+    "managed",
     "note_created",
+    "note_new_cells",
+    "note_outer_writes",
     "refuse_effect",
     "require_local",
-    "require_local_iterator",
-    "require_pure_context",
-    "updating",
+    "storing",
 ]
 
 Block = Callable[..., Any]
-_RUNTIME = sys.modules[__name__]
 _PEELED = 2
 """How many iterations may be peeled off and run as Python, until the carried types are stable."""
 _NOT_INDEXED = "it does not run over a range or an array"
@@ -74,30 +81,6 @@ def rewriting(schedule: ops.Schedule) -> AbstractContextManager[None]:
     return trace.within(rewrite=callee, schedule=schedule or trace.context.schedule)
 
 
-def lacks_source(function: Any) -> bool:
-    function = getattr(function, "__func__", function)
-    return _is_rewritable(function) and rewritten(function, _RUNTIME) is None
-
-
-def callee(function: Any) -> Any:
-    """What to call in place of `function`."""
-    if active_scope() is None:
-        return function
-    if type(function) is functools.partial:
-        return functools.partial(callee(function.func), *function.args, **function.keywords)
-    if type(function) is MethodType and _is_rewritable(function.__func__):
-        return MethodType(callee(function.__func__), function.__self__)
-    if _is_rewritable(call := type(function).__call__):
-        return MethodType(callee(call), function)
-    if _is_rewritable(function) and (converted := rewritten(function, _RUNTIME)):
-        return converted
-    return builtin_calls.staged(function, effects.policed(intercepted(captured.method(function))))
-
-
-def _is_rewritable(function: Any) -> bool:
-    return type(function) is FunctionType and treatment_of(function.__globals__).is_rewritten
-
-
 def sequence(function: Any) -> Any:
     """Like `callee`, in the header of a `for` loop."""
     if any(function is wrapper for wrapper in sequences.WRAPPERS):
@@ -114,27 +97,12 @@ def raised(make: Block) -> Any:
     return make()
 
 
-def identical(a: Any, b: Any) -> Any:
-    """`a is b`, allowing for merged and loop-carried values, which have lost their identity."""
-    a, b = (getattr(x, "__wrapped__", x) if is_intercepted(x) else x for x in (a, b))
-    if a is b:
-        return True
-    if isinstance(a, bool) and isinstance(b, bool):  # true of traced bools too
-        return a == b
-    if isinstance(a, Traced) and isinstance(b, Traced) and a.type == b.type:
-        refuse_effect("it compares arrays by identity")
-        if a.buffer.has_possible_aliases and b.buffer.has_possible_aliases:
-            cause = "whether these are one array depends on a traced value."
-            raise TracingError.at_line(cause, "Keep a flag in place of testing with `is`.")
-    return False
-
-
 def _can_compile() -> bool:
     """Whether IR control flow is allowed: not on the eager tape, nor if an `except` may catch."""
     scope = active_scope()
     if scope is None or (scope.trace.is_eager and scope is scope.trace):
         return False
-    return not scope.trace.has_all_values or not bytecode.may_catch_errors()
+    return not scope.trace.has_all_values or not may_catch_errors()
 
 
 def _is_traced(x: Any) -> bool:
@@ -178,24 +146,65 @@ def if_else(
     if _is_traced(test):
         try:
             blocks = if_true, if_false
-            return branching.branch(_condition(test), blocks, variables, may_be_unbound=is_guard)
+            branching.branch(_condition(test), blocks, variables, may_be_unbound=is_guard)
         except CannotRoll as reason:
             _fall_back_to_python(reason, test)
+        else:
+            return current_scope().aliases.forget_unreachable()
     (if_true if test else if_false)()
     return None
+
+
+def _as_statement(run: Callable[..., None], arms: Sequence[Block]) -> Any:
+    """The value of an expression, given `run(blocks, variables)` that runs one of its `arms`."""
+    result = Cell(CellType(), "_ad_choice")
+    run([lambda arm=arm: result.set(arm()) for arm in arms], Variables([result], [result]))
+    return result.get()
 
 
 def choose(test: Any, if_true: Block, if_false: Block) -> Any:
     """A conditional expression."""
     if not _is_traced(test):
         return if_true() if test else if_false()
-    cell = CellType()
-    blocks = [
-        lambda block=block: setattr(cell, "cell_contents", block()) for block in (if_true, if_false)
-    ]
-    variables = Variables({"_ad_choice": cell}, ["_ad_choice"])
-    if_else(test, blocks[0], blocks[1], variables)
-    return cell.cell_contents
+    return _as_statement(
+        lambda blocks, result: if_else(test, blocks[0], blocks[1], result), (if_true, if_false)
+    )
+
+
+def switch(
+    tests: Sequence[Block], blocks: Sequence[Block], variables: Variables, is_guard: bool = False
+) -> None:
+    """A long chain of `elif`s, by bisection, so that the nest of branches stays shallow.
+
+    It runs the block of the first test that holds, or else the one more block at the end.
+    """
+    none, possible = len(tests), set()
+    last = none
+
+    def first_true(start: int, stop: int) -> Any:
+        nonlocal last
+        if stop - start > 1:
+            early = first_true(start, middle := (start + stop) // 2)
+            return choose(early < none, lambda: early, lambda: first_true(middle, stop))
+        holds = truth(tests[start]()) if start <= last else False
+        possible.update([] if holds is False else [start])
+        last = start if holds is True else last
+        return choose(holds, lambda: start, lambda: none)
+
+    def run(numbers: list[int]) -> None:
+        if len(numbers) == 1:
+            blocks[numbers[0]]()
+        else:
+            early, late = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
+            if_else(chosen < late[0], lambda: run(early), lambda: run(late), variables, is_guard)
+
+    chosen = first_true(0, none)
+    run(sorted(possible | {last}))
+
+
+def choose_among(tests: Sequence[Block], arms: Sequence[Block]) -> Any:
+    """A long chain of conditional expressions."""
+    return _as_statement(functools.partial(switch, tests), arms)
 
 
 def both(first: Any, second: Block) -> Any:
@@ -219,9 +228,16 @@ def _roll(
     **options: Any,
 ) -> None:
     trace = current_scope().trace
-    loop = Loop(count, bound, step, variables, trace.context.schedule, **options)
+    loop = Loop(count, bound, step, variables, schedule=trace.context.schedule, **options)
     with trace.within(schedule=None):  # a schedule applies only to the outermost loops
         loop.roll()
+    del loop  # it holds the initial state
+    current_scope().aliases.forget_unreachable()
+
+
+def _loop_options(body: Block, after: Block) -> dict[str, Any]:
+    names = after.__code__.co_freevars
+    return {"site": body.__code__, "needed_after": names, "owned_since": next_serial()}
 
 
 def _if_going_on(goes_on: Any, count: int | Value) -> Value:
@@ -233,7 +249,7 @@ def while_loop(
     test: Block, body: Block, variables: Variables, after: Block = carry_on, patience: int = 32
 ) -> None:
     """Run a `while` as Python until its test is traced or `patience` trips pass, then roll it."""
-    options = {"needed_after": after.__code__.co_freevars, "owned_since": next_serial()}
+    options = _loop_options(body, after)
 
     def step(_: Value) -> Any:
         body()
@@ -263,9 +279,11 @@ def for_loop(
     iterable: Any, body: Block, goes_on: Block, variables: Variables, after: Block = carry_on
 ) -> None:
     items = sequences.indexed(iterable) if _can_compile() else None
-    options = {"needed_after": after.__code__.co_freevars, "owned_since": next_serial()}
+    options = _loop_options(body, after)
 
-    def roll(items: sequences.Indexed, start: int, count: int | Value) -> None:
+    def roll(start: int, count: int | Value) -> None:
+        assert items is not None
+
         def step(k: Value) -> Any:
             body(items.at(k + start))
             return goes_on()
@@ -273,33 +291,39 @@ def for_loop(
         bound = count if isinstance(count, int) else items.bound
         _roll(_if_going_on(goes_on(), count), bound, step, variables, **options)
 
+    def failure(start: int, count: int | Value) -> tuple[str, bool] | None:
+        """Roll the trips from `start` on, or say why not, and whether peeling one may help."""
+        try:
+            roll(start, count)
+        except CannotRoll as reason:
+            _fall_back_to_python(reason, scalar(count) if isinstance(count, Value) else None)
+            return str(reason), isinstance(reason, UnstableState)
+        return None
+
     with _logged_loop() as run:
         if items is None:
-            why = CannotRoll(_NOT_INDEXED if _can_compile() else _MUST_BE_PYTHON)
+            why = _NOT_INDEXED if _can_compile() else _MUST_BE_PYTHON
         elif not isinstance(items.length, int):
-            try:
-                return roll(items, 0, items.length)
-            except CannotRoll as reason:
-                _fall_back_to_python(why := reason, scalar(items.length))
+            if not (failed := failure(0, items.length)):
+                return None
+            why, _ = failed
         else:
-            done, why = 0, CannotRoll("it is short")
+            done, why = 0, "it is short"
             while items.length - done > 1 and goes_on() is not False:
-                try:
-                    return roll(items, done, items.length - done)
-                except CannotRoll as reason:
-                    _fall_back_to_python(why := reason, None)
-                if not isinstance(why, UnstableState) or done == _PEELED or goes_on() is not True:
+                if not (failed := failure(done, items.length - done)):
+                    return None
+                why, may_settle = failed
+                if not may_settle or done == _PEELED or goes_on() is not True:
                     break
                 body(items.at(done))
                 run.peeled_trips = done = done + 1
             iterable = _Rest(items, done)
-        run.why_unrolled = str(why)
+        run.why_unrolled = why
         return _unroll(iterable, body, goes_on, variables)
 
 
 def _unroll(iterable: Iterable[Any], body: Block, goes_on: Block, variables: Variables) -> None:
-    is_lazy = isinstance(iterable, sequences.Lazy)
-    items = iter(iterable if is_lazy else require_local_iterator(iterable))
+    items = iter(consumed(iterable))
     is_finite = _is_finite(iterable)
     while True:
         go = goes_on()

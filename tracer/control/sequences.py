@@ -13,6 +13,7 @@ from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import scalar
 from tracer.base import dtypes
+from tracer.control.stores import consumed
 from tracer.ir import Value
 from tracer.recording.trace import current_scope
 
@@ -34,7 +35,7 @@ class Lazy:
         return iter(self.call())
 
     def call(self) -> Iterable[Any]:
-        args = [x.call() if isinstance(x, Lazy) else x for x in self.args]
+        args = [x.call() if isinstance(x, Lazy) else consumed(x) for x in self.args]
         return self.function(*args, **self.kwargs)
 
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from tracer.base.errors import TracingError, refusals_kept
-from tracer.control import effects
+from tracer.control import watcher
 from tracer.control.state import Variables
-from tracer.recording.journal import CannotRoll, Trial
+from tracer.recording.journal import CannotRoll, Trial, UnstableState
 from tracer.recording.trace import Scope
 
-_DEEPEST = 40
+_DEEPEST_RECURSION = 24
 
 
 class TooDeep(CannotRoll):
@@ -19,25 +19,31 @@ class TooDeep(CannotRoll):
 
 
 @contextlib.contextmanager
-def speculate(scope: Scope, variables: Variables) -> Iterator[Trial]:
-    """Run a trial in `scope`, then roll it back.
+def speculate(scope: Scope, variables: Variables, site: Hashable = None) -> Iterator[Trial]:
+    """Run a trial of the code at `site` in `scope`, then roll it back.
 
     Any error becomes `CannotRoll`: the block then runs as plain Python, which raises a real one.
     """
-    trials, trial, before = scope.trace.trials, Trial(), variables.read()
-    if len(trials) >= _DEEPEST:
+    trials, trial = scope.trace.trials, Trial(site)
+    if site and sum(other.site is site for other in trials) >= _DEEPEST_RECURSION:
         raise TooDeep("it is recursive")
+    before = [cell.get() for cell in variables.cells]
     trials.append(trial)
     try:
-        with scope, refusals_kept(), effects.watching():
+        with scope, refusals_kept(), watcher.watching(trial):
             yield trial
+            scope.aliases.emit_checks()
+    except RecursionError:
+        raise TooDeep("it is recursive, or nested too deeply") from None
     except Exception as error:
         cause = str(error).partition("\n")[0]
-        is_ours = isinstance(error, TracingError)
-        raise CannotRoll(
-            cause if is_ours else f"it raises {type(error).__name__}: {cause}"
-        ) from None
+        if not isinstance(error, TracingError):
+            cause = f"it raises {type(error).__name__}: {cause}"
+        # A later trip may find the variable set, or find a value in place of None.
+        may_pass_later = isinstance(error, (NameError, TypeError, AttributeError))
+        raise (UnstableState if may_pass_later else CannotRoll)(cause) from None
     finally:
         trials.pop()
         trial.roll_back()
-        variables.write(before)
+        for cell, value in zip(variables.cells, before, strict=True):
+            cell.set(value)

@@ -1,9 +1,8 @@
-"""The variables that a loop carries or a branch merges."""
+"""The variables of a block, and the arrays and numbers that a loop carries or a branch merges."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from types import CellType
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,136 +12,98 @@ from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, PythonKind
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.arrays.layout import Order
-from tracer.arrays.traced import Traced, stand_in_for
-from tracer.base import dtypes, trees
+from tracer.arrays.merged import MergedScalar, Variant, tag_among, variants_of
+from tracer.arrays.traced import Traced, fresh_in_order
+from tracer.base import dtypes
+from tracer.base.places import UNBOUND, Cell, Place
 from tracer.ir import Tensor, Value
-from tracer.recording.journal import CannotRoll
+from tracer.recording.journal import UnstableState
 
-UNBOUND: Any = type("Unbound", (), {})()
-
-
-class UnstableState(CannotRoll):
-    """The body changes the type or structure of a loop's state. Peeling a trip or two may help."""
+_TAG = Tensor((), dtypes.int32)
 
 
 class Variables(NamedTuple):
-    """The variables that a block assigns, accessed through their closure cells."""
+    """The variables that a block assigns. Unlike other places, these are known beforehand."""
 
-    cells: dict[str, CellType]
-    live: Sequence[str]
-    """The names of those that may be read after the block, or in the next iteration."""
+    cells: Sequence[Cell]
+    live: Sequence[Cell]
+    """Those that may be read after the block, or in the next iteration."""
 
     @classmethod
     def of(cls, assigned: Callable[[], Any], live: Callable[[], Any]) -> Variables:
-        """Take the variables from the closures of two lambdas that capture them."""
-        cells = zip(assigned.__code__.co_freevars, assigned.__closure__ or (), strict=True)
-        return cls(dict(cells), live.__code__.co_freevars)
-
-    def read(self) -> dict[str, Any]:
-        return {name: _contents(cell) for name, cell in self.cells.items()}
-
-    def write(self, values: dict[str, Any]) -> None:
-        for name, value in values.items():
-            self.cells[name].cell_contents = value
-            if value is UNBOUND:
-                del self.cells[name].cell_contents
+        return cls(cells_of(assigned), cells_of(live))
 
 
-def _contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return UNBOUND
+def cells_of(function: Callable[[], Any]) -> list[Cell]:
+    """The variables that a lambda captures."""
+    return list(map(Cell, function.__closure__ or (), function.__code__.co_freevars))
 
 
-def is_same(a: Any, b: Any) -> bool:
-    is_plain = type(a) is type(b) and (
-        type(a) in (*PYTHON_NUMBERS, str) or issubclass(type(a), np.generic)
+def is_numeric(x: Any) -> bool:
+    is_array = type(x) is np.ndarray or issubclass(type(x), np.generic)
+    return (
+        type(x) in PYTHON_NUMBERS
+        or isinstance(x, ArrayLike)
+        or (is_array and x.dtype.kind in "biufcV")
     )
-    return a is b or (is_plain and repr(a) == repr(b))
-
-
-def aligned(name: str, a: Any, b: Any) -> tuple[list[Any], list[Any], trees.Structure]:
-    """The leaves of two values of one variable. An unbound one takes the other's structure."""
-    (left, first), (right, second) = trees.flatten(a), trees.flatten(b)
-    if a is UNBOUND:
-        return [UNBOUND] * len(right), right, second
-    if b is UNBOUND:
-        return left, [UNBOUND] * len(left), first
-    if first != second:
-        raise UnstableState(f"{shown(name)} changes its structure")
-    return left, right, first
-
-
-def is_mutable_container(x: Any) -> bool:
-    return trees.flatten(x)[1] is not None and not isinstance(x, tuple)
-
-
-def require_unshared(values: dict[str, Any]) -> None:
-    """Abort if two variables hold one container: merging would give each a separate copy."""
-    shared = [id(x) for x in values.values() if is_mutable_container(x)]
-    if len(set(shared)) < len(shared):
-        raise CannotRoll("two of its variables hold the same container")
-
-
-def shown(name: str) -> str:
-    return "the result" if name.startswith("_ad_") else f"`{name}`"
 
 
 class CarriedType(NamedTuple):
-    """The type of one leaf of a loop-carried or merged variable."""
+    """The type of an array or a number that a loop carries or a branch merges."""
 
     type: Tensor
     python_kind: PythonKind
     order: Order
+    variants: tuple[Variant, ...]
+    """For a number, what it may be in Python."""
 
     @classmethod
-    def of(cls, name: str, leaf: Any) -> CarriedType:
-        if type(leaf) not in PYTHON_NUMBERS and not isinstance(
-            leaf, (ArrayLike, np.ndarray, np.generic)
-        ):
-            raise UnstableState(f"{shown(name)} is a `{type(leaf).__name__}` that varies")
+    def of(cls, leaf: Any) -> CarriedType:
         if isinstance(leaf, ArrayLike):
-            return cls(leaf.type, leaf.python_kind, leaf.as_traced().order)
-        array = as_array(leaf)
-        python_kind = PythonKind.ARRAY if isinstance(leaf, np.ndarray) else PythonKind.SCALAR
-        return cls(
-            array.type,
-            PythonKind.NUMBER if type(leaf) in PYTHON_NUMBERS else python_kind,
-            array.order,
-        )
+            array, python_kind = leaf.as_traced(), leaf.python_kind
+        else:
+            array = as_array(leaf)
+            python_kind = PythonKind.ARRAY if isinstance(leaf, np.ndarray) else PythonKind.SCALAR
+            python_kind = PythonKind.NUMBER if type(leaf) in PYTHON_NUMBERS else python_kind
+        variants = () if python_kind is PythonKind.ARRAY else tuple(variants_of(leaf))
+        return cls(array.type, python_kind, array.order, variants)
 
-    def joined(self, name: str, other: CarriedType) -> CarriedType:
+    def joined(self, other: CarriedType, place: Place) -> CarriedType:
         """The common type of both. Only a Python number may be promoted, as in NumPy."""
         types = self, other
-        strong = {
-            carried.type.dtype for carried in types if carried.python_kind is not PythonKind.NUMBER
-        }
-        samples = [
-            k.type.dtype.type(0).item()
-            if k.python_kind is PythonKind.NUMBER
-            else k.type.dtype.type(0)
-            for k in types
-        ]
+        strong = {k.type.dtype for k in types if k.python_kind is not PythonKind.NUMBER}
+        samples = [k.python_kind.given_to(np.zeros((), k.type.dtype)) for k in types]
         dtype = result_type(*samples) if self.type.dtype != other.type.dtype else self.type.dtype
         if self.type.shape != other.type.shape or strong - {dtype}:
-            raise UnstableState(f"{shown(name)} is both a {self.type} and a {other.type}")
-        python_kind = (
-            self.python_kind if self.python_kind is other.python_kind else PythonKind.SCALAR
-        )
+            raise UnstableState(f"{place} is both a {self.type} and a {other.type}")
+        variants = [k.variants or (Variant(np.ndarray),) for k in types]
+        is_alike = self.python_kind is other.python_kind
+        is_array = is_alike and self.python_kind is PythonKind.ARRAY
         return CarriedType(
             Tensor(self.type.shape, dtype),
-            python_kind,
+            self.python_kind if is_alike else PythonKind.SCALAR,
             self.order if self.order == other.order else None,
+            () if is_array else tuple(dict.fromkeys([*variants[0], *variants[1]])),
         )
 
-    def value_of(self, leaf: Any) -> Value:
-        if leaf is UNBOUND:
-            return ops.full(self.type.shape, 0, self.type.dtype)
-        return as_value(leaf, dtypes.supported(self.type.dtype))
+    @property
+    def types(self) -> list[Tensor]:
+        """Of the IR values that stand for one such leaf."""
+        return [self.type, _TAG] if len(self.variants) > 1 else [self.type]
 
-    def holding(self, value: Value) -> Traced:
-        return stand_in_for(value, self.python_kind, self.order)
+    def values_of(self, leaf: Any) -> list[Value]:
+        if leaf is UNBOUND:
+            return [ops.full(type.shape, 0, type.dtype) for type in self.types]
+        value = as_value(leaf, dtypes.supported(self.type.dtype))
+        return [value, tag_among(self.variants, leaf)] if len(self.variants) > 1 else [value]
+
+    def holding(self, values: Iterator[Value]) -> Traced:
+        """A stand-in for the next of `values`."""
+        if self.python_kind is PythonKind.ARRAY:
+            return fresh_in_order(next(values), self.order)
+        value = next(values)
+        tag = next(values) if len(self.variants) > 1 else ops.constant(0, _TAG.dtype)
+        return MergedScalar(value, self.python_kind, self.variants, tag)
 
 
 def buffer_of(leaf: Any) -> Buffer | None:
@@ -151,18 +112,19 @@ def buffer_of(leaf: Any) -> Buffer | None:
     )
 
 
-def _is_from_outside(leaf: Any) -> bool:
-    buffer = buffer_of(leaf)
-    return type(leaf) is np.ndarray or (buffer is not None and buffer.is_borrowed)
-
-
 def note_aliases(results: Sequence[Traced], candidates: Sequence[Sequence[Any]]) -> None:
     """Note that each result may alias its candidates: in Python it is one of them, not a copy."""
     first_taker: dict[Buffer, Buffer] = {}
     for result, leaves in zip(results, candidates, strict=True):
-        if any(map(_is_from_outside, leaves)):
+        for leaf in leaves if result.python_kind is PythonKind.ARRAY else ():
+            buffer = buffer_of(leaf)
+            host = buffer.contents if buffer and buffer.is_borrowed else leaf
+            if type(host) is np.ndarray:
+                result.buffer.may_alias_host(host)
+            if buffer is not None:
+                result.buffer.inherit_host_aliases(buffer)
+                buffer.may_alias(result.buffer)
+                if first_taker.setdefault(buffer, result.buffer) is not result.buffer:
+                    first_taker[buffer].may_alias(result.buffer)
+        if result.buffer.may_be_captured:
             result.writeable = False  # a write would not reach the captured ndarray
-        for buffer in filter(None, map(buffer_of, leaves)):
-            buffer.may_alias(result.buffer)
-            if first_taker.setdefault(buffer, result.buffer) is not result.buffer:
-                first_taker[buffer].may_alias(result.buffer)

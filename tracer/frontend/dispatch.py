@@ -20,6 +20,7 @@ from tracer.base.errors import TracingError
 from tracer.base.settings import config
 from tracer.base.source import user_line
 from tracer.frontend import direct, native
+from tracer.frontend.foreign_arrays import require_bare_operands
 from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
 from tracer.ir import Value
 from tracer.recording.trace import active_scope, active_trial, current_scope
@@ -64,6 +65,7 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             return native.call(function, args, kwargs)
     elif active_scope() is None:
         return unknown.call_untraced(function, args, kwargs)
+    require_bare_operands(function, (*args, *kwargs.values()))
     if implementation is None:
         return _fall_back(function, args, kwargs, stand_ins, f"`{name_of(function)}`")
     taken = implementation.takes(len(args))

@@ -22,13 +22,15 @@ import scipy.linalg
 import scipy.special
 
 from tracer.arrays.base import PythonKind
+from tracer.arrays.kept import take_over
 from tracer.arrays.traced import scalar
 from tracer.base import bytecode
 from tracer.base.errors import refusals_kept
 from tracer.base.source import treatment_of
 from tracer.base.transformed import Transformed
 from tracer.frontend import dispatch
-from tracer.frontend.python_math import BUILTINS
+from tracer.frontend.builtin_functions import traced_form
+from tracer.frontend.redirection import redirect_builtins, restore_builtins
 from tracer.frontend.registry import IMPLEMENTATIONS, Function
 from tracer.recording.trace import active_scope, current_scope, prepared
 
@@ -61,6 +63,11 @@ class _Wrapper:
         return (
             dispatch.call(indexer.__getitem__, (key,), {}) if indexer in _INDEXERS else indexer[key]
         )
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba asks this of a global that it meets while it compiles a function."""
+        return sys.modules["numba"].typeof(self.__wrapped__)
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self.__wrapped__, name)
@@ -175,6 +182,7 @@ class _Patches:
         self.lock = threading.RLock()
         self.traces = 0
         self._user_modules = _UserModules()
+        self._redirected: set[int] = set()
         self._undo: list[tuple[Any, ...]] = []
         """The undo log: each entry is a function, then its arguments."""
 
@@ -213,12 +221,16 @@ class _Patches:
 
     def _swap_names(self, namespace: dict[str, Any], names: list[str]) -> None:
         swaps: dict[str, Any] = {n: w for n in names if (w := _replacement(namespace.get(n)))}
-        swaps.update((name, f) for name, f in BUILTINS.items() if name not in namespace)
+        if id(namespace) not in self._redirected:
+            self._redirected.add(id(namespace))
+            self._undo.append((restore_builtins, namespace))
+            redirect_builtins(namespace)
         if swaps:
             self._undo.append((_restore_names, namespace, swaps))
             namespace.update(swaps)
 
     def undo(self) -> None:
+        self._redirected.clear()
         while self._undo:
             restore, *arguments = self._undo.pop()
             restore(*arguments)
@@ -232,12 +244,8 @@ def _restore_cell(cell: Any, wrapper: _Wrapper) -> None:
 
 def _restore_names(namespace: MutableMapping[str, Any], swaps: dict[str, Any]) -> None:
     for name, swapped in swaps.items():
-        if namespace.get(name) is not swapped:
-            continue  # the user has rebound the name
-        if isinstance(swapped, _Wrapper):
-            namespace[name] = swapped.__wrapped__
-        else:
-            del namespace[name]
+        if namespace.get(name) is swapped:  # unless the user has rebound the name
+            namespace[name] = original(swapped)
 
 
 _PATCHES = _Patches()
@@ -265,6 +273,10 @@ def is_intercepted(function: object) -> bool:
     return isinstance(function, _Wrapper)
 
 
+def original(x: Any) -> Any:
+    return x.__wrapped__ if type(x) is _Wrapper else x
+
+
 def intercepted(function: Function) -> Function:
     """The wrapper for `function`, if it has one."""
     return _wrappers().get(id(function), function)
@@ -276,6 +288,9 @@ def run_traced(function: Function, *args: Any, **kwargs: Any) -> Any:
         wrapper = intercepted(function)
         if isinstance(wrapper, _Wrapper):  # `gradient(math.sin, x)` has no user code to intercept
             return dispatch.call(wrapper.__wrapped__, args, kwargs)
-        result = bytecode.call_user_function(prepared(function), *args, **kwargs)
-        value = current_scope().trace.escapes.settle(result)
+        trace = current_scope().trace
+        if trace.taken_over is None:
+            take_over(trace, function, *args, *kwargs.values())
+        result = bytecode.call_user_function(prepared(traced_form(function)), *args, **kwargs)
+        value = trace.escapes.settle(result)
         return result if value is None else scalar(value, PythonKind.NUMBER)

@@ -11,6 +11,7 @@ from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced, adopted
 from tracer.base.dtypes import NDArray
 from tracer.frontend.registry import Function
+from tracer.recording.inputs import owner_of
 from tracer.recording.trace import active_trial
 
 FILLERS: set[Function] = {np.zeros, np.ones, np.full, np.zeros_like, np.ones_like, np.full_like}
@@ -105,6 +106,4 @@ def _read_only(array: NDArray) -> NDArray:
 
 def _owns_its_memory(array: NDArray) -> bool:
     """False for a view of a buffer that some other object exports."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array.base is None
+    return owner_of(array).base is None

@@ -15,6 +15,7 @@ import numpy as np
 from tracer import ops
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, PythonKind
 from tracer.arrays.conversion import as_value
+from tracer.arrays.merged import MergedScalar
 from tracer.base import dtypes
 from tracer.frontend import dispatch
 from tracer.ir import Value
@@ -23,11 +24,15 @@ from tracer.recording.trace import active_scope, current_scope, raise_if
 
 _LIMIT = 2**62
 _SMALL_FACTOR = 2**20
+_SMALL_STEP = 2**24
+"""It would take a counter hours of such steps to go from the limit to where it wraps."""
 _KEEPS_BOOLEANS = frozenset({np.bitwise_and, np.bitwise_or, np.bitwise_xor})
 _DIVISIONS = frozenset({np.true_divide, np.floor_divide, np.remainder, np.divmod})
 
 # The operators that can overflow, each as an exact function on ints and an estimate in floats.
 _GROWING: dict[np.ufunc, tuple[Callable[[int, int], int], Callable[[Value, Value], Value]]] = {
+    np.add: (lambda a, b: a + b, lambda a, b: a + b),
+    np.subtract: (lambda a, b: a - b, lambda a, b: a - b),
     np.multiply: (lambda a, b: a * b, lambda a, b: a * b),
     np.power: (lambda a, b: a**b if 0 <= b < 64 else _LIMIT, lambda a, b: a**b),
     np.left_shift: (lambda a, b: a << b if 0 <= b < 64 else _LIMIT, lambda a, b: a * ops.exp2(b)),
@@ -81,6 +86,11 @@ def _check_divisor(number: Any) -> None:
             raise_if(ops.equal(divisor, 0), ZeroDivisionError, "division by zero")
 
 
+def _may_start_huge(number: Any) -> bool:
+    """As a distance does that starts as `sys.maxsize`."""
+    return isinstance(number, MergedScalar) and any(x.is_huge for x in number.variants)
+
+
 def _check_overflow(ufunc: np.ufunc, operands: tuple[Any, ...]) -> None:
     """Prove that the result fits, or abort the trial to use Python, or check at run time."""
     exactly, estimate = _GROWING[ufunc]
@@ -89,12 +99,17 @@ def _check_overflow(ufunc: np.ufunc, operands: tuple[Any, ...]) -> None:
     corners = itertools.product(trace.ranges.of(a), trace.ranges.of(b))
     if all(abs(exactly(*ends)) < _LIMIT for ends in corners):
         return
-    is_scaling = ufunc is np.multiply and any(
-        type(x) is int and abs(x) < _SMALL_FACTOR for x in operands
+    is_sum = ufunc in (np.add, np.subtract)
+    if is_sum and not any(map(_may_start_huge, operands)):
+        steps = (trace.ranges.of(x).lies_within(-_SMALL_STEP, _SMALL_STEP) for x in (a, b))
+        if any(steps):
+            return
+    is_linear = is_sum or (
+        ufunc is np.multiply and any(type(x) is int and abs(x) < _SMALL_FACTOR for x in operands)
     )
     can_unroll = trace.has_all_values or any(trial.has_fixed_count for trial in trace.trials)
-    if trace.trials and can_unroll and not is_scaling:
+    if trace.trials and can_unroll and not is_linear:
         raise CannotRoll("a Python integer in it may outgrow 64 bits")
     size = ops.absolute(estimate(*(ops.cast(x, dtypes.float64) for x in (a, b))))
     cause = "a Python integer outgrows 64 bits in compiled code; make it a float"
-    raise_if(size >= float(_LIMIT), OverflowError, cause)
+    raise_if(size >= float(2 * _LIMIT if is_sum else _LIMIT), OverflowError, cause)

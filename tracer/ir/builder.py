@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
 from tracer.base.dtypes import NDArray
@@ -14,12 +15,19 @@ from tracer.ir.graph import NOWHERE, Attributes, Constant, Node, Origin, Region,
 if TYPE_CHECKING:
     from tracer.ir.op import Op
 
-_BUILDER: ContextVar[Builder | None] = ContextVar("builder", default=None)
-active_builder = _BUILDER.get
+
+class _Active(threading.local):
+    """Not a context variable: a task that is made during a trace would inherit that."""
+
+    builder: Builder | None = None
+
+
+_ACTIVE = _Active()
+active_builder: Callable[[], Builder | None] = functools.partial(getattr, _ACTIVE, "builder")
 
 
 def current() -> Builder:
-    builder = _BUILDER.get()
+    builder = _ACTIVE.builder
     assert builder is not None, "IR is emitted only inside a builder"
     return builder
 
@@ -34,11 +42,11 @@ class Builder:
         self.nodes: list[Node] = []
 
     def __enter__(self) -> Self:
-        self._token = _BUILDER.set(self)
+        self._outer, _ACTIVE.builder = _ACTIVE.builder, self
         return self
 
     def __exit__(self, *_: object) -> None:
-        _BUILDER.reset(self._token)
+        _ACTIVE.builder, self._outer = self._outer, None
 
     def locate(self) -> Origin:
         """The origin of the next node."""

@@ -11,6 +11,7 @@ class Trait(enum.Enum):
     READ = "reads a part of its first operand"
     WRITE = "changes a part of its first operand, which XLA can do in place"
     SCATTER = "is a write at arrays of indices"
+    DERIVATIVE = "is a transform that differentiates its region"
     EFFECT = "must run even if nothing uses its results"
     OPAQUE = "is too costly or unsafe to evaluate while a program is optimised"
     COSTLY = "does more work than reading its result would take"

@@ -13,8 +13,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FrameType, ModuleType
 from typing import NamedTuple
 
+import numpy as np
+
 from tracer import ops
 from tracer.base import bytecode, dtypes
+from tracer.base.dtypes import NDArray
 from tracer.base.errors import TracingError
 from tracer.base.source import Source, user_frame, user_line
 from tracer.ir import Value
@@ -37,12 +40,39 @@ def _lost(escape: Escape) -> TracingError:
     )
 
 
-def _floats_in_reach(frame: FrameType) -> Iterator[float]:
-    """The floats in the frame's variables, and in their items and attributes."""
-    for x in (*frame.f_globals.values(), *frame.f_locals.values()):
-        attributes = getattr(x, "__dict__", {}) if type(x) is not ModuleType else {}
-        inner = x if type(x) in (list, tuple) else (x if type(x) is dict else attributes).values()
-        yield from (item for item in (x, *inner) if type(item) is float)
+def _holders(frame: FrameType) -> Iterator[Collection[object]]:
+    """The frame's variables, and the items and attributes of each."""
+    for variables in (frame.f_globals, frame.f_locals):
+        yield tuple(variables.values())
+        for x in list(variables.values()):
+            if type(x) in (list, tuple):
+                yield x
+            elif type(x) is dict:
+                if all(type(key) in (str, int) for key in x):  # else it may be a memo
+                    yield x.values()
+            elif type(x) is not ModuleType:
+                yield getattr(x, "__dict__", {}).values()
+
+
+def _independent_floats(frames: list[FrameType], number: complex) -> Iterator[float]:
+    """The floats that the frames hold as `number` escapes, but for those that a memo may hold.
+
+    One that is kept beside an equal of `number` may be a result for it from an earlier call.
+    """
+    may_look_up = any(bytecode.compares(frame.f_code) for frame in frames)
+    for holder in (holder for frame in frames for holder in _holders(frame)):
+        floats = [x for x in holder if type(x) is float]
+        if not (may_look_up and type(holder) is not list and number in floats):
+            yield from floats
+
+
+def _arrays_stored_into(frame: FrameType) -> Iterator[NDArray]:
+    """The ndarrays that the frame's code may store into by name: `k[0] = ...`, `self.k[:] = ...`"""
+    names = bytecode.names_stored_into(frame.f_code)
+    variables = {**frame.f_globals, **frame.f_locals} if names else {}
+    for x in (variables[name] for name in names & variables.keys()):
+        inner = x.values() if type(x) is dict else getattr(x, "__dict__", {}).values()
+        yield from (array for array in (x, *inner) if type(array) is np.ndarray)
 
 
 class Escapes:
@@ -59,8 +89,9 @@ class Escapes:
         self._varied: set[Value] = set()
         self._not_varied: set[Value] = set()
         self._older_floats: dict[int, float] = {}
-        self.may_be_stored = False
-        """Whether an escaped number may have been stored into an ndarray, even as a no-op."""
+        self._is_stored_at_once = False
+        """Whether NumPy itself may have asked for a number, to store it into an ndarray."""
+        self._store_targets: dict[int, NDArray] = {}
         self._placeholder: Escape | None = None
 
     def __len__(self) -> int:
@@ -106,9 +137,26 @@ class Escapes:
         if site and site.is_formatting:
             return
         if not self._escapes:
-            self._older_floats = {id(x): x for frame in frames for x in _floats_in_reach(frame)}
-        self.may_be_stored |= not site or site.callee != {"float"} or site.line_stores_item
+            self._older_floats = {id(x): x for x in _independent_floats(frames, number)}
+        self._is_stored_at_once |= not site or site.callee != {"float"} or site.line_stores_item
         self._escapes[id(number)] = Escape(number, value, user_line())
+        for frame in frames:
+            self._store_targets.update((id(x), x) for x in _arrays_stored_into(frame))
+
+    def note_store(self, array: NDArray) -> None:
+        if self._escapes:
+            self._store_targets[id(array)] = array
+
+    def may_be_stored_in(self, array: NDArray) -> bool:
+        """Whether `array` may have got a number from an escape, though its bits are as before."""
+        if not self._escapes or not dtypes.is_inexact(dtypes.native(array.dtype)):
+            return False
+        numbers = np.array([escape.number for escape in self._escapes.values()])
+        return (
+            self._is_stored_at_once
+            or any(np.may_share_memory(array, x) for x in self._store_targets.values())
+            or bool(np.isin(array, numbers[numbers != 0]).any())  # a zero is too common to tell
+        )
 
     def predates(self, number: object) -> bool:
         """Whether `number` existed before the first escape, and so was not computed from one."""
@@ -128,6 +176,9 @@ class Escapes:
         if placeholder and result is not placeholder.number:
             raise _lost(placeholder)
         return placeholder.value if placeholder else None
+
+    def clear(self) -> None:
+        self._store_targets.clear()
 
     def origin(self, number: object) -> Value | None:
         """The value that `number` was converted from, if it is that very object."""

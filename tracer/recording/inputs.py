@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracer import ops
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
-from tracer.ir import Constant, Tensor, Value
+from tracer.ir import Constant, Tensor, Trait, Value
 from tracer.recording.escapes import Escapes
+
+_BLOCK = 2**16
+
+
+class _Snapshot(NamedTuple):
+    memory: weakref.ref[NDArray]
+    """The array that owns it. Once that is gone, another may get its address."""
+    value: Value
 
 
 class Inputs:
@@ -20,9 +29,10 @@ class Inputs:
         self.arrays: dict[Value, Any] = {}
         """The array for each parameter. Arguments of a compiled function have none."""
         self.stand_ins: dict[int, tuple[Any, Any]] = {}
-        """By identity, each outside object that was met, and what stands for it here."""
+        """By identity, each device array that was met, and what stands for it here."""
         self.buffers: list[Any] = []
         """The `InputBuffer`s: those whose final contents the caller must get to know."""
+        self._snapshots: dict[Hashable, _Snapshot] = {}
         self._host_constants: set[Value] = set()
 
     def add(self, array: Any) -> Value:
@@ -36,29 +46,58 @@ class Inputs:
         dtype = dtypes.supported(array.dtype)
         if array.ndim == 0:
             return self._escapes.watch(Constant(array.astype(dtype)))
-        _, earlier = self.stand_ins.get(id(array), (None, None))
+        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        if array.flags.c_contiguous or 0 in array.strides:
+            return self._snapshot(array)
+        # In memory order, so that `a` and `a.T` share one copy.
+        stored = self._snapshot(array.transpose(order))
+        return ops.transposed(stored, ops.inverse_permutation(tuple(order)))
+
+    def _snapshot(self, array: NDArray) -> Value:
+        key = array.ctypes.data, array.shape, array.strides, array.dtype
+        earlier, memory = self._snapshots.get(key), owner_of(array)
         if (
             earlier is not None
-            and not self._escapes.may_be_stored
-            and _same_bits(self.arrays[earlier], array)
+            and earlier.memory() is memory
+            and not self._escapes.may_be_stored_in(array)
+            and same_bits(self.arrays[earlier.value], array)
         ):
-            return earlier  # type: ignore[no-any-return]
-        value = self.add(np.array(array, dtype, order="C"))
-        self.stand_ins[id(array)] = array, value
+            return earlier.value
+        value = self.add(np.array(array, dtypes.supported(array.dtype), order="C"))
+        self._snapshots[key] = _Snapshot(weakref.ref(memory), value)
         self._host_constants.add(value)
         return self._escapes.watch(value)
 
+    def has_captured(self, array: NDArray) -> bool:
+        """Whether any of the memory that `array` is a part of has been read."""
+        return any(x.memory() is owner_of(array) for x in self._snapshots.values())
+
     def is_host_constant(self, value: Value) -> bool:
         """Whether plain Python had `value` already, so that nothing is gained by tracing it."""
-        node = value.producer
-        source = node.operands[0] if node and node.op is ops.broadcast_in_dim else value
-        return isinstance(source, Constant) or source in self._host_constants
+        while value.producer and value.producer.op.has(Trait.RELAYOUT):
+            value = value.producer.operands[0]
+        return isinstance(value, Constant) or value in self._host_constants
 
     def clear(self) -> None:
-        for held in (self.arrays, self.stand_ins, self.buffers):
+        for held in (self.arrays, self.stand_ins, self.buffers, self._snapshots):
             held.clear()
 
 
-def _same_bits(snapshot: NDArray, array: NDArray) -> bool:
-    same_type = (snapshot.shape, snapshot.dtype) == (array.shape, array.dtype)
-    return same_type and snapshot.tobytes() == array.tobytes()
+def owner_of(array: NDArray) -> NDArray:
+    """The ndarray of which `array` is a view, or `array` itself."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def same_bits(a: NDArray, b: NDArray) -> bool:
+    """Compare arrays of one shape, or an array with one element, without copying either whole."""
+    if a.size <= _BLOCK and (a.shape, a.dtype) == (b.shape, b.dtype):
+        return a.tobytes() == b.tobytes()
+    blocks = np.nditer(
+        [a, b],
+        ["external_loop", "buffered", "zerosize_ok"],
+        op_dtypes=[dtypes.native(a.dtype)] * 2,
+        buffersize=_BLOCK,
+    )
+    return all(x.tobytes() == y.tobytes() for x, y in blocks)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from tracer import ops
 from tracer.base import bytecode
 from tracer.base.dtypes import NDArray
 from tracer.base.errors import TracingError
+from tracer.base.places import Place
 from tracer.base.settings import Settings, current_settings
 from tracer.base.source import user_line
 from tracer.ir import (
@@ -25,6 +27,7 @@ from tracer.ir import (
     active_builder,
 )
 from tracer.ir.graph import NOWHERE, Origin
+from tracer.recording.aliases import PossibleAliases
 from tracer.recording.escapes import Escapes
 from tracer.recording.inputs import Inputs
 from tracer.recording.journal import CannotRoll, Trial
@@ -50,6 +53,7 @@ class Scope(Builder):
         self.trace = trace
         self.is_open = True
         self.is_batched = False
+        self.aliases = PossibleAliases()
         self._checked = 0
 
     def __enter__(self) -> Self:
@@ -81,6 +85,14 @@ class Scope(Builder):
             trace.values.run_eagerly(node)
         trace.log.note_node(node, bool(trace.trials))
         return results
+
+    def finish(self, results: Sequence[Value]) -> Region:
+        self.settle_aliases()
+        return super().finish(results)
+
+    def settle_aliases(self) -> None:
+        self.aliases.emit_checks()
+        self.aliases.clear()
 
     def nested(self) -> Scope:
         return Scope(self, self.trace)
@@ -134,6 +146,13 @@ def prepared(function: Callable[..., Any]) -> Any:
     return rewrite(function) if rewrite else function
 
 
+def assign(place: Place, value: Any) -> None:
+    """Set `place`, through the journal if a trial is running."""
+    if trial := active_trial():
+        trial.note_write(place)
+    place.set(value)
+
+
 class Context(NamedTuple):
     """What holds for a stretch of the user's code, and is put back after it."""
 
@@ -170,11 +189,21 @@ class Trace(Scope):
         self.ranges = Ranges()
         self.trials: list[Trial] = []
         self.checkpoint_numbers = itertools.count()
+        self.open_handlers = 0
+        """How many context managers are open that may swallow an exception."""
+        self.stand_ins: list[weakref.ref[Any]] = []
+        """Every one that was made, to find those that the function keeps."""
+        self.taken_over: list[tuple[Place, NDArray, Any]] | None = None
+        """Each place whose ndarray has made way for a stand-in; None before the function runs."""
 
     def __exit__(self, *_: object) -> None:
         # The IR points back to its scope and may live on in a cache; the arrays must not.
         self.inputs.clear()
         self.values.clear()
+        self.escapes.clear()
+        self.aliases.clear()
+        self.stand_ins.clear()
+        self.taken_over = []
         super().__exit__()
 
     @contextlib.contextmanager
@@ -209,6 +238,11 @@ class Trace(Scope):
         return array
 
 
+def may_catch_errors() -> bool:
+    """Whether the user's code may handle an exception that is raised here."""
+    return current_scope().trace.open_handlers > 0 or bytecode.is_under_a_handler()
+
+
 def raise_if(
     failed: Value, error: type[Exception], cause: str, culprit: Value | None = None
 ) -> None:
@@ -216,7 +250,7 @@ def raise_if(
     failed = ops.any_true(failed) if failed.ndim else failed
     culprit = ops.integer(0) if culprit is None else culprit
     failure, trace = ops.Failure(error, cause, user_line()), current_scope().trace
-    if not trace.trials and bytecode.may_catch_errors() and trace.can_compute(failed):
+    if not trace.trials and may_catch_errors() and trace.can_compute(failed):
         if trace.compute(failed, "an error that `except` may catch"):
             raise failure.exception(int(trace.compute(culprit, "an error")))
     else:

@@ -2,25 +2,54 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 
 from lowering.passes.batching.transform import CONTROL_RULES, Batcher, Operand
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Node, Region, Value, build_region, remark
+from tracer.ir import Node, Region, Trait, Value, build_region, remark
 
 
 def _among_live(batcher: Batcher, mask: Value) -> Value:
     return mask if batcher.live is None else mask & batcher.live
 
 
-@contextlib.contextmanager
-def _masked_to(batcher: Batcher, live: Value) -> Iterator[None]:
-    outer, batcher.live = batcher.live, live
-    yield
+def _can_poison_gradients(batcher: Batcher, region: Region) -> bool:
+    """Whether a NaN in an item whose adjoint is zero could reach a gradient.
+
+    Strong zeros stop it in elementwise ops, but not in a product or a factorisation.
+    """
+    return bool(batcher.size) and any(
+        (node.op.has(Trait.COSTLY) and not node.regions)
+        or not node.origin.settings.config.strong_zero
+        for node in region.walk()
+    )
+
+
+def _run_masked(
+    batcher: Batcher, region: Region, arguments: Sequence[Operand], live: Value
+) -> list[Operand]:
+    """Run `region` for the `live` items. Where it matters, the rest repeat the work of one."""
+    outer, captured = batcher.live, {}
+    if _can_poison_gradients(batcher, region):
+        donor = ops.argmax(live, dimension=0)
+
+        def filled(x: Operand) -> Operand:
+            if not x.is_batched:
+                return x
+            item = ops.item_of(x.value, donor)
+            item = ops.stop_gradient(item) if dtypes.is_inexact(item.dtype) else item
+            return x._replace(value=_where(live, x.value, ops.broadcast_to(item, x.value.shape)))
+
+        arguments = list(map(filled, arguments))
+        captured = {x: batcher.operand(x) for x in region.captures}
+        batcher.copies.update((x, filled(operand).value) for x, operand in captured.items())
+    batcher.live = live
+    results = batcher.apply(region, arguments)
     batcher.live = outer
+    batcher.copies.update((x, operand.value) for x, operand in captured.items())
+    return results
 
 
 def _where(mask: Value, new: Value, old: Value) -> Value:
@@ -59,12 +88,24 @@ def case(batcher: Batcher, node: Node) -> Sequence[Operand]:
     for number, branch in enumerate(node.regions):
         i = index.value
         takes = ops.equal(i, number) if number < last else (i < 0) | (i >= last)
-        with _masked_to(batcher, _among_live(batcher, takes)):
-            own = [y.stacked for y in batcher.apply(branch, ())]
+        own = _run_branch(batcher, branch, _among_live(batcher, takes))
         results = (
             own if results is None else list(map(functools.partial(_where, takes), own, results))
         )
     return batcher.stacks(results or ())
+
+
+def _run_branch(batcher: Batcher, branch: Region, live: Value) -> Sequence[Value]:
+    def run() -> list[Value]:
+        return [y.stacked for y in _run_masked(batcher, branch, (), live)]
+
+    def skip() -> list[Value]:
+        return [ops.full((batcher.size, *y.shape), 0, y.dtype) for y in branch.results]
+
+    if not _can_poison_gradients(batcher, branch):
+        return run()
+    is_taken = ops.cast(ops.any_true(live), dtypes.int32)
+    return ops.case.emit(is_taken, regions=(build_region([], skip), build_region([], run)))
 
 
 def loop(batcher: Batcher, node: Node) -> Sequence[Operand]:
@@ -90,9 +131,8 @@ def _ragged_loop(batcher: Batcher, node: Node, operands: Sequence[Operand]) -> S
     counts, *state = (x.stacked for x in operands)
 
     def step(i: Value, live: Value, trips: Value, *old: Value) -> list[Value]:
-        with _masked_to(batcher, live):
-            arguments = [Operand(i, False, batcher.size), *batcher.stacks(old)]
-            goes_on, *new = (y.stacked for y in batcher.apply(node.regions[0], arguments))
+        arguments = [Operand(i, False, batcher.size), *batcher.stacks(old)]
+        goes_on, *new = (y.stacked for y in _run_masked(batcher, node.regions[0], arguments, live))
         kept = list(map(functools.partial(_where, live), new, old))
         trips += ops.cast(live, dtypes.int64)
         live &= goes_on & (trips < counts)

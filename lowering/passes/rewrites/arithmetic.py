@@ -7,7 +7,7 @@ import numpy as np
 from lowering.passes.rewrites.registry import is_all, rewrite
 from tracer import ops
 from tracer.base.dtypes import DType
-from tracer.ir import Node, Op, Trait, Value
+from tracer.ir import Node, Op, Region, Trait, Value
 
 _LONGEST_PRODUCT = 8
 
@@ -180,3 +180,24 @@ def square_of_a_length(a: Value, b: Value) -> Value | None:
         case Node(ops.sqrt, [total]) if _is_sum_of_squares(total):
             return total
     return None
+
+
+def derivative_depends_on_constants(region: Region) -> bool:
+    """Whether `square_of_a_length` could change a derivative, as it does for `norm(r) ** p`.
+
+    Whether it applies depends on the values of constants. With strong zeros, only second and
+    higher derivatives can tell.
+    """
+    for node in (node for node in region.walk() if node.op.has(Trait.DERIVATIVE)):
+        _, *inside = node.walk()
+        is_nested = any(inner.op.has(Trait.DERIVATIVE) for inner in inside)
+        for kink in filter(_may_be_a_length, inside):
+            if is_nested or not kink.origin.settings.config.strong_zero:
+                return True
+    return False
+
+
+def _may_be_a_length(node: Node) -> bool:
+    if node.op is ops.power:
+        return ops.uniform_element(node.operands[1]) == 0.5
+    return node.op in (ops.absolute, ops.hypot, ops.sqrt)

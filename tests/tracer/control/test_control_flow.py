@@ -526,8 +526,13 @@ def test_outside_a_compiled_block_a_conversion_gives_a_plain_number():
 
 
 def test_under_compile_the_error_gives_the_reason():
-    with pytest.raises(ad.TracingError, match=r"test_control_flow.py:\d+: .*changes a `Noisy`"):
-        ad.compile(ad.trace(counts_in_a_branch))(X, Noisy())
+    def f(x, log):
+        if x[0] > 0:
+            log.append(1)
+        return x
+
+    with pytest.raises(ad.TracingError, match=r"test_control_flow.py:\d+: .*calls `append`"):
+        ad.compile(lambda x: ad.trace(f)(x, []))(X)
 
 
 def test_a_long_unrolled_trace_warns_once(monkeypatch):

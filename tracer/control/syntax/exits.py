@@ -16,10 +16,11 @@ Block = list[ast.stmt]
 
 def walk_scope(*nodes: ast.AST) -> Iterator[ast.AST]:
     """Like `ast.walk`, but not into nested functions and classes."""
-    for node in nodes:
-        yield node
+    pending = list(reversed(nodes))
+    while pending:
+        yield (node := pending.pop())
         if not isinstance(node, SCOPES):
-            yield from walk_scope(*ast.iter_child_nodes(node))
+            pending += reversed(list(ast.iter_child_nodes(node)))
 
 
 def load(name: str) -> ast.Name:
@@ -38,13 +39,20 @@ def _set(flag: str, value: bool, at: ast.AST) -> ast.stmt:
     return _assign(flag, ast.Constant(value), at)
 
 
+def may_swallow_errors(statement: ast.With) -> bool:
+    """Then its body may end anywhere, and the code after it still runs."""
+    calls = (getattr(item.context_expr, "func", None) for item in statement.items)
+    names = {getattr(f, "attr", None) or getattr(f, "id", None) for f in calls}
+    return not names <= {"errstate", "with_config", "open", "catch_warnings"}
+
+
 def _never_falls_through(block: Block) -> bool:
     match block[-1:]:
         case [ast.Return() | ast.Break() | ast.Continue() | ast.Raise()]:
             return True
         case [ast.If(_, body, orelse)]:
             return _never_falls_through(body) and _never_falls_through(orelse)
-        case [ast.With(_, body)]:
+        case [ast.With(_, body) as statement] if not may_swallow_errors(statement):
             return _never_falls_through(body)
         case [ast.While(ast.Constant(value), body)] if value:
             return not any(isinstance(node, ast.Break) for node in walk_scope(*body))
@@ -95,6 +103,7 @@ class _Lowering:
         if isinstance(node, (ast.For, ast.While)):
             return self._loop(node)
         flags: set[str] = set()
+        always_exits = isinstance(node, ast.With) and _exits(node.body)
         if not isinstance(node, SCOPES):
             for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
                 if hasattr(part, "body"):
@@ -107,6 +116,8 @@ class _Lowering:
                 flags |= more
             if hasattr(node, "finalbody"):
                 node.finalbody, _ = self.block(node.finalbody)
+        if always_exits and len(flags) == 1:  # so that the flag is not traced, if a loop set it
+            node.body.append(_set(min(flags), True, node))
         return [node], flags
 
     def _loop(self, node: Any) -> tuple[Block, set[str]]:

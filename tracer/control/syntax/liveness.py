@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from tracer.control.syntax.exits import SCOPES, Block, walk_scope
+from tracer.control.syntax.exits import SCOPES, Block, may_swallow_errors, walk_scope
 
 
 def assigned(*nodes: ast.AST) -> set[str]:
@@ -106,6 +106,7 @@ def _live_in_statement(node: Any, after: set[str], always: set[str]) -> set[str]
     if isinstance(node, ast.Assign):
         return after - set().union(*map(_overwritten, node.targets)) | _read(node)
     if isinstance(node, ast.With):
+        always = always | after if may_swallow_errors(node) else always
         return _read(*node.items) | _live_in(node.body, after, always)
     everything = after | _read(node)
     if not isinstance(node, SCOPES):

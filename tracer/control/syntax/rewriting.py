@@ -7,13 +7,17 @@ order is plain Python, and tracing one gives a region. Every node keeps its sour
 from __future__ import annotations
 
 import ast
+import copy
 import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tracer.control.syntax.exits import Block, call, load, lower_exits, walk_scope
 from tracer.control.syntax.liveness import assigned, mark_liveness, written_into
 
 _SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "dir"})
+_LONGEST_NEST = 8
+"""A longer chain of `elif`s, or of the like, is split in halves, which keeps the stack shallow."""
 
 
 def _arguments(*names: str) -> ast.arguments:
@@ -24,8 +28,12 @@ def _thunk(body: ast.expr) -> ast.Lambda:
     return ast.Lambda(_arguments(), body)
 
 
+def _tuple(items: Iterable[ast.expr]) -> ast.Tuple:
+    return ast.Tuple(list(items), ast.Load())
+
+
 def _capturing(names: set[str]) -> ast.Lambda:
-    return _thunk(ast.Tuple([*map(load, sorted(names))], ast.Load()))
+    return _thunk(_tuple(map(load, sorted(names))))
 
 
 def define(name: str, arguments: ast.arguments, body: Block) -> ast.FunctionDef:
@@ -46,6 +54,10 @@ def _is_scope_bound(node: ast.AST) -> bool:
     return False
 
 
+def _can_defer(*nodes: ast.AST) -> bool:
+    return not any(_is_scope_bound(inner) for node in nodes for inner in ast.walk(node))
+
+
 def _cannot_outline(body: Block) -> bool:
     for node in walk_scope(*body):
         ending = walk_scope(*getattr(node, "finalbody", ()))
@@ -53,14 +65,14 @@ def _cannot_outline(body: Block) -> bool:
             return True
         if _is_scope_bound(node) and not isinstance(node, ast.NamedExpr):
             return True
-        if isinstance(node, ast.While) and any(map(_is_scope_bound, ast.walk(node.test))):
+        if isinstance(node, ast.While) and not _can_defer(node.test):
             return True
     return False
 
 
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
     if isinstance(op, (ast.In, ast.NotIn)):
-        right = call("require_local_iterator", right)
+        right = call("consumed", right)
     if not isinstance(op, (ast.Is, ast.IsNot)):
         return ast.Compare(left, [op], [right])
     same = call("identical", left, right)
@@ -82,26 +94,45 @@ class _Expressions(ast.NodeTransformer):
 
     def test(self, node: ast.expr) -> ast.expr:
         """Rewrite a condition. Only its truth matters, so `and` and `or` may mix operand types."""
-        if isinstance(node, ast.BoolOp) and not any(map(_is_scope_bound, ast.walk(node))):
+        if isinstance(node, ast.BoolOp) and _can_defer(*node.values[1:]):
             operands = [ast.copy_location(call("truth", self.test(x)), x) for x in node.values]
             return ast.copy_location(self._chain(node.op, list(operands)), node)
         visited: ast.expr = self.visit(node)
         return visited
 
     def _chain(self, op: ast.boolop, operands: list[ast.expr]) -> ast.expr:
-        first, *rest = operands
-        name = "both" if isinstance(op, ast.And) else "either"
-        return call(name, first, _thunk(self._chain(op, rest))) if rest else first
+        if len(operands) == 1:
+            return operands[0]
+        middle = 1 if len(operands) <= _LONGEST_NEST else len(operands) // 2
+        first, rest = self._chain(op, operands[:middle]), self._chain(op, operands[middle:])
+        return call("both" if isinstance(op, ast.And) else "either", first, _thunk(rest))
 
-    def _lazily(self, node: Any, build: Any) -> Any:
-        return self.generic_visit(node) if any(map(_is_scope_bound, ast.walk(node))) else build()
+    def _lazily(self, node: ast.AST, deferred: Sequence[ast.AST], build: Callable[[], Any]) -> Any:
+        """`build()`, unless it would put into a lambda what cannot be moved there."""
+        return build() if _can_defer(*deferred) else self.generic_visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
-        return self._lazily(node, lambda: self._chain(node.op, [*map(self.visit, node.values)]))
+        return self._lazily(
+            node, node.values[1:], lambda: self._chain(node.op, [*map(self.visit, node.values)])
+        )
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
-        arms = (_thunk(self.visit(x)) for x in (node.body, node.orelse))
-        return self._lazily(node, lambda: call("choose", self.test(node.test), *arms))
+        return self._lazily(node, [node.body, node.orelse], lambda: self._choice(node))
+
+    def _choice(self, node: ast.IfExp) -> ast.expr:
+        links = [node]
+        while isinstance(links[-1].orelse, ast.IfExp):
+            links.append(links[-1].orelse)
+        if len(links) <= _LONGEST_NEST or not _can_defer(node.test):
+            arms = (_thunk(self.visit(x)) for x in (node.body, node.orelse))
+            return call("choose", self.test(node.test), *arms)
+        values = [*(link.body for link in links), links[-1].orelse]
+        return call(
+            "choose_among", self._tests(links), _tuple(_thunk(self.visit(x)) for x in values)
+        )
+
+    def _tests(self, links: Iterable[ast.If | ast.IfExp]) -> ast.expr:
+        return _tuple(_thunk(self.test(link.test)) for link in links)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         return (
@@ -120,7 +151,7 @@ class _Expressions(ast.NodeTransformer):
             rest = call("both", link, _thunk(chain(load(middle), i + 1)))
             return ast.Call(ast.Lambda(_arguments(first, middle), rest), [left, right], [])
 
-        return self._lazily(node, lambda: chain(self.visit(node.left), 0))
+        return self._lazily(node, node.comparators[1:], lambda: chain(self.visit(node.left), 0))
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
@@ -150,17 +181,38 @@ class _Expressions(ast.NodeTransformer):
             else node
         )
 
-    visit_List = visit_Dict = visit_ListComp = visit_DictComp = visit_GeneratorExp = _creation
+    visit_List = visit_Dict = visit_Set = visit_GeneratorExp = _creation
+    visit_ListComp = visit_DictComp = visit_SetComp = _creation
+
+    def _consuming(self, node: Any) -> Any:
+        self.generic_visit(node)
+        if isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+            node.value = call("consumed", node.value)
+        return node
+
+    visit_Starred = visit_YieldFrom = _consuming
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        node.pattern = _Patterns().visit(node.pattern)
+        node.guard = node.guard and self.visit(node.guard)
+        node.body = self._block(node.body)
+        return node
+
+    def _block(self, statements: Block) -> Block:
+        holder = ast.Module(statements, [])
+        self.generic_visit(holder)
+        return holder.body
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         self.generic_visit(node)
-        node.iter = call("require_local_iterator", node.iter)
+        node.iter = call("consumed", node.iter)
         return node
 
     def _target(self, node: Any) -> Any:
         self.generic_visit(node)
         if not isinstance(node.ctx, ast.Load):
-            node.value = call("require_local", node.value)
+            hook = "storing" if isinstance(node.ctx, ast.Store) else "require_local"
+            node.value = call(hook, node.value)
         elif isinstance(node, ast.Subscript):
             node.value = ast.copy_location(call("indexed", node.value), node.value)
         return node
@@ -169,12 +221,34 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_withitem(self, node: ast.withitem) -> ast.AST:
         self.generic_visit(node)
-        node.context_expr = call("require_pure_context", node.context_expr)
+        node.context_expr = call("managed", node.context_expr)
         return node
 
 
 def _effect(what: str) -> ast.stmt:
     return ast.Expr(call("refuse_effect", ast.Constant(what)))
+
+
+def _chain_from(node: ast.If) -> list[ast.If]:
+    """`node` and its `elif`s, as far as they are of one kind."""
+    links: list[Any] = []
+    rest: Block = [node]
+    while len(rest) == 1 and isinstance(link := rest[0], ast.If):
+        is_alike = hasattr(link, "took_the_rest") == hasattr(node, "took_the_rest")
+        if hasattr(link, "is_guard") or not is_alike or not _can_defer(link.test):
+            break
+        links.append(link)
+        rest = link.orelse
+    return links
+
+
+class _Patterns(ast.NodeTransformer):
+    """`case True` tests identity, which no stand-in passes."""
+
+    def visit_MatchSingleton(self, node: ast.MatchSingleton) -> ast.pattern:
+        if node.value is None:
+            return node
+        return ast.copy_location(ast.MatchClass(call(f"Is{node.value}").func, [], [], []), node)
 
 
 class _Function(_Expressions):
@@ -186,6 +260,7 @@ class _Function(_Expressions):
         ]
         self._globals = {n for x in declarations if isinstance(x, ast.Global) for n in x.names}
         self._outer = {name for x in declarations for name in x.names}
+        self._parameters = {x.arg for x in ast.walk(node.args) if isinstance(x, ast.arg)}
         self._written = written_into(*node.body)
         self._outlines_blocks = not _cannot_outline(node.body)
         self._numbers = itertools.count()
@@ -199,27 +274,34 @@ class _Function(_Expressions):
         locals_ = [
             ast.AnnAssign(ast.Name(name, ast.Store()), ast.Constant(0), None, 1) for name in own
         ]
-        return [*self._declarations(self._outer), *locals_, *self._block(body)]
+        inner = (x for statement in body for x in ast.walk(statement))
+        shared = {n for x in inner if isinstance(x, ast.Nonlocal) for n in x.names}
+        shared &= {*own, *self._parameters}
+        notes = [ast.Expr(call("note_new_cells", _capturing(shared)))] if shared else []
+        return [*self._declarations(self._outer), *locals_, *notes, *self._block(body)]
 
     def _declarations(self, names: set[str]) -> Block:
         groups = (ast.Global, names & self._globals), (ast.Nonlocal, names - self._globals)
         return [statement(sorted(group)) for statement, group in groups if group]
 
-    def _block(self, statements: Block) -> Block:
-        holder = ast.Module(statements, [])
-        self.generic_visit(holder)
-        return holder.body
-
     def visit(self, node: ast.AST) -> Any:
-        is_simple = isinstance(node, ast.stmt) and not isinstance(
-            node, (ast.If, ast.For, ast.While)
+        if not isinstance(node, ast.stmt):
+            return super().visit(node)
+        own = [node.test] if isinstance(node, (ast.If, ast.While)) else [node]
+        outer = assigned(*own) & self._outer if self._outer else set()
+        first = (
+            [_effect("it has a `try` block")] if isinstance(node, (ast.Try, ast.TryStar)) else []
         )
-        sets_outer = is_simple and self._outer and assigned(node) & self._outer
+        if outer:
+            names = map(ast.Constant, sorted(outer & self._globals))
+            first.append(
+                ast.Expr(call("note_outer_writes", _capturing(outer - self._globals), *names))
+            )
         new = super().visit(node)
-        if not sets_outer and not isinstance(node, (ast.Try, ast.TryStar)):
-            return new
-        what = "it sets a variable outside its function" if sets_outer else "it has a `try` block"
-        return [ast.copy_location(_effect(what), node), *(new if isinstance(new, list) else [new])]
+        return [
+            *(ast.copy_location(x, node) for x in first),
+            *(new if type(new) is list else [new]),
+        ]
 
     def _closure(self, body: Block, *parameters: str) -> ast.FunctionDef:
         declared = self._declarations(assigned(*body) | self._globals)
@@ -236,6 +318,12 @@ class _Function(_Expressions):
             return self.generic_visit(node)
         variables = self._variables(node, *node.body, *node.orelse)
         is_guard = hasattr(node, "is_guard")
+        if len(links := _chain_from(node)) > _LONGEST_NEST:
+            bodies = [*(link.body for link in links), links[-1].orelse]
+            blocks = list(map(self._closure, bodies))
+            names = _tuple(load(block.name) for block in blocks)
+            exits = ast.Constant(hasattr(node, "took_the_rest"))
+            return [*blocks, ast.Expr(call("switch", self._tests(links), names, variables, exits))]
         arms = self._closure(node.body), self._closure(node.orelse)
         test = node.test if is_guard else self.test(node.test)
         run = call(
@@ -276,7 +364,7 @@ class _Function(_Expressions):
     def visit_For(self, node: Any) -> Any:
         if not self._outlines_blocks:
             self.generic_visit(node)
-            node.iter = call("require_local_iterator", node.iter)
+            node.iter = call("consumed", node.iter)
             return node
         statements = [
             ast.copy_location(ast.Assign([node.target], load("_ad_item")), node.target),
@@ -294,13 +382,15 @@ class _Function(_Expressions):
         self.generic_visit(node)
         if not self._written.isdisjoint(getattr(x, "id", None) for x in node.targets):
             node.value = ast.copy_location(call("adopt_if_unshared", node.value), node.value)
+        if any(isinstance(x, (ast.Tuple, ast.List)) for x in node.targets):
+            node.value = ast.copy_location(call("consumed", node.value), node.value)
         return node
 
     def visit_AugAssign(self, node: Any) -> Any:
         """Check the target of `a += b`, since that mutates a list or an ndarray in place."""
         self.generic_visit(node)
+        node.value = call("consumed", node.value) if isinstance(node.op, ast.Add) else node.value
         if not isinstance(node.target, ast.Name):
-            node.target.value.func.attr = "updating"  # in place of `require_local`
             return node
         return [ast.Expr(call("require_local", load(node.target.id))), node]
 
@@ -348,5 +438,6 @@ class _Desugar(ast.NodeTransformer):
 
 
 def rewrite_function(node: ast.FunctionDef) -> ast.FunctionDef:
-    node.body = _Function(node).rewrite(node.body)
+    docstring = node.body[:1] if ast.get_docstring(node) is not None else []
+    node.body = [*copy.deepcopy(docstring), *_Function(node).rewrite(node.body)]
     return node

@@ -4,46 +4,74 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import copy
 import dis
 import functools
 import linecache
+import sys
 import threading
+import warnings
 from collections.abc import Hashable, Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from tracer.base.bytecode import RUNTIME
+from tracer.base.bytecode import RUNTIME, code_within
 from tracer.control.syntax.rewriting import define, rewrite_function
 
-_OPERATORS = frozenset({"BINARY_OP", "COMPARE_OP", "UNARY_NEGATIVE"})
+_FUTURE_ANNOTATIONS = __future__.annotations.compiler_flag
+_FRAMES_FOR_DEEP_SYNTAX = 50_000
+"""A sum of n terms is a tree n deep, and our passes take several frames for each level."""
 # Python 3.11 shares one AST depth counter among all threads, and fails if two parse at once.
 _PARSING = threading.RLock()
 
 
-def _code_within(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _code_within(constant)
+@contextlib.contextmanager
+def _parsing() -> Iterator[None]:
+    """Python has warned of the text's faults once already, when it was imported."""
+    with _PARSING, warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FRAMES_FOR_DEEP_SYNTAX)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
 
 
-def _fingerprint(code: CodeType) -> Hashable:
-    """A summary of `code` that an edit would change, but how it was compiled would not."""
-    words = []
-    for i in (i for inner in _code_within(code) for i in dis.get_instructions(inner)):
-        is_number = isinstance(i.argval, (int, float, complex)) and i.opcode in dis.hasconst
-        if i.opname in _OPERATORS or is_number or i.opcode in (*dis.hasname, *dis.haslocal):
-            words.append(repr(i.argval))
-    return tuple(words)
+_parsed = functools.lru_cache(maxsize=32)(ast.parse)
 
 
 @functools.lru_cache(maxsize=32)
-def _parsed(source: str, file: str) -> tuple[ast.Module, set[tuple[int, Hashable]]]:
-    tree = ast.parse(source, file)
-    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    module = compile(tree, file, "exec", flags, dont_inherit=True)
-    return tree, {(code.co_firstlineno, code) for code in _code_within(module)}
+def _compiled(statements: tuple[ast.stmt, ...], file: str, flags: int) -> frozenset[CodeType]:
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    module = compile(ast.Module(list(statements), []), file, "exec", flags, dont_inherit=True)
+    return frozenset(code_within(module))
+
+
+def _outside_asserts(code: CodeType, node: ast.AST) -> Hashable:
+    """The names, constants and operators of `code`, but for those of its `assert` statements."""
+    asserts = (x for x in ast.walk(node) if isinstance(x, ast.Assert))
+    skipped = {line for x in asserts for line in range(x.lineno, (x.end_lineno or 0) + 1)}
+    return frozenset(
+        (i.positions, repr(i.argval))
+        for inner in code_within(code)
+        for i in dis.get_instructions(inner)
+        if i.positions and i.positions.lineno not in (*skipped, None, inner.co_firstlineno)
+        if i.opname in ("BINARY_OP", "COMPARE_OP") or i.opcode in (*dis.hasname, *dis.hasconst)
+        if not isinstance(i.argval, CodeType) and i.argval is not None
+    )
+
+
+def _compiles_to(code: CodeType, tree: ast.Module, node: ast.AST) -> bool:
+    """Whether `code` came from this text. A file may have been edited since it was imported."""
+    line, flags = code.co_firstlineno, code.co_flags & _FUTURE_ANNOTATIONS
+    whole = _compiled(tuple(tree.body), code.co_filename, flags)
+    if any("@pytest_ar" in inner.co_names for inner in code_within(code)):  # it rewrites asserts
+        alike = (x for x in whole if (x.co_name, x.co_firstlineno) == (code.co_name, line))
+        return any(_outside_asserts(x, node) == _outside_asserts(code, node) for x in alike)
+    # A notebook compiles each statement of a cell alone, and that can give other bytecode.
+    own = (x for x in tree.body if _first_line(x) <= line <= (x.end_lineno or line))
+    return code in whole or any(code in _compiled((x,), code.co_filename, flags) for x in own)
 
 
 def _first_line(node: Any) -> int:
@@ -75,33 +103,41 @@ def _defines(node: Any, code: CodeType) -> bool:
     return bool(inside) and (span in places or all(inside))
 
 
-def _syntax_of(code: CodeType) -> tuple[Any, str] | None:
+def _syntax_in(lines: list[str], code: CodeType) -> tuple[Any, str] | None:
     try:
-        tree, compiled = _parsed("".join(linecache.getlines(code.co_filename)), code.co_filename)
+        tree = _parsed("".join(lines), code.co_filename)
+        candidates = _definitions(tree, code.co_firstlineno, "_")
+        found = [pair for pair in candidates if _defines(pair[0], code)]
+        return found[-1] if found and _compiles_to(code, tree, found[-1][0]) else None
     except (SyntaxError, ValueError):
         return None
-    # Reject a file edited since it was loaded. pytest rewrites asserts, so its code never matches.
-    is_pytests = any("@pytest_ar" in inner.co_names for inner in _code_within(code))
-    candidates = (new for line, new in compiled if line == code.co_firstlineno)
-    if not is_pytests and _fingerprint(code) not in map(_fingerprint, candidates):  # type: ignore[arg-type]
-        return None
-    found = [
-        pair for pair in _definitions(tree, code.co_firstlineno, "_") if _defines(pair[0], code)
-    ]
-    return found[-1] if found else None
+
+
+def _syntax_of(code: CodeType) -> tuple[Any, str] | None:
+    """The cached text is the right one after an edit, and the file's own after a reload."""
+    if found := _syntax_in(linecache.getlines(code.co_filename), code):
+        return found
+    linecache.checkcache(code.co_filename)
+    return _syntax_in(linecache.getlines(code.co_filename), code)
 
 
 @functools.lru_cache(maxsize=2048)
 def _rewritten_code(code: CodeType, file: str) -> CodeType | None:
     """`file` is in the key because code objects compare equal without it."""
-    if not (syntax := _syntax_of(code)):
-        return None
-    node, owner = copy.deepcopy(syntax[0]), syntax[1]
+    with _parsing(), contextlib.suppress(RecursionError):  # deeper than Python's own AST may be
+        syntax = _syntax_of(code)
+        return syntax and _rewrite(code, copy.deepcopy(syntax[0]), syntax[1])
+    return None
+
+
+def _rewrite(code: CodeType, node: Any, owner: str) -> CodeType:
     body: list[Any] = (
         node.body
         if isinstance(node, ast.FunctionDef)
         else [ast.copy_location(ast.Return(node.body), node.body)]
     )
+    for argument in ast.walk(node.args):
+        argument.__dict__.pop("annotation", None)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     function = rewrite_function(ast.copy_location(define("_ad_function", node.args, body), node))
     # The wrappers are never run. They make the free variables free, and mangle private names.
@@ -109,9 +145,9 @@ def _rewritten_code(code: CodeType, file: str) -> CodeType | None:
     free = ", ".join([RUNTIME, *(name for name in code.co_freevars if name != "__class__")])
     module: Any = ast.parse(f"def _ad_outer({free}):\n{hidden}    class {owner}: pass")
     module.body[0].body[-1].body = [function]
-    flags = __future__.annotations.compiler_flag
+    file, flags = code.co_filename, code.co_flags & _FUTURE_ANNOTATIONS
     compiled = compile(ast.fix_missing_locations(module), file, "exec", flags, dont_inherit=True)
-    new = next(inner for inner in _code_within(compiled) if inner.co_name == function.name)
+    new = next(inner for inner in code_within(compiled) if inner.co_name == function.name)
     return new.replace(co_name=code.co_name, co_qualname=code.co_qualname)
 
 
@@ -120,8 +156,7 @@ def rewritten(function: FunctionType, runtime: ModuleType) -> FunctionType | Non
     original = function.__code__
     if RUNTIME in original.co_freevars:
         return function
-    with _PARSING:
-        code = _rewritten_code(original, original.co_filename)
+    code = _rewritten_code(original, original.co_filename)
     cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
     cells[RUNTIME] = CellType(runtime)
     if code is None or not cells.keys() >= set(code.co_freevars):

@@ -89,11 +89,12 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
     return np.take(pool, np.insert(old, obj, new + arr.size, axis))
 
 
-@implements(np.meshgrid)
+@implements_view(np.meshgrid)
 def meshgrid(*xi: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     outlines = np.meshgrid(*(np.empty(x.size, "V0") for x in xi), sparse=True, indexing=indexing)  # type: ignore[call-overload]
     grids = [x.reshape(outline.shape) for x, outline in zip(xi, outlines, strict=True)]
-    return tuple(grids if sparse else np.broadcast_arrays(*grids))
+    grids = grids if sparse else list(np.broadcast_arrays(*grids))
+    return tuple(x.copy() if copy else x for x in grids)
 
 
 @implements_view(np.diag)

@@ -105,13 +105,18 @@ implement_math(math.gamma, special.gamma, is_partial=True)
 implement_math(math.lgamma, special.gammaln, is_partial=True)
 
 
-def _shifted(x: Array, axis: Axis) -> tuple[Array, Array]:
-    """`x` minus its maximum, and that maximum. It cancels out, so it gets no derivative."""
+def _shifted(x: Array, axis: Axis, *, is_differentiated: bool = False) -> tuple[Array, Array]:
+    """`x` minus its maximum, and that maximum, which cancels out and so needs no derivative.
+
+    With one, the largest entry's slope `1 - p` comes out as the sum of the other probabilities,
+    which does not round to zero.
+    """
     if x.dtype.kind == "c":
         raise unsupported("a complex argument of `logsumexp` or `softmax`", "Pass real numbers.")
     x = x.astype(np.result_type(x.dtype, 1.0))
     top = np.max(x, axis, keepdims=True, initial=-np.inf)
-    top = fresh(ops.stop_gradient(as_value(np.where(np.isfinite(top), top, 0))))
+    top = np.where(np.isfinite(top), top, 0)
+    top = top if is_differentiated else fresh(ops.stop_gradient(as_value(top)))
     return x - top, top
 
 
@@ -135,11 +140,11 @@ def logsumexp(
 
 @implements(special.softmax)
 def softmax(x: Array, axis: Axis = None) -> Array:
-    terms = np.exp(_shifted(x, axis)[0])
+    terms = np.exp(_shifted(x, axis, is_differentiated=True)[0])
     return terms / np.sum(terms, axis, keepdims=True)
 
 
 @implements(special.log_softmax)
 def log_softmax(x: Array, axis: Axis = None) -> Array:
-    shifted, _ = _shifted(x, axis)
+    shifted, _ = _shifted(x, axis, is_differentiated=True)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))

@@ -123,7 +123,7 @@ def product_of_others(x: Value, axis: int) -> Value:
     """For each element, the product of the rest along `axis`. It is exact at zeros."""
 
     def before(x: Value) -> Value:
-        running = scan(pointwise.multiply, slice_axis(x, axis, 0, -1), axis)
+        running = scan(pointwise.strong_multiply, slice_axis(x, axis, 0, -1), axis)
         return pad_axis(running, axis, 1, 0, filler=1)
 
     after = shapes.reverse(before(shapes.reverse(x, dimensions=(axis,))), dimensions=(axis,))

@@ -1,0 +1,204 @@
+"""Random draws under `compile`: each call makes them again, and passes them to the program.
+
+While the function is traced, each generator that it can reach makes way for one that records its
+draws. A draw that goes around those shows in the generator's state.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import random
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.arrays.base import PythonKind
+from tracer.arrays.conversion import python_kind_of
+from tracer.arrays.layout import order_of
+from tracer.arrays.traced import Traced, stand_in_for
+from tracer.base import dtypes, trees
+from tracer.base.dtypes import NDArray
+from tracer.base.places import Place
+from tracer.base.source import treatment_of
+from tracer.ir import Tensor
+from tracer.recording.journal import CannotRoll
+from tracer.recording.trace import active_scope
+
+_NUMPYS, _PYTHONS = np.random.normal.__self__, random.random.__self__  # type: ignore[attr-defined]
+_UNBOUND_METHODS = {
+    id(np.random.seed): "seed",
+    id(np.random.ranf): "random_sample",
+    id(np.random.sample): "random_sample",
+}
+"""The functions of `np.random` that are not methods of its generator."""
+_SEEDING = frozenset({"seed", "set_state", "setstate"})
+_CANNOT_REPEAT = frozenset({"shuffle", "spawn", "get_state", "getstate", "getrandbits"})
+"""These change an argument, or give what is no array."""
+
+
+class _Kind(NamedTuple):
+    state: Callable[[Any], Any]
+    restore: Callable[[Any, Any], None]
+    twin: Callable[[Any, Any], Any] | None = None
+    """An instance of a subclass, which passes the type tests of compiled code."""
+
+
+def _set_state(bits: Any, state: Any) -> None:
+    bits.state = state
+
+
+_KINDS: dict[type, _Kind] = {
+    np.random.BitGenerator: _Kind(lambda bits: bits.state, _set_state),
+    np.random.Generator: _Kind(
+        lambda rng: rng.bit_generator.state,
+        lambda rng, state: _set_state(rng.bit_generator, state),
+        lambda cls, rng: cls(rng.bit_generator),
+    ),
+    np.random.RandomState: _Kind(
+        lambda rng: rng.get_state(legacy=False),
+        np.random.RandomState.set_state,
+        lambda cls, rng: cls(rng._bit_generator),
+    ),
+    random.Random: _Kind(
+        random.Random.getstate, random.Random.setstate, lambda cls, _: cls.__new__(cls)
+    ),
+}
+
+
+def _kind_of(x: object) -> _Kind | None:
+    return next((kind for cls, kind in _KINDS.items() if issubclass(type(x), cls)), None)
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    if type(a) is dict:
+        return all(_are_equal(a[key], b.get(key)) for key in a)
+    return bool(np.array_equal(a, b) if type(a) is np.ndarray else a == b)
+
+
+class Draw(NamedTuple):
+    method: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    is_input: bool
+    """Whether the program takes the result. If not, the call only moves the generator on."""
+
+
+def repeat(draws: Iterable[Draw]) -> list[NDArray]:
+    """Make the draws again, and return the program's inputs."""
+    made = [(draw.is_input, draw.method(*draw.args, **draw.kwargs)) for draw in draws]
+    return [np.asarray(x) for is_input, x in made if is_input]
+
+
+class DrawRecorder:
+    def __init__(self, found: Iterable[tuple[Place | None, Any]]) -> None:
+        self.draws: list[Draw] = []
+        self.inputs: list[NDArray] = []
+        self.are_all_recorded = True
+        self._swaps: list[tuple[Place, Any, Any]] = []
+        self._seeded: set[int] = set()
+        generators = {id(x): x for x in (_NUMPYS, _PYTHONS)}
+        twins: dict[int, Any] = {}
+        for place, x in found:
+            owner, name = _as_method(x)
+            if _kind_of(owner) is None:
+                continue
+            generators[id(owner)] = owner
+            if place is not None and type(owner) in _KINDS and _KINDS[type(owner)].twin:
+                if id(x) not in twins:
+                    twins[id(x)] = self._recording(owner, name) if name else self._twin(owner)
+                self._swaps.append((place, x, twins[id(x)]))
+        self._generators = [(x, _kind_of(x)) for x in generators.values()]
+        self._initial = self._expected = self._states()
+
+    @property
+    def may_interfere(self) -> bool:
+        return bool(self._swaps)
+
+    def _states(self) -> list[Any]:
+        return [kind.state(x) for x, kind in self._generators if kind]
+
+    def _note_other_draws(self) -> None:
+        self.are_all_recorded &= all(map(_are_equal, self._states(), self._expected))
+
+    def rewind(self) -> None:
+        for (x, kind), state in zip(self._generators, self._initial, strict=True):
+            if kind and not _are_equal(kind.state(x), state):
+                kind.restore(x, state)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        for place, _, twin in self._swaps:
+            place.set(twin)
+        try:
+            yield
+        finally:
+            for place, original, twin in self._swaps:
+                if place.get() is twin:
+                    place.set(original)
+            self._note_other_draws()
+
+    def _twin(self, generator: Any) -> Any:
+        def attribute(_: Any, name: str) -> Any:
+            found = getattr(generator, name)
+            is_method = callable(found) and not name.startswith("_")
+            return self._recording(generator, name) if is_method else found
+
+        cls, make = type(generator), _KINDS[type(generator)].twin
+        assert make is not None
+        return make(type(cls.__name__, (cls,), {"__getattribute__": attribute}), generator)
+
+    def _recording(self, generator: Any, name: str) -> Callable[..., Any]:
+        method = getattr(generator, name)
+
+        def draw(*args: Any, **kwargs: Any) -> Any:
+            scope = active_scope()
+            if scope is None or not treatment_of(sys._getframe(1).f_globals).is_intercepted:
+                return method(*args, **kwargs)
+            if scope.trace.trials:
+                raise CannotRoll(f"it calls `{name}`")
+            return self._record(generator, name, args, kwargs)
+
+        return functools.wraps(method, updated=())(draw)
+
+    def _record(self, generator: Any, name: str, args: Any, kwargs: Any) -> Any:
+        method = getattr(generator, name)
+        is_choice = isinstance(generator, random.Random) and name == "choice"  # of any type
+        if name in _CANNOT_REPEAT or "out" in kwargs or is_choice:
+            self.are_all_recorded = False
+            return method(*args, **kwargs)
+        self._note_other_draws()
+        args, kwargs = trees.map_leaves(_snapshot, (args, kwargs))
+        result = method(*args, **kwargs)
+        self._expected = self._states()
+        if name in _SEEDING and any(x is not None for x in (*args, *kwargs.values())):
+            self._seeded.add(id(generator))
+        is_input = result is not None and id(generator) not in self._seeded
+        self.draws.append(Draw(method, args, kwargs, is_input))
+        if not is_input:
+            return result
+        array = np.asarray(result)
+        if array.dtype not in dtypes.KINDS or type(result) in (list, tuple):
+            self.are_all_recorded = False
+            return result
+        self.inputs.append(array)
+        python_kind = python_kind_of(result) or PythonKind.NUMBER
+        scope = active_scope()
+        assert scope is not None
+        parameter = scope.trace.parameter(Tensor(array.shape, array.dtype))
+        return stand_in_for(parameter, python_kind, order_of(array))
+
+
+def _as_method(x: Any) -> tuple[Any, str | None]:
+    """The generator that `x` is, or whose method it is, and that method's name."""
+    if id(x) in _UNBOUND_METHODS:
+        return _NUMPYS, _UNBOUND_METHODS[id(x)]
+    is_method = type(x).__name__ in ("method", "builtin_function_or_method")
+    return (x.__self__, x.__name__) if is_method and _kind_of(x.__self__) else (x, None)
+
+
+def _snapshot(x: Any) -> Any:
+    return np.array(x) if isinstance(x, Traced) and x.is_known else copy.copy(x)

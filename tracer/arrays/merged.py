@@ -1,0 +1,137 @@
+"""A number that comes out of a compiled branch or loop, and what it may have been in Python.
+
+One IR value has one dtype, but in Python `total` may be the `int` 0 on one path and a
+`np.float64` on another. A tag, which is dead code until something asks, says which.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from tracer import ops
+from tracer.arrays.base import PythonKind
+from tracer.arrays.buffer import Buffer
+from tracer.arrays.traced import TracedScalar
+from tracer.base import dtypes
+from tracer.base.bytecode import site_of
+from tracer.base.dtypes import NDArray
+from tracer.base.errors import TracingError
+from tracer.base.source import is_ours
+from tracer.ir import Value
+from tracer.recording.journal import UnstableState
+from tracer.recording.trace import active_trial, current_scope, raise_if
+
+_SENTINELS = frozenset(map(id, (np.nan, np.inf, math.nan, math.inf)))
+"""People test for these with `is`, which a computed NaN or infinity fails."""
+
+
+T = TypeVar("T")
+
+_OTHER_TYPE = (
+    "the type of this number depends on a traced value. Give it one type on every path, as with "
+    "`0.0` for `0`."
+)
+
+
+class Variant(NamedTuple):
+    cls: type
+    sentinel: int | None = None
+    """The identity of the object, if it is one of those."""
+    is_huge: bool = False
+    """Whether it is an integer that is about to outgrow 64 bits."""
+
+
+class MergedScalar(TracedScalar):
+    def __init__(
+        self, value: Value, python_kind: PythonKind, variants: Sequence[Variant], tag: Value
+    ) -> None:
+        super().__init__(Buffer(value, ()), value.type, python_kind)
+        self.variants = variants
+        self.tag = Buffer(tag, ())
+        """The position of the variant that this is."""
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return self.buffer, self.tag
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Exact if the user's code asks. NumPy and we ourselves only want the dtype's class."""
+        frame = sys._getframe(1)
+        if not is_ours(frame.f_globals):
+            site = site_of(frame)
+            if site.is_class_pattern or site.attribute == "__class__":
+                return self.exact_class()
+        return self._usual_class()
+
+    def exact_class(self) -> type:
+        return self.decided(lambda variant: variant.cls)
+
+    def decided(self, question: Callable[[Variant], T]) -> T:
+        """The answer for this number's variant, now.
+
+        If that cannot be computed, it is that for the dtype's own class, and the program checks it.
+        """
+        answers = list(map(question, self.variants))
+        if len(set(answers)) == 1:
+            return answers[0]
+        if (tag := self.tag.known()) is not None:
+            return answers[tag]
+        if active_trial():
+            raise UnstableState("it needs the type of a number, and that varies")
+        trace = current_scope().trace
+        if trace.can_compute(self.tag.read()):
+            return answers[trace.compute(self.tag.read(), "the type of a number")]
+        presumed = next(
+            (
+                a
+                for a, v in zip(answers, self.variants, strict=True)
+                if v.cls is self._usual_class()
+            ),
+            answers[-1],
+        )
+        differs = self.is_one_that(lambda variant: question(variant) != presumed)
+        assert isinstance(differs, Value)
+        raise_if(differs, TracingError, _OTHER_TYPE)
+        return presumed
+
+    def _usual_class(self) -> type:
+        return super().__class__
+
+    def is_one_that(self, test: Callable[[Variant], bool]) -> bool | Value:
+        """Whether this number's variant passes `test`."""
+        passing = [i for i, variant in enumerate(self.variants) if test(variant)]
+        if len(passing) in (0, len(self.variants)):
+            return bool(passing)
+        return functools.reduce(ops.bit_or, [ops.equal(self.tag.read(), i) for i in passing])
+
+    def given(self, array: NDArray) -> Any:
+        cls = self.exact_class()
+        if cls is np.ndarray:
+            return array
+        return cls(array.real[()] if np.dtype(cls).kind != "c" else array[()])
+
+    def __index__(self) -> int:
+        return self.given(self.concrete("an index")).__index__()  # type: ignore[no-any-return]
+
+
+def variants_of(number: Any) -> Sequence[Variant]:
+    if isinstance(number, MergedScalar):
+        return number.variants
+    sentinel = id(number) if id(number) in _SENTINELS else None
+    return [Variant(number.__class__, sentinel, type(number) is int and abs(number) >= 2**62)]
+
+
+def tag_among(variants: Sequence[Variant], number: Any) -> Value:
+    """The position in `variants` of the one that `number` is."""
+    positions = [variants.index(variant) for variant in variants_of(number)]
+    tag = ops.constant(positions[0], dtypes.int32)
+    for old, new in enumerate(positions[1:], 1):
+        tag = ops.select(ops.equal(number.tag.read(), old), new, tag)
+    return tag

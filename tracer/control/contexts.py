@@ -1,0 +1,57 @@
+"""`with` statements in rewritten code."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import functools
+import itertools
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from tracer.base import bytecode
+from tracer.control.stores import refuse_effect
+from tracer.recording.options import ConfigScope
+from tracer.recording.trace import active_scope, current_scope
+
+_PURE = (np.errstate, ConfigScope, contextlib.nullcontext)
+
+
+@functools.lru_cache(maxsize=256)
+def _may_return_true(code: CodeType) -> bool:
+    steps = itertools.pairwise(dis.get_instructions(code))
+    returned = (b if b.opname == "RETURN_CONST" else a for a, b in steps if "RETURN_" in b.opname)
+    return any(i.opcode not in dis.hasconst or i.argval for i in returned)
+
+
+def _may_swallow_errors(manager: Any) -> bool:
+    if isinstance(manager, contextlib._GeneratorContextManager):
+        return bytecode.has_handler(manager.gen.gi_code)  # type: ignore[attr-defined]
+    code = getattr(getattr(type(manager), "__exit__", None), "__code__", None)
+    return code is not None and _may_return_true(code)
+
+
+def managed(manager: Any) -> Any:
+    """What to enter in place of `manager`."""
+    if active_scope() is None or isinstance(manager, _PURE):
+        return manager
+    refuse_effect("it has a `with` block")
+    return _Catching(manager) if _may_swallow_errors(manager) else manager
+
+
+class _Catching:
+    """An error in this block cannot wait for the program to run, as the manager may swallow it."""
+
+    def __init__(self, manager: Any) -> None:
+        self._manager, self._trace = manager, current_scope().trace
+
+    def __enter__(self) -> Any:
+        entered = type(self._manager).__enter__(self._manager)
+        self._trace.open_handlers += 1
+        return entered
+
+    def __exit__(self, *error: Any) -> Any:
+        self._trace.open_handlers -= 1
+        return type(self._manager).__exit__(self._manager, *error)

@@ -1,0 +1,105 @@
+"""`is`, for values that a compiled branch or loop has merged, and so has made anew."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tracer import ops
+from tracer.arrays.base import PYTHON_NUMBERS, PythonKind
+from tracer.arrays.conversion import as_value
+from tracer.arrays.merged import MergedScalar, variants_of
+from tracer.arrays.traced import Traced, scalar
+from tracer.base import dtypes
+from tracer.base.errors import TracingError
+from tracer.control.stores import refuse_effect
+from tracer.frontend.interception import original
+from tracer.ir import Value
+from tracer.recording.trace import active_scope, current_scope, raise_if
+
+_UNDECIDED = "whether these are one object depends on a traced value."
+_WAY_OUT = "Keep a flag in place of testing with `is`."
+_COMPARED_BY_VALUE = (bool, int, np.bool_)
+"""Python keeps one object for each of these, or for each of the small ones that people test for."""
+
+
+def identical(a: Any, b: Any) -> Any:
+    a, b = original(a), original(b)
+    if a is b or a is None or b is None or active_scope() is None:
+        return a is b
+    if _is_number(a) and _is_number(b):
+        return _are_one_number(a, b)
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        _require_distinct_arrays(*sorted((a, b), key=lambda x: not isinstance(x, Traced)))
+    for scope in current_scope().outwards():
+        if any(x is b for x in scope.aliases.partners_of(a)):
+            raise TracingError.at_line(_UNDECIDED, _WAY_OUT)
+    return False
+
+
+def _is_number(x: Any) -> bool:
+    if isinstance(x, Traced):
+        return x.python_kind is not PythonKind.ARRAY
+    return type(x) in PYTHON_NUMBERS or issubclass(type(x), (np.number, np.bool_))
+
+
+def _is_variant(x: Any, variant: Any) -> Value:
+    found = x.is_one_that(lambda own: own == variant) if isinstance(x, MergedScalar) else True
+    return found if isinstance(found, Value) else ops.constant(found, dtypes.bool_)
+
+
+def _are_equal(a: Any, b: Any) -> Any:
+    return (a == b) | ((a != a) & (b != b))
+
+
+def _are_one_number(a: Any, b: Any) -> Any:
+    if not isinstance(a, Traced):
+        a, b = b, a
+    if not isinstance(a, Traced) or a.is_known:
+        return False
+    is_argument = not isinstance(a, MergedScalar) and not a.read().producer and isinstance(a, float)
+    if is_argument and not isinstance(b, Traced) and variants_of(b)[0].sentinel:
+        return _are_equal(a, b).item()  # which tells that the caller passed that object
+    is_merged = isinstance(a, MergedScalar) or isinstance(b, MergedScalar)
+    common = [variant for variant in variants_of(a) if variant in variants_of(b)]
+    cases = []
+    for variant in (v for v in common if is_merged or v.cls in _COMPARED_BY_VALUE):
+        case = _is_variant(a, variant) & _is_variant(b, variant)
+        if not variant.sentinel:
+            case &= as_value(_are_equal(a, b), dtypes.bool_)
+        if variant.cls in _COMPARED_BY_VALUE or not isinstance(b, Traced) or variant.sentinel:
+            cases.append(case)
+        else:  # two equal floats may be one object or two
+            raise_if(case, TracingError, f"{_UNDECIDED} {_WAY_OUT}")
+    return scalar(functools.reduce(ops.bit_or, cases), PythonKind.NUMBER) if cases else False
+
+
+def _require_distinct_arrays(a: Any, b: Any) -> None:
+    if not isinstance(a, Traced) or a.type != (b.shape, b.dtype):
+        return
+    refuse_effect("it compares arrays by identity")
+    if isinstance(b, Traced):
+        may_be_one = a.buffer is not b.buffer and b.buffer in a.buffer.possible_aliases()
+    else:
+        may_be_one = a.buffer.may_be(b)
+    if may_be_one:
+        raise TracingError.at_line(_UNDECIDED, _WAY_OUT)
+
+
+class _Singleton(type):
+    """For a class pattern that matches `True` or `False`, traced or not."""
+
+    value: bool
+
+    def __instancecheck__(cls, x: object) -> bool:
+        return bool(identical(x, cls.value))
+
+
+class IsTrue(metaclass=_Singleton):
+    value = True
+
+
+class IsFalse(metaclass=_Singleton):
+    value = False

@@ -1,0 +1,133 @@
+"""Which calls of compiled code a trial may make. It runs once, where Python may run often or not
+at all, so whatever cannot be proved harmless ends the trial before it happens."""
+
+from __future__ import annotations
+
+import cmath
+import copy
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from tracer.arrays.base import ArrayLike, Flat
+from tracer.base.source import is_ours, treatment_of
+from tracer.base.transformed import Transformed
+from tracer.control.stores import IMMUTABLE, consumed, is_local, note_created
+from tracer.frontend import dispatch
+from tracer.frontend.interception import is_intercepted, original
+from tracer.recording.journal import CannotRoll
+
+Function = Callable[..., Any]
+
+
+def _ids(*functions: Any) -> frozenset[int]:
+    return frozenset(map(id, functions))
+
+
+_ONLY_LOOK = _ids(callable, getattr, hasattr, id, isinstance, issubclass, len, type)
+_MAKE_CONTAINERS = _ids(dict, list, set, sorted, copy.copy, copy.deepcopy, dataclasses.replace)
+_PURE = _ONLY_LOOK | _MAKE_CONTAINERS
+_PURE |= _ids(abs, all, any, bool, complex, divmod, enumerate, filter, float, frozenset, int, iter)
+_PURE |= _ids(map, max, min, next, pow, range, reversed, round, slice, sum, tuple, zip)
+_PURE |= _ids(functools.partial, functools.reduce, itertools.chain, itertools.product)
+_PURE |= _ids(itertools.combinations, itertools.pairwise, itertools.islice, itertools.repeat)
+_PURE |= _ids(operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul)
+_PURE |= _ids(np.dtype, np.errstate, np.finfo, np.iinfo, np.isscalar, np.issubdtype, np.ix_)
+_PURE |= _ids(np.ndindex, np.diag_indices, np.tril_indices, np.triu_indices, np.broadcast_shapes)
+_READING_METHODS = {
+    dict: {"copy", "get", "items", "keys", "values"},
+    list: {"copy", "count", "index"},
+    np.ndarray: {
+        *("all", "any", "astype", "conj", "copy", "dot", "flatten", "item", "max", "mean", "min"),
+        *("ravel", "reshape", "squeeze", "std", "sum", "swapaxes", "tolist", "transpose"),
+    },
+}
+_WRITE_TO_FILES = {"dump", "tofile"}
+
+
+def _is_record(cls: Any) -> bool:
+    """A named tuple, or an exception. Python code in its constructor is watched."""
+    return isinstance(cls, type) and (issubclass(cls, BaseException) or hasattr(cls, "_fields"))
+
+
+def _is_pure(function: Any) -> bool:
+    if id(function) in _PURE or _is_record(function) or is_intercepted(function):
+        return True
+    if isinstance(function, np.ufunc):
+        return not all("O" in types for types in function.types)  # else it calls a function
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if owner is None or name in _WRITE_TO_FILES:
+        return False
+    is_reading = name in _READING_METHODS.get(type(owner), ()) or isinstance(owner, IMMUTABLE)
+    return is_reading or owner is math or owner is cmath or is_local(owner)
+
+
+def _is_ours(function: Any) -> bool:
+    """Those have no effects, and check the user code that they call."""
+    plain = function.__func__ if type(function) is MethodType else function
+    return isinstance(plain, Transformed) or is_ours(getattr(plain, "__globals__", {}))
+
+
+def require_pure(function: Any) -> None:
+    if not (_is_pure(function) or _is_ours(function)):
+        raise CannotRoll(f"it calls `{getattr(function, '__name__', type(function).__name__)}`")
+
+
+def _require_harmless(arguments: list[Any], are_called: bool) -> None:
+    """No older iterator, however deep, and for NumPy no function that it could call."""
+    seen: set[int] = set()
+    while arguments:
+        x = consumed(arguments.pop())
+        if type(x) in (tuple, list, dict) and id(x) not in seen:
+            seen.add(id(x))
+            arguments += x.values() if type(x) is dict else x
+        elif are_called and callable(x) and not isinstance(x, type):
+            require_pure_or_watched(x)
+
+
+def require_pure_or_watched(function: Any) -> None:
+    """For a function that compiled code may call. The watcher sees the user's own."""
+    plain = function.__func__ if type(function) is MethodType else function
+    if not (type(plain) is FunctionType and treatment_of(plain.__globals__).is_policed):
+        require_pure(function)
+
+
+def screened(function: Function, implementation: Function) -> Function:
+    """`implementation`, which does what `function` does, for a call in a trial."""
+    if function is super or _is_ours(function):
+        return implementation
+    require_pure(function)
+    if id(function) in _ONLY_LOOK:
+        return implementation
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    is_numpys = is_intercepted(function) or isinstance(function, np.ufunc)
+    makes_iterator = isinstance(function, type) or function is iter
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        arguments = [*args, *kwargs.values()]
+        _require_harmless(list(arguments), is_numpys)
+        if is_numpys and name == "at" and args:
+            _require_stand_in(args[0])  # `ufunc.at` writes even into a read-only array
+        # Dispatch hands NumPy only read-only views of older arrays, whichever of them is `out`.
+        if is_numpys:
+            return dispatch.call(original(function), args, kwargs)
+        if type(owner) is np.ndarray and any(isinstance(x, np.ndarray) for x in arguments):
+            return dispatch.call(getattr(np.ndarray, name), (owner, *args), kwargs)
+        result = implementation(*args, **kwargs)
+        is_container = id(function) in _MAKE_CONTAINERS or name == "copy"
+        is_new = is_container or (makes_iterator and isinstance(result, Iterator))
+        return note_created(result) if is_new else result
+
+    return call
+
+
+def _require_stand_in(x: Any) -> None:
+    if not isinstance(x, (ArrayLike, Flat)):
+        raise CannotRoll("it changes a `ndarray` from outside")
