@@ -15,7 +15,7 @@ from lowering.runtime.calls import record_call
 from lowering.runtime.compiled import Compiled
 from lowering.runtime.signature import Arguments
 from tracer import ops
-from tracer.base import bytecode
+from tracer.base.bytecode import is_rewritten
 from tracer.base.bytecode_loops import loop_lines
 from tracer.base.source import Source, treatment_of, user_line
 from tracer.ir import Node, Region, format_region
@@ -68,7 +68,8 @@ class _DetailedLog(Log):
 def _why_plain(frame: FrameType) -> str:
     if not current_scope().trace.context.rewrite:
         return NOT_UNDER_TRACE
-    return _NO_STATEMENT if bytecode.is_rewritten(frame.f_code) else _NOT_REWRITTEN
+    is_comprehension = frame.f_code.co_name.endswith(("comp>", "expr>"))
+    return _NO_STATEMENT if is_comprehension or is_rewritten(frame.f_code) else _NOT_REWRITTEN
 
 
 def _counted(count: int, noun: str) -> str:

@@ -7,6 +7,7 @@ One IR value has one dtype, but in Python `total` may be the `int` 0 on one path
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tracer import ops
-from tracer.arrays.base import PythonKind
+from tracer.arrays.base import PYTHON_NUMBERS, PythonKind
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.traced import TracedScalar
 from tracer.base import dtypes
@@ -73,6 +74,10 @@ class MergedScalar(TracedScalar):
     def exact_class(self) -> type:
         return self.decided(lambda variant: variant.cls)
 
+    def in_its_own_class(self) -> Any:
+        cls = self.exact_class()
+        return self.astype(cls).item() if cls in PYTHON_NUMBERS else self.astype(cls)
+
     def decided(self, question: Callable[[Variant], T]) -> T:
         """The answer for this number's variant, now.
 
@@ -101,9 +106,6 @@ class MergedScalar(TracedScalar):
         raise_if(differs, TracingError, _OTHER_TYPE)
         return presumed
 
-    def _usual_class(self) -> type:
-        return super().__class__
-
     def is_one_that(self, test: Callable[[Variant], bool]) -> bool | Value:
         """Whether this number's variant passes `test`."""
         passing = [i for i, variant in enumerate(self.variants) if test(variant)]
@@ -131,7 +133,43 @@ def variants_of(number: Any) -> Sequence[Variant]:
 def tag_among(variants: Sequence[Variant], number: Any) -> Value:
     """The position in `variants` of the one that `number` is."""
     positions = [variants.index(variant) for variant in variants_of(number)]
-    tag = ops.constant(positions[0], dtypes.int32)
-    for old, new in enumerate(positions[1:], 1):
-        tag = ops.select(ops.equal(number.tag.read(), old), new, tag)
-    return tag
+    if len(set(positions)) == 1:
+        return ops.constant(positions[0], dtypes.int32)
+    return _looked_up(positions, number.tag.read())
+
+
+def _looked_up(table: list[int], index: Value) -> Value:
+    if table == list(range(len(table))):
+        return index
+    found = ops.constant(table[0], dtypes.int32)
+    for i, entry in enumerate(table[1:], 1):
+        found = ops.select(ops.equal(index, i), entry, found)
+    return found
+
+
+def is_mixed(x: Any) -> bool:
+    """Whether `x` is a number whose class depends on a traced value."""
+    return type(x) is MergedScalar and len({variant.cls for variant in x.variants}) > 1
+
+
+def either(result: Any, condition: Value, if_true: Any, if_false: Any) -> MergedScalar:
+    """`result`, which in Python is one of two numbers."""
+    variants = list(dict.fromkeys([*variants_of(if_true), *variants_of(if_false)]))
+    tags = [tag_among(variants, x) for x in (if_true, if_false)]
+    tag = ops.select(condition, *tags) if variants[1:] else tags[0]
+    return MergedScalar(result.read(), result.python_kind, variants, tag)
+
+
+def computed_from(result: Any, operands: Sequence[Any], class_of: Callable[..., type]) -> Any:
+    """`result` of an operator, whose class in Python is `class_of(*classes of the operands)`."""
+    choices = [variants_of(x) if is_mixed(x) else variants_of(x)[:1] for x in operands]
+    classes = [class_of(*(v.cls for v in case)) for case in itertools.product(*choices)]
+    variants = list(map(Variant, dict.fromkeys(classes)))
+    if len(variants) == 1:
+        return result
+    mixed = [x for x in operands if is_mixed(x)]
+    case = mixed[0].tag.read()
+    for x in mixed[1:]:
+        case = case * len(x.variants) + x.tag.read()
+    positions = [variants.index(Variant(cls)) for cls in classes]
+    return MergedScalar(result.read(), result.python_kind, variants, _looked_up(positions, case))

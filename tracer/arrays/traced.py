@@ -301,6 +301,9 @@ class TracedScalar(Traced):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
+        return self._usual_class()
+
+    def _usual_class(self) -> type:
         if self.python_kind is PythonKind.NUMBER:
             return PYTHON_TYPES[dtypes.KINDS[self.dtype]]
         return self.dtype.type

@@ -71,7 +71,7 @@ def _sites(code: CodeType) -> list[Site]:
         if (i.opname in _ATTRIBUTE_LOADS or i.opname == "LOAD_GLOBAL") and before.argval != RUNTIME:
             names[_start(i)] = names.get(_start(i), frozenset()) | {i.argval}
     guarded = _guarded_ranges(code, instructions)
-    called = {} if RUNTIME in code.co_freevars else _called_globals(instructions, call_starts)
+    called = {} if is_rewritten(code) else _called_globals(instructions, call_starts)
     ends = [*(i.offset for i in instructions[1:]), len(code.co_code)]
     sites: list[Site] = []
     for n, (i, end) in enumerate(zip(instructions, ends, strict=True)):
@@ -160,8 +160,8 @@ def is_augmented(instruction: dis.Instruction) -> bool:
 
 
 def is_rewritten(code: CodeType) -> bool:
-    """Whether `ad.trace` generated this function, or one that encloses it."""
-    return RUNTIME in code.co_freevars or "_ad_" in code.co_qualname
+    """An inner lambda or comprehension that needs nothing from us does not count."""
+    return RUNTIME in code.co_freevars
 
 
 def site_of(frame: FrameType) -> Site:

@@ -88,6 +88,17 @@ def sequence(function: Any) -> Any:
     return callee(function)
 
 
+def failed_assertion(*message: Any) -> AssertionError:
+    """The user's own variables may hide the name of the class."""
+    return AssertionError(*message)
+
+
+def without_our_names(names: Any) -> Any:
+    """What `locals()` or `dir()` gave, as it would be in the function as it was written."""
+    own = [name for name in names if not name.startswith("_ad_")]
+    return own if type(names) is list else {name: names[name] for name in own}
+
+
 def raised(make: Block) -> Any:
     """The exception for `raise make()`. In a trial, unwind to the enclosing branch instead."""
     if trial := active_trial():

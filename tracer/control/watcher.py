@@ -20,10 +20,16 @@ from tracer.recording.journal import CannotRoll, Trial, UnstableState
 from tracer.recording.trace import active_trial, current_scope
 
 _STORES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF"})
-_EFFECTS = _STORES | {
-    *("CALL", "CALL_KW", "CALL_FUNCTION_EX", "FOR_ITER", "YIELD_VALUE"),
-    *("DELETE_ATTR", "DELETE_SUBSCR", "DELETE_GLOBAL", "DELETE_DEREF"),
-}
+_CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
+_COMPREHENSIONS = frozenset({"<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>"})
+_EFFECTS = (
+    _STORES
+    | _CALLS
+    | {
+        *("FOR_ITER", "YIELD_VALUE"),
+        *("DELETE_ATTR", "DELETE_SUBSCR", "DELETE_GLOBAL", "DELETE_DEREF"),
+    }
+)
 _SLOTS = ((sys.getprofile, sys.setprofile), (sys.gettrace, sys.settrace))
 """Either hook sees every call. A profiler, a debugger or a coverage tool may have one."""
 
@@ -44,6 +50,8 @@ def _may_have_effects(frame: FrameType) -> bool:
         is_generated = code.co_filename == "<string>" and code.co_name in ("__init__", "<lambda>")
         if bytecode.is_rewritten(code) or (is_generated and not is_from_the_user):
             return False
+        if code.co_name in _COMPREHENSIONS:  # the code around it has vetted what it runs over
+            return _has_any(code, _CALLS)
         return _has_any(code, _EFFECTS) or code.co_name == "__iter__"  # it may give an older one
     return is_from_the_user and is_standard_library(names) and _has_any(code, _STORES)
 

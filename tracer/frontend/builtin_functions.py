@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tracer.arrays.base import ArrayLike, PythonKind
-from tracer.arrays.conversion import result_type
-from tracer.arrays.merged import MergedScalar
+from tracer.arrays.conversion import as_value, result_type
+from tracer.arrays.merged import MergedScalar, either
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
 from tracer.frontend.registry import Function
@@ -31,9 +31,11 @@ def _is_traced_float(x: Any) -> bool:
 
 def _choice(builtin: Function, beats: Callable[[Any, Any], Any]) -> Function:
     def choose(best: Any, other: Any) -> Any:
-        chosen = np.where(beats(other, best), other, best)[()]
+        chosen = np.where(wins := beats(other, best), other, best)[()]
         are_numbers = not any(isinstance(x, np.generic) for x in (best, other))
-        return chosen.item() if are_numbers else chosen
+        if not isinstance(chosen, Traced):
+            return other if wins else best
+        return either(chosen.item() if are_numbers else chosen, as_value(wins), other, best)
 
     @functools.wraps(builtin)
     def without_branching(*args: Any, **kwargs: Any) -> Any:

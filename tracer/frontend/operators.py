@@ -6,6 +6,8 @@ one, such as a loop counter, has 64 bits.
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -14,8 +16,9 @@ import numpy as np
 
 from tracer import ops
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, PythonKind
-from tracer.arrays.conversion import as_value
-from tracer.arrays.merged import MergedScalar
+from tracer.arrays.conversion import as_value, result_type
+from tracer.arrays.merged import MergedScalar, computed_from, is_mixed
+from tracer.arrays.traced import TracedScalar
 from tracer.base import dtypes
 from tracer.frontend import dispatch
 from tracer.ir import Value
@@ -64,6 +67,35 @@ def _bool_as_int(x: Any) -> Any:
 
 
 def apply(ufunc: np.ufunc, *operands: Any) -> Any:
+    if not any(map(is_mixed, operands)):
+        return _apply(ufunc, operands)
+    if _depends_on_classes(ufunc, operands):
+        operands = tuple(x.in_its_own_class() if is_mixed(x) else x for x in operands)
+    result = _apply(ufunc, operands)
+    if not isinstance(result, TracedScalar) or not all(map(np.isscalar, operands)):
+        return result
+    return computed_from(result, operands, functools.partial(_result_class, ufunc))
+
+
+def _depends_on_classes(ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
+    """`True + True` is 2 where NumPy's booleans give True, and only a small integer type wraps."""
+    if ufunc in _KEEPS_BOOLEANS or "dd->?" in ufunc.types or not all(map(np.isscalar, operands)):
+        return False
+    dtype = result_type(*operands)
+    return dtype.kind in "biu" and dtype != dtypes.int64
+
+
+@functools.cache
+def _result_class(ufunc: np.ufunc, *classes: type) -> type:
+    samples = [cls(1) for cls in classes]
+    if not PYTHON_NUMBERS.issuperset(classes):
+        with contextlib.suppress(TypeError):  # as for `-np.True_`
+            return type(ufunc(*samples))
+    samples = samples if ufunc in _KEEPS_BOOLEANS else list(map(_bool_as_int, samples))
+    return type(ufunc(*map(np.asarray, samples)).item())
+
+
+def _apply(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
     if ufunc is np.power and _squares_booleans(*operands):
         return dispatch.call(np.square, operands[:1], {})
     if not all(map(_is_number, operands)):

@@ -231,9 +231,9 @@ def test_a_mistake_raises_numpys_exception_at_the_users_line(f):
 @pytest.mark.parametrize(
     "use", [lambda y: y + 1, np.asarray, float, lambda y: ad.gradient(lambda x: x * y, 1.0)]
 )
-def test_a_value_kept_after_its_trace_is_refused(use):
+def test_a_value_kept_from_one_item_of_a_batch_is_refused(use):
     kept = []
-    ad.gradient(lambda x: kept.append(np.sin(x)) or x, 1.0)
+    ad.vmap(lambda x: kept.append(np.sin(x)) or x)(np.ones(2))
     with pytest.raises(ad.TracingError, match=r"(?s)made at .*test_zygote.py.*withgradient"):
         use(kept[0])
 

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 from tracer.base.bytecode import RUNTIME
 
 RESULT, RETURNED = "_ad_result", "_ad_returned"
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_LEAVES = frozenset({ast.Name, ast.Constant})
 Block = list[ast.stmt]
 
 
-def walk_scope(*nodes: ast.AST) -> Iterator[ast.AST]:
-    """Like `ast.walk`, but not into nested functions and classes."""
-    pending = list(reversed(nodes))
-    while pending:
-        yield (node := pending.pop())
-        if not isinstance(node, SCOPES):
-            pending += reversed(list(ast.iter_child_nodes(node)))
+def walk(*nodes: ast.AST, stop_at: tuple[type, ...] = ()) -> list[Any]:
+    """Like `ast.walk`, in a third of its time. It lists a node of `stop_at`, but not its parts."""
+    found: list[Any] = list(nodes)
+    for node in found:
+        if type(node) not in stop_at and type(node) not in _LEAVES:
+            for name in node._fields:
+                if type(part := getattr(node, name, None)) is list:
+                    found += [x for x in part if isinstance(x, ast.AST)]
+                elif isinstance(part, ast.AST):
+                    found.append(part)
+    return found
+
+
+def walk_scope(*nodes: ast.AST) -> list[Any]:
+    """Not into nested functions and classes."""
+    return walk(*nodes, stop_at=SCOPES)
 
 
 def load(name: str) -> ast.Name:

@@ -5,27 +5,24 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from tracer.control.syntax.exits import SCOPES, Block, may_swallow_errors, walk_scope
+from tracer.control.syntax.exits import SCOPES, Block, may_swallow_errors, walk, walk_scope
 
 
 def assigned(*nodes: ast.AST) -> set[str]:
     names: set[str] = set()
-    private = {
-        id(n)
-        for x in walk_scope(*nodes)
-        if isinstance(x, ast.comprehension)
-        for n in ast.walk(x.target)
-    }
+    private: set[ast.AST] = set()  # a comprehension's own variables
     for node in walk_scope(*nodes):
-        if (
-            isinstance(node, ast.Name)
-            and not isinstance(node.ctx, ast.Load)
-            and id(node) not in private
-        ):
-            names.add(node.id)
-        elif isinstance(node, ast.alias):
+        cls = type(node)
+        if cls is ast.Name:
+            if type(node.ctx) is not ast.Load and node not in private:
+                names.add(node.id)
+        elif cls is ast.comprehension or (cls is ast.AnnAssign and not (node.simple or node.value)):
+            private.update(walk(node.target))
+        elif cls is ast.alias:
             names.add(node.asname or node.name.partition(".")[0])
-        elif name := getattr(node, "name", None) or getattr(node, "rest", None):
+        elif not isinstance(node, ast.expr) and (
+            name := getattr(node, "name", None) or getattr(node, "rest", None)
+        ):
             names.add(name)  # a definition, a handler or a pattern
     return names
 
@@ -33,7 +30,7 @@ def assigned(*nodes: ast.AST) -> set[str]:
 def written_into(*nodes: ast.AST) -> set[str]:
     """The variables whose arrays the code visibly changes in place."""
     names = set()
-    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+    for node in walk(*nodes):
         match node:
             case (
                 ast.Subscript(ast.Name(name), ctx=ast.Store())
@@ -46,7 +43,7 @@ def written_into(*nodes: ast.AST) -> set[str]:
 
 def _read(*nodes: ast.AST) -> set[str]:
     names = set()
-    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+    for node in walk(*nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
             names.add(node.id)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
@@ -62,7 +59,7 @@ def _read_at_any_time(body: Block) -> set[str]:
     for node in nodes:
         if isinstance(node, SCOPES):
             parameters = {
-                x.arg for x in ast.walk(getattr(node, "args", ast.Pass())) if isinstance(x, ast.arg)
+                x.arg for x in walk(getattr(node, "args", ast.Pass())) if isinstance(x, ast.arg)
             }
             names |= _read(node) - parameters
         elif isinstance(node, ast.GeneratorExp) and id(node) not in consumed:
@@ -73,9 +70,7 @@ def _read_at_any_time(body: Block) -> set[str]:
 
 
 def _overwritten(target: ast.expr) -> set[str]:
-    return {
-        n.id for n in ast.walk(target) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-    }
+    return {n.id for n in walk(target) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
 
 
 def _live_in(block: Block, live: set[str], always: set[str]) -> set[str]:

@@ -12,10 +12,13 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tracer.control.syntax.exits import Block, call, load, lower_exits, walk_scope
+from tracer.base.bytecode import RUNTIME
+from tracer.control.syntax.exits import Block, call, load, lower_exits, walk, walk_scope
 from tracer.control.syntax.liveness import assigned, mark_liveness, written_into
 
 _SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "dir"})
+_SEE_THEIR_CALLER = frozenset({"eval", "evaluate", "query"})
+"""Methods of pandas and numexpr, whose expressions name the caller's variables."""
 _LONGEST_NEST = 8
 """A longer chain of `elif`s, or of the like, is split in halves, which keeps the stack shallow."""
 
@@ -51,16 +54,18 @@ def _is_scope_bound(node: ast.AST) -> bool:
             return True
         case ast.Call(ast.Name(name)):
             return name in _SEE_LOCALS
+        case ast.Call(ast.Attribute(attr=name), [ast.Constant(str()), *_]):
+            return name in _SEE_THEIR_CALLER
     return False
 
 
 def _can_defer(*nodes: ast.AST) -> bool:
-    return not any(_is_scope_bound(inner) for node in nodes for inner in ast.walk(node))
+    return not any(map(_is_scope_bound, walk(*nodes)))
 
 
 def _cannot_outline(body: Block) -> bool:
     for node in walk_scope(*body):
-        ending = walk_scope(*getattr(node, "finalbody", ()))
+        ending = walk_scope(*node.finalbody) if isinstance(node, (ast.Try, ast.TryStar)) else ()
         if any(isinstance(x, (ast.Return, ast.Break, ast.Continue)) for x in ending):
             return True
         if _is_scope_bound(node) and not isinstance(node, ast.NamedExpr):
@@ -84,6 +89,8 @@ class _Expressions(ast.NodeTransformer):
         self._self = first_parameter
 
     def visit(self, node: ast.AST) -> Any:
+        if type(node) in (ast.Name, ast.Constant, ast.Load, ast.Store):
+            return node
         new = super().visit(node)
         for item in new if isinstance(new, list) else [new]:
             if item is not node and hasattr(node, "lineno") and not hasattr(item, "lineno"):
@@ -158,6 +165,8 @@ class _Expressions(ast.NodeTransformer):
         name = node.func.id if isinstance(node.func, ast.Name) else None
         if name == "super" and not node.args and self._self:
             node.args = [load("__class__"), load(self._self)]
+        if name in ("locals", "vars", "dir") and not node.args:
+            return call("without_our_names", node)
         if name not in {"super", *_SEE_LOCALS}:  # these inspect their caller's frame
             node.func = ast.copy_location(call("callee", node.func), node.func)
         return node
@@ -260,25 +269,27 @@ class _Function(_Expressions):
         ]
         self._globals = {n for x in declarations if isinstance(x, ast.Global) for n in x.names}
         self._outer = {name for x in declarations for name in x.names}
-        self._parameters = {x.arg for x in ast.walk(node.args) if isinstance(x, ast.arg)}
+        self._parameters = {x.arg for x in walk(node.args) if isinstance(x, ast.arg)}
         self._written = written_into(*node.body)
         self._outlines_blocks = not _cannot_outline(node.body)
         self._numbers = itertools.count()
 
     def rewrite(self, body: Block) -> Block:
+        annotated = assigned(*body)  # a bare annotation, which is dropped, makes a name local
         if self._outlines_blocks:
             body = lower_exits([_Desugar().visit(x) for x in body])
             mark_liveness(body)
         # A bare annotation makes a variable local, for the closures to refer to.
-        own = sorted(assigned(*body) - self._outer)
+        own = sorted((annotated | assigned(*body)) - self._outer)
         locals_ = [
             ast.AnnAssign(ast.Name(name, ast.Store()), ast.Constant(0), None, 1) for name in own
         ]
-        inner = (x for statement in body for x in ast.walk(statement))
+        inner = walk(*body)
         shared = {n for x in inner if isinstance(x, ast.Nonlocal) for n in x.names}
         shared &= {*own, *self._parameters}
         notes = [ast.Expr(call("note_new_cells", _capturing(shared)))] if shared else []
-        return [*self._declarations(self._outer), *locals_, *notes, *self._block(body)]
+        declarations = self._declarations({RUNTIME, *self._outer})  # which marks it as rewritten
+        return [*declarations, *locals_, *notes, *self._block(body)]
 
     def _declarations(self, names: set[str]) -> Block:
         groups = (ast.Global, names & self._globals), (ast.Nonlocal, names - self._globals)
@@ -304,7 +315,7 @@ class _Function(_Expressions):
         ]
 
     def _closure(self, body: Block, *parameters: str) -> ast.FunctionDef:
-        declared = self._declarations(assigned(*body) | self._globals)
+        declared = self._declarations({RUNTIME, *assigned(*body), *self._globals})
         name = f"_ad_block_{next(self._numbers)}"
         return define(name, _arguments(*parameters), [*declared, *self._block(body)])
 
@@ -420,7 +431,7 @@ class _Desugar(ast.NodeTransformer):
     """Turns `assert` into `if`, and drops the annotations of assignments, for the later passes."""
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
-        error = ast.Call(load("AssertionError"), [node.msg] if node.msg else [], [])
+        error = call("failed_assertion", *([node.msg] if node.msg else []))
         failed = ast.UnaryOp(ast.Not(), node.test) if __debug__ else ast.Constant(False)
         return ast.copy_location(
             ast.If(failed, [ast.copy_location(ast.Raise(error, None), node)], []), node

@@ -5,10 +5,10 @@ import __future__
 
 import ast
 import contextlib
-import copy
 import dis
 import functools
 import linecache
+import re
 import sys
 import threading
 import warnings
@@ -126,7 +126,7 @@ def _rewritten_code(code: CodeType, file: str) -> CodeType | None:
     """`file` is in the key because code objects compare equal without it."""
     with _parsing(), contextlib.suppress(RecursionError):  # deeper than Python's own AST may be
         syntax = _syntax_of(code)
-        return syntax and _rewrite(code, copy.deepcopy(syntax[0]), syntax[1])
+        return syntax and _rewrite(code, _copied(syntax[0]), syntax[1])
     return None
 
 
@@ -148,7 +148,28 @@ def _rewrite(code: CodeType, node: Any, owner: str) -> CodeType:
     file, flags = code.co_filename, code.co_flags & _FUTURE_ANNOTATIONS
     compiled = compile(ast.fix_missing_locations(module), file, "exec", flags, dont_inherit=True)
     new = next(inner for inner in code_within(compiled) if inner.co_name == function.name)
-    return new.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+    return _renamed(new, new.co_qualname, code.co_qualname).replace(co_name=code.co_name)
+
+
+def _copied(node: Any) -> Any:
+    """Several times as fast as `copy.deepcopy`."""
+    if type(node) is list:
+        return [_copied(x) for x in node]
+    if not isinstance(node, ast.AST) or not vars(node):
+        return node
+    new = ast.AST.__new__(type(node))
+    new.__dict__ = {name: _copied(x) for name, x in vars(node).items()}
+    return new
+
+
+def _renamed(x: Any, ours: str, theirs: str) -> Any:
+    """Give the functions and classes that the code defines their own qualified names."""
+    if isinstance(x, CodeType):
+        constants = tuple(_renamed(constant, ours, theirs) for constant in x.co_consts)
+        return x.replace(co_consts=constants, co_qualname=_renamed(x.co_qualname, ours, theirs))
+    if type(x) is str and x.startswith(ours):
+        return theirs + re.sub(r"\._ad_block_\d+\.<locals>", "", x.removeprefix(ours))
+    return x
 
 
 def rewritten(function: FunctionType, runtime: ModuleType) -> FunctionType | None:
