@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PROGRAMS ?= 20000
+PYTHON_PROGRAMS ?= 100000
 TESTS ?= tests/tracer/control/test_control_flow.py
 BIN = $(VENV)/bin
 
@@ -48,6 +49,8 @@ bench: $(VENV)/.installed
 
 fuzz: $(VENV)/.installed
 	$(BIN)/python -m pytest -q -n 2 tests/system/test_whole_programs.py -k test_random_programs --programs $(PROGRAMS)
+	$(BIN)/python -m pytest -q -n 2 tests/system/test_python_programs.py -k test_generated_programs \
+	  --python-programs $(PYTHON_PROGRAMS)
 
 # Under a cap of 12 GiB and half an hour.
 stress: $(VENV)/.installed

@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lowering.runtime.device_array import DeviceArray
-from lowering.runtime.signature import Arguments, Static, overlap
+from lowering.runtime.signature import Arguments, Dynamic, overlap
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.traced import TracedArray
 from tracer.base.errors import TracingError
 from tracer.base.places import UNBOUND, Attribute, Item, Place, attributes_of
-from tracer.base.reach import ATOMS, reachable
+from tracer.base.reach import ATOMS, CACHE, reachable
 from tracer.base.source import Source
 from tracer.ir import Tensor, Value
 from tracer.recording.inputs import owner_of
@@ -48,14 +48,18 @@ def memory_of(array: Any) -> object:
 
 class Captures:
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
-        pairs = zip(arguments.leaves, arguments.kinds, strict=True)
-        roots = [function, *(leaf for leaf, kind in pairs if isinstance(kind, Static))]
-        self.found = list(reachable(roots, skip=frozenset()))
+        leaves, kinds = arguments.leaves, arguments.kinds
+        self.found = [
+            (place, x)
+            for place, x in reachable(function, leaves, skip=frozenset())
+            if not (place and place.owner is leaves and isinstance(kinds[place.key], Dynamic))
+        ]
         """Each object, with a place that holds it."""
         objects = {id(x): x for _, x in self.found if type(x) not in ATOMS}.values()
         self._before = {place: x for place, x in self.found if place is not None}
         self._sequences = [(x, list(x)) for x in objects if type(x) in (list, deque)]
         self._tables = [(x, dict(x)) for x in objects if isinstance(x, dict)]
+        self._caches = [(x, x.cache_info().misses) for x in objects if type(x) is CACHE]
         self._objects = [(x, attributes_of(x)) for x in objects if _is_instance(x)]
 
     def changed(self) -> dict[Place, Any]:
@@ -82,6 +86,9 @@ class Captures:
                 sequence.extend(items)
         for place, x in self.changed().items():
             place.set(x)
+        for cache, misses in self._caches:
+            if cache.cache_info().misses != misses:
+                cache.cache_clear()
 
     def memories(self) -> weakref.WeakValueDictionary[int, Any]:
         """Those of the arrays, by identity."""

@@ -26,7 +26,8 @@ _NEEDS_DRAWS = (
     "Python or a library needs its random draws. Draw outside it, and pass the numbers in."
 )
 _KEEPS_VALUES = (
-    "it keeps traced values in a list that grows, or in a new object. Return them as arrays."
+    "it keeps traced values in a list that grows, a cache, a new object or views of one array. "
+    "Return them instead."
 )
 
 P = ParamSpec("P")

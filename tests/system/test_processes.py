@@ -159,3 +159,52 @@ assert len(ad.devices()) == 2
     finally:
         for process in processes:
             process.kill()
+
+
+def test_ctrl_c_stops_a_loop_that_never_ends():
+    script = """
+import signal, threading, time
+
+def newton(x):
+    return ad.while_loop(lambda x: abs(x * x + 1) > 1e-9, lambda x: x - (x * x + 1) / (2 * x), x)
+
+def halve(x):
+    return ad.while_loop(lambda x: abs(x).sum() > 1, lambda x: x / 2, x)
+
+for f, x in (newton, 0.3), (ad.grad(newton), 0.3), (halve, ad.to_device(np.full(999, np.inf))):
+    f = ad.compile(f)
+    def interrupt():
+        while not any(thread.name == "autodiff" for thread in threading.enumerate()):
+            time.sleep(0.01)
+        time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    threading.Thread(target=interrupt).start()
+    try:
+        f(x)
+    except KeyboardInterrupt:
+        for thread in threading.enumerate():
+            if thread.name == "autodiff":
+                thread.join()  # so the loop has stopped
+        print("stopped")
+print(ad.compile(halve)(4.0))
+"""
+    assert finish(start(script)).split() == ["stopped"] * 3 + ["1.0"]
+
+
+def test_a_forked_worker_says_to_use_spawn():
+    script = """
+import multiprocessing, warnings
+warnings.simplefilter("ignore")
+slope = ad.compile(ad.grad(np.sin))
+def work():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(slope, (0.0,))
+print(work())  # XLA has not started yet
+slope(1.0)
+try:
+    work()
+except ad.Error as error:
+    print(error)
+"""
+    output = finish(start(script))
+    assert output.startswith("1.0\n") and 'get_context("spawn")' in output

@@ -151,10 +151,11 @@ class Kept:
         """The places of the arrays that were taken over, and then got traced values."""
 
     def is_only_in(self, places: Iterable[Place]) -> bool:
-        """Whether those with traced contents are all leaves of the trees in `places`."""
+        """Whether those with traced contents are leaves of the trees in `places`, and distinct."""
         leaves = {id(x) for place in places for x in trees.flatten(place.get())[0]}
-        traced = (x for _, x in self._held if not x.is_known and id(x) not in self._real)
-        return leaves.issuperset(map(id, traced))
+        traced = {id(x): x.buffer for _, x in self._held if not x.is_known}
+        shares_memory = len(set(traced.values())) < len(traced)
+        return not shares_memory and traced.keys() <= leaves | self._real.keys()
 
     def make_real(self, outputs: Sequence[NDArray]) -> None:
         """`outputs` are the results for `values`."""

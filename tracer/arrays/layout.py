@@ -31,7 +31,7 @@ def is_dense(array: NDArray) -> bool:
 def blank(type: Tensor, order: Axes) -> NDArray:
     """An uninitialised array, for asking NumPy about strides. Untouched pages cost no memory."""
     memory = np.empty([type.shape[axis] for axis in order], type.dtype)
-    return memory.transpose(inverse_permutation(order))
+    return memory if order == C_ORDER[len(order)] else memory.transpose(inverse_permutation(order))
 
 
 def elementwise_order(operands: Sequence[NDArray]) -> Axes:

@@ -165,6 +165,11 @@ class Traced(ArrayLike):
         value = self._live_value()
         return current_scope().trace.escapes.carries_derivative(value)
 
+    @property
+    def __pandas_priority__(self) -> int:
+        """Above pandas' own, its operators defer to ours, which say what to do."""
+        return 10_000 if active_scope() and self.carries_derivative else 0
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         if self.is_known:
             return np.array(self.buffer.lend(self.known()), dtype, copy=copy)

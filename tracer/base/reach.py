@@ -18,7 +18,7 @@ from tracer.base.source import treatment_of
 from tracer.base.transformed import Transformed
 
 ATOMS = frozenset[type]({bool, int, float, complex, str, bytes, type(None), np.float64, np.int64})
-_CACHE = type(functools.cache(len))
+CACHE = type(functools.cache(len))
 
 _Found = Iterator[tuple[Place | None, Any]]
 """Objects, each with the place that holds it; None if that cannot be set."""
@@ -100,7 +100,7 @@ _CONTENTS: dict[Any, Callable[[Any], _Found]] = {
     functools.partial: lambda x: _unsettable(x.func, x.args, x.keywords),
     property: lambda x: _unsettable(x.fget, x.fset),
     (staticmethod, classmethod): lambda x: _unsettable(x.__func__),
-    _CACHE: _in_cache,
+    CACHE: _in_cache,
     type: _in_class,
 }
 _WITHOUT_ATTRIBUTES = frozenset({dict, list, deque, tuple, FunctionType, MethodType, np.ndarray})

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -97,9 +98,13 @@ def watching(trial: Trial) -> Iterator[None]:
     before = get()
     if type(before) is not _Hook and current_scope().trace.context.rewrite:
         install(_Hook(before))
+    was_collecting = gc.isenabled()
+    gc.disable()  # the hook would take a finaliser for the block's own code
     try:
         yield
     finally:
+        if was_collecting:
+            gc.enable()
         install(before)  # also ours, which Python removes when it raises
     if trial.refusal:
         raise trial.refusal

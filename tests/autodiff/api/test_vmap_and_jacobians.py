@@ -161,3 +161,27 @@ def test_nesting_to_the_fifth_order():
     for name in ("reverse", "forward", "tape", "jacobian", "reverse"):
         f = (lambda d, g: lambda x: d(g, x))(DERIVATIVES[name], f)
     assert f(0.0) == pytest.approx(16)
+
+
+def skips_missing_rows(w, row):
+    if np.isnan(row).any():
+        return 0.0
+    return np.sum(np.tanh(w @ row))
+
+
+def grows_until_large(w, row):
+    row = np.nan_to_num(row, nan=1e30)
+    while abs(row).sum() < 1e3:
+        row = np.exp(abs(w @ row))
+    return np.log(abs(row).sum())
+
+
+@pytest.mark.parametrize("missing", [[1], [0, 2], [0, 1, 2]])
+@pytest.mark.parametrize("f", [skips_missing_rows, grows_until_large])
+def test_an_item_that_takes_no_part_cannot_poison_the_gradient(f, missing):
+    w, rows, f = wave(2, 2) + np.eye(2), wave(3, 2), ad.trace(f)
+    rows[missing, 0] = np.nan
+    batched = ad.gradient(lambda w, rows: ad.vmap(f, (None, 0))(w, rows).sum(), w, rows)
+    looped = ad.gradient(lambda w, rows: sum(f(w, row) for row in rows), w, rows)
+    assert np.isfinite(batched[0]).all()
+    assert_same(batched, looped)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import re
 
 import jax
@@ -244,3 +245,18 @@ def test_a_seed_is_matched_by_key_and_not_by_position():
     _, back = ad.pullback(lambda x: Pair(x, x), X)
     with pytest.raises(ValueError, match="expected a `Pair`"):
         back(collections.namedtuple("Swapped", "right left")(X, X))
+
+
+def test_a_cached_property_that_was_read_is_no_parameter():
+    @dataclasses.dataclass
+    class Parameters:
+        rate: float
+
+        @functools.cached_property
+        def square(self):
+            return self.rate**2
+
+    p = Parameters(3.0)
+    assert p.square == 9
+    for call in (ad.grad(lambda p: p.square), ad.compile(ad.grad(lambda p: p.square))):
+        assert call(p).rate == 6

@@ -136,3 +136,15 @@ def test_forward_mode_at_a_repeated_value_is_right_or_nan():
 def test_the_adjoint_of_many_reads_does_not_stall_in_half_precision():
     (gradient,) = ad.gradient(lambda x: x[np.zeros(4096, int)].sum(), np.ones(2, np.float16))
     np.testing.assert_array_equal(gradient, [4096, 0])
+
+
+@pytest.mark.parametrize("x", [[1e200, 1e200, 0, 0], [0, 0, 1e200, 1e200], [0, 1e200, 1e200, 0, 1]])
+def test_two_zeros_beat_an_overflow_in_a_product(x):
+    np.testing.assert_array_equal(ad.grad(np.prod)(np.array(x)), np.zeros(len(x)))
+
+
+@pytest.mark.parametrize("f", [ad.nn.log_softmax, ad.nn.softmax])
+def test_the_slope_of_a_saturated_softmax(f):
+    x, expected = np.array([38.0, 0.0]), np.exp(-38.0) * np.array([1, -1])
+    np.testing.assert_allclose(ad.grad(lambda x: f(x)[0])(x), expected, rtol=1e-12)
+    np.testing.assert_allclose(ad.pushforward(f, x)(np.eye(2)[0])[0], expected[0], rtol=1e-12)

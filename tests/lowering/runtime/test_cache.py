@@ -98,3 +98,27 @@ def test_thousands_of_tiny_ops_are_right_without_xla(monkeypatch):
     check(relax, wave(6), np.array([4, 1]))
     with pytest.raises(IndexError, match="index 6"):
         ad.gradient(lambda *xs: relax(*xs).sum(), wave(6), np.array([6, 1]))
+
+
+@pytest.mark.parametrize(
+    ("f", "first", "then"),
+    [
+        (lambda r, p: np.linalg.norm(r) ** p, 4, 2),
+        (lambda r, p: np.sum(np.abs(r) ** p), 3.0, 2.0),
+        (lambda r, w: np.sum((w * abs(r)) * abs(r)), 3.0, 1.0),
+        (lambda r, eps: np.sqrt(np.sum(r * r) + eps) ** 2, 1.0, 0.0),
+        (lambda r, p: (np.sum(r * r) ** p) ** 2, 1.5, 0.5),
+    ],
+)
+def test_no_result_depends_on_earlier_calls(f, first, then):
+    ad.clear_cache()
+    for constant in (first, first + 0.25, then):
+        hessian = ad.hessian(lambda r, c=constant: f(r, c), np.zeros(2))
+    np.testing.assert_array_equal(hessian, 2 * np.eye(2))
+
+
+def test_such_a_program_still_compiles_only_twice(compiles):
+    for weight in (1.5, 2.5, 3.5, 4.5):
+        hessian = ad.hessian(lambda r, w=weight: w * np.linalg.norm(r) ** 2, np.zeros(2))
+        np.testing.assert_array_equal(hessian, 2 * weight * np.eye(2))
+    assert compiles() == 2

@@ -165,3 +165,46 @@ def test_analyze_reports_on_the_executable():
     assert "tanh" in report.xla_text and "test_compile.py" in report.xla_text
     assert report.temp_bytes >= 40 * 40 * 8
     assert report.flops > 0
+
+
+GLOBAL = np.zeros(4)
+
+
+class Holder:
+    field = GLOBAL[1:]
+
+
+def reads_it_whole(u):
+    u += 1
+    return np.sum(GLOBAL * u[0])
+
+
+def reads_it_on_the_host(u):
+    u += 1
+    return u[0] * Holder.field.sum()
+
+
+@pytest.mark.parametrize("f", [reads_it_whole, reads_it_on_the_host])
+def test_a_written_argument_that_is_also_captured_is_refused(f):
+    compiled = ad.compile(f)
+    assert compiled(np.zeros(4)) == 0
+    for call in (compiled, ad.compile(f)):
+        with pytest.raises(ad.TracingError, match=r"test_compile.py:\d+: .*another name"):
+            call(GLOBAL)
+    assert not GLOBAL.any()
+
+
+def test_the_enzyme_api_refuses_it_too():
+    with pytest.raises(ad.TracingError, match="another name"):
+        ad.autodiff(ad.Reverse, reads_it_whole, ad.Duplicated(GLOBAL, np.zeros(4)))
+
+
+def test_the_shape_of_a_captured_argument_may_be_read():
+    field = np.zeros(3)
+
+    @ad.compile
+    def step(u):
+        u += len(field) + np.ones_like(field)
+
+    step(field), step(field)
+    assert field.tolist() == [8] * 3

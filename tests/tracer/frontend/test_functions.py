@@ -1,14 +1,16 @@
 """Each supported function against NumPy (value, shape, dtype, aliasing) and finite differences."""
 
+import ast
 import copy
+import inspect
 import warnings
 
 import numpy as np
 import pytest
 
 import autodiff as ad
-from tests.support.function_table import COMPILABLE, NEEDING_VALUES, as_function
-from tests.support.references import check, leaves
+from tests.support.function_table import COMPILABLE, NAMESPACE, NEEDING_VALUES, as_function
+from tests.support.references import assert_same, check, leaves
 from tracer.arrays.traced import Traced
 from tracer.frontend.registry import IMPLEMENTATIONS, Implementation, name_of
 
@@ -63,6 +65,50 @@ def test_aliasing_and_memory_order(expression):
             assert is_view == any(np.shares_memory(plain[i], x) for x in plain_inputs), i
             if blank is not None and blank.ndim > 1:
                 assert blank.flags.c_contiguous == plain[i].flags.c_contiguous, i
+
+
+def flags_of(expression):
+    """The expression with each boolean keyword of its outermost call turned over."""
+    call = ast.parse(expression, mode="eval").body
+    try:
+        function = eval(ast.unparse(call.func), dict(NAMESPACE))
+        parameters = inspect.signature(IMPLEMENTATIONS[function].function).parameters
+        given = inspect.signature(IMPLEMENTATIONS[function].function).bind(
+            *call.args, **{keyword.arg: None for keyword in call.keywords}
+        )
+    except (AttributeError, KeyError, NameError, TypeError):  # an operator or a method
+        return
+    for name, parameter in parameters.items():
+        is_flag = type(parameter.default) is bool or "bool" in str(parameter.annotation)
+        if is_flag and name not in given.arguments and not name.startswith("overwrite_"):
+            flag = ast.keyword(name, ast.Constant(not parameter.default))
+            yield (
+                (function, name),
+                ast.unparse(ast.Call(call.func, call.args, [*call.keywords, flag])),
+            )
+
+
+FLAGS = list(dict(pair for x in reversed(COMPILABLE) for pair in flags_of(x)).values())
+
+
+@pytest.mark.parametrize("expression", FLAGS)
+def test_no_flag_is_ignored(expression):
+    function, inputs = as_function(expression)
+    plain_inputs = copy.deepcopy(inputs)
+
+    def look(results, args):
+        return [y.concrete("a test") if isinstance(y, Traced) else y for y in (*results, *args)]
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            expected = [*leaves(function(*plain_inputs)), *plain_inputs]
+    except (TypeError, ValueError) as error:
+        with pytest.raises(type(error)):
+            traced_results(function, inputs, look)
+        return
+    got = traced_results(function, inputs, look)
+    assert_same(list(map(np.asarray, got)), list(map(np.asarray, expected)))
+    test_aliasing_and_memory_order(expression)
 
 
 def is_ufunc_or_method(function):

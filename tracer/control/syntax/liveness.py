@@ -102,7 +102,7 @@ def _live_in_statement(node: Any, after: set[str], always: set[str]) -> set[str]
         return after - set().union(*map(_overwritten, node.targets)) | _read(node)
     if isinstance(node, ast.With):
         always = always | after if may_swallow_errors(node) else always
-        return _read(*node.items) | _live_in(node.body, after, always)
+        return _read(*node.items) | _live_in(node.body, after, always) | always
     everything = after | _read(node)
     if not isinstance(node, SCOPES):
         for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):

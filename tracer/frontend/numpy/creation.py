@@ -44,7 +44,7 @@ def _is_in_order(a: Traced, order: str | None) -> bool | None:
 
 @implements_exactly(np.array)
 def array(
-    object: Array,
+    object: Raw,
     dtype: Any = None,
     *,
     copy: bool | None = True,
@@ -52,9 +52,11 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Array:
-    a, dtype = object, object.dtype if dtype is None else dtypes.supported(dtype)
+    a = source = as_array(object)
+    dtype = a.dtype if dtype is None else dtypes.supported(dtype)
     can_stand = (
         not copy
+        and not (copy is False and isinstance(object, (list, tuple)))
         and a.python_kind is PythonKind.ARRAY
         and dtype == a.dtype
         and _is_in_order(a, order)
@@ -64,13 +66,13 @@ def array(
             raise ValueError("Unable to avoid copy while creating an array as requested.")
         a = fresh_in_order(as_value(a, dtype), _order(a, order, a.ndim))
         if can_stand is None:
-            object.buffer.may_alias(a.buffer)
+            source.buffer.may_alias(a.buffer)
     return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
 
 
 @implements_exactly(np.asarray, np.asanyarray)
 def asarray(
-    a: Array, dtype: Any = None, order: str | None = None, *, copy: bool | None = None
+    a: Raw, dtype: Any = None, order: str | None = None, *, copy: bool | None = None
 ) -> Array:
     return array(a, dtype, copy=copy, order=order)
 
