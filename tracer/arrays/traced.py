@@ -18,7 +18,7 @@ from tracer.arrays.views import Step
 from tracer.base import dtypes
 from tracer.base.bytecode import result_is_returned_at_once, site_of
 from tracer.base.dtypes import DType, NDArray
-from tracer.base.errors import TracingError
+from tracer.base.errors import TracingError, TracingValueError
 from tracer.ir import Shape, Tensor, Value
 from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import active_scope, active_trial, current_scope
@@ -93,6 +93,12 @@ class Traced(ArrayLike):
         """Store `value`, which has this array's type, where every alias sees it."""
         if self.python_kind is not PythonKind.ARRAY:
             raise TypeError(f"a {self.python_kind.value} does not support item assignment")
+        if not self.writeable and self.buffer.may_be_captured:
+            raise TracingValueError.at_line(
+                "this array is read-only: depending on a traced value, it may be a captured "
+                "ndarray, which would miss the write.",
+                "Write into a `.copy()` of it.",
+            )
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
         if self.steps and self.size:

@@ -70,6 +70,10 @@ class TracingTypeError(TracingError, TypeError):
     """An argument or a result is of a kind that the call cannot take."""
 
 
+class TracingValueError(TracingError, ValueError):
+    """An array cannot take a write."""
+
+
 class DifferentiationError(Error):
     """An active operation has no derivative rule."""
 

@@ -148,7 +148,8 @@ def _rewrite(code: CodeType, node: Any, owner: str) -> CodeType:
     file, flags = code.co_filename, code.co_flags & _FUTURE_ANNOTATIONS
     compiled = compile(ast.fix_missing_locations(module), file, "exec", flags, dont_inherit=True)
     new = next(inner for inner in code_within(compiled) if inner.co_name == function.name)
-    return _renamed(new, new.co_qualname, code.co_qualname).replace(co_name=code.co_name)
+    renamed: CodeType = _renamed(new, new.co_qualname, code.co_qualname)
+    return renamed.replace(co_name=code.co_name)
 
 
 def _copied(node: Any) -> Any:
