@@ -92,9 +92,18 @@ def is_ours(namespace: dict[str, Any]) -> bool:
 
 
 # Most frames above an operation are in these, and skip the slower test.
-_BUSIEST_PACKAGES = frozenset(
+BUSIEST_PACKAGES = frozenset(
     f"tracer.{name}"
-    for name in ("arrays", "base", "frontend", "frontend.numpy", "ir", "ops", "recording")
+    for name in (
+        "arrays",
+        "base",
+        "control",
+        "frontend",
+        "frontend.numpy",
+        "ir",
+        "ops",
+        "recording",
+    )
 ) | {"tracer.ops.idioms"}
 
 
@@ -103,7 +112,7 @@ def user_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         names = frame.f_globals
-        if names.get("__package__") not in _BUSIEST_PACKAGES and treatment_of(names).is_blamed:
+        if names.get("__package__") not in BUSIEST_PACKAGES and treatment_of(names).is_blamed:
             break
         frame = frame.f_back
     return frame

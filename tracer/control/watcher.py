@@ -16,7 +16,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from tracer.base import bytecode
-from tracer.base.source import is_standard_library, treatment_of
+from tracer.base.source import BUSIEST_PACKAGES, is_standard_library, treatment_of
 from tracer.recording.journal import CannotRoll, Trial, UnstableState
 from tracer.recording.trace import active_trial, current_scope
 
@@ -31,7 +31,7 @@ _EFFECTS = (
         *("DELETE_ATTR", "DELETE_SUBSCR", "DELETE_GLOBAL", "DELETE_DEREF"),
     }
 )
-_SLOTS = ((sys.getprofile, sys.setprofile), (sys.gettrace, sys.settrace))
+_SLOTS = ((sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile))
 """Either hook sees every call. A profiler, a debugger or a coverage tool may have one."""
 
 
@@ -65,20 +65,27 @@ def _is_importing(frame: FrameType | None) -> bool:
     return False
 
 
-class _Hook:
-    def __init__(self, displaced: Callable[..., Any] | None) -> None:
-        self.displaced = displaced
+def _inspect(frame: FrameType) -> None:
+    if (trial := active_trial()) and _may_have_effects(frame) and not _is_importing(frame):
+        name = frame.f_code.co_qualname
+        # What fills a cache has no effect once the first trip has done so.
+        kind = UnstableState if "cached_property" in name else CannotRoll
+        trial.refusal = kind(f"it runs `{name}` implicitly")
+        raise trial.refusal
 
-    def __call__(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if event == "call" and _may_have_effects(frame) and not _is_importing(frame):
-            trial = active_trial()
-            if trial is not None:
-                name = frame.f_code.co_qualname
-                # What fills a cache has no effect once the first trip has done so.
-                kind = UnstableState if "cached_property" in name else CannotRoll
-                trial.refusal = kind(f"it runs `{name}` implicitly")
-                raise trial.refusal
-        return self.displaced and self.displaced(frame, event, argument)
+
+def _hook(frame: FrameType, event: str, argument: Any) -> None:
+    if event == "call" and frame.f_globals.get("__package__") not in BUSIEST_PACKAGES:
+        _inspect(frame)
+
+
+def _chained(displaced: Callable[..., Any], frame: FrameType, event: str, argument: Any) -> Any:
+    _hook(frame, event, argument)
+    return displaced(frame, event, argument)
+
+
+def _is_ours(hook: Any) -> bool:
+    return hook is _hook or getattr(hook, "func", None) is _chained
 
 
 def _slot() -> tuple[Callable[[], Any], Callable[[Any], None]]:
@@ -86,7 +93,7 @@ def _slot() -> tuple[Callable[[], Any], Callable[[Any], None]]:
 
     def preference(slot: tuple[Callable[[], Any], Any]) -> tuple[bool, ...]:
         hook = slot[0]()
-        return type(hook) is _Hook, hook is None, callable(hook)
+        return _is_ours(hook), hook is None, callable(hook)
 
     return max(_SLOTS, key=preference)
 
@@ -96,8 +103,8 @@ def watching(trial: Trial) -> Iterator[None]:
     """Under `ad.trace`. The functions of the combinators alone are promised to be pure."""
     get, install = _slot()
     before = get()
-    if type(before) is not _Hook and current_scope().trace.context.rewrite:
-        install(_Hook(before))
+    if not _is_ours(before) and current_scope().trace.context.rewrite:
+        install(_hook if before is None else functools.partial(_chained, before))
     was_collecting = gc.isenabled()
     gc.disable()  # the hook would take a finaliser for the block's own code
     try:
@@ -105,7 +112,8 @@ def watching(trial: Trial) -> Iterator[None]:
     finally:
         if was_collecting:
             gc.enable()
-        install(before)  # also ours, which Python removes when it raises
+        if get() is not before:  # Python also removes a hook when it raises
+            install(before)
     if trial.refusal:
         raise trial.refusal
 
@@ -115,8 +123,8 @@ def unwatched() -> Iterator[None]:
     """Suspend `watching`, for user code that another library's contract requires to be pure."""
     get, install = _slot()
     before = get()
-    if type(before) is _Hook:
-        install(before.displaced)
+    if _is_ours(before):
+        install(None if before is _hook else before.args[0])
     try:
         yield
     finally:

@@ -50,7 +50,9 @@ def restore_builtins(namespace: dict[str, Any]) -> None:
         namespace.pop(key, None)
     # CPython specialises look-ups only in a dictionary that has never had another key than a `str`,
     # so refill it. No bytecode runs between these steps, and so no other thread does.
-    if getattr(sys, "_is_gil_enabled", lambda: True)():
+    # Installed packages have too many modules to do that after each trace.
+    is_installed = "-packages" in (namespace.get("__file__") or "")
+    if not is_installed and getattr(sys, "_is_gil_enabled", lambda: True)():
         items: dict[str, Any] = {}
         steps: list[Any] = [functools.partial(items.update, namespace.items()), namespace.clear]
         list(map(operator.call, [*steps, functools.partial(namespace.update, items)]))
