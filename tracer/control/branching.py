@@ -68,8 +68,10 @@ def _merged_state(arms: Sequence[_Arm], may_be_unbound: bool) -> State:
         for path in paths:
             pattern = path.joined(pattern, place)
         state.patterns[place] = pattern
+    former = state.containers({place: place.visible() for place in places})
     for path in paths:
-        state.require_no_second_names(path, state.containers({p: p.visible() for p in places}))
+        state.require_no_second_names(path, lambda i, x: x is former[i])
+        state.require_unchanged(state.containers(path.values))
     return state
 
 

@@ -164,8 +164,8 @@ def _parts(pattern: Pattern, x: Any) -> Iterator[tuple[Pattern, Any]]:
     """`x` and all that is in it, each with its part of `pattern`."""
     yield pattern, x
     if isinstance(pattern, Container):
-        parts = _opened(x)
-        items = parts[2] if parts else [UNBOUND] * len(pattern.children)
+        parts, count = _opened(x), len(pattern.children)
+        items = parts[2] if parts and len(parts[2]) == count else [UNBOUND] * count
         for child, item in zip(pattern.children, items, strict=True):
             yield from _parts(child, item)
 
@@ -216,17 +216,27 @@ class State:
         remaining = iter(leaves)
         return {place: _assembled(pattern, remaining) for place, pattern in self.patterns.items()}
 
-    def require_no_second_names(self, path: Path, before: Sequence[Any]) -> None:
-        """Python keeps a container's identity, so let it run if it can and that may matter."""
+    def require_no_second_names(self, path: Path, is_own: Callable[[int, Any], bool]) -> None:
+        """Python keeps a container's identity, so let it run if it can and that may matter.
+
+        `is_own(i, x)` tells whether the older container `x` belongs at position `i` anyway.
+        """
         if not current_scope().trace.has_all_values or not current_scope().trace.context.rewrite:
             return
         seen: set[int] = set()
-        for place, _, x in self._found(path.values, Container):
+        for i, (place, _, x) in enumerate(self._found(path.values, Container)):
             if x is UNBOUND or isinstance(x, tuple):
                 continue
-            if id(x) in seen or not (path.is_new(x) or any(x is old for old in before)):
+            if id(x) in seen or not (path.is_new(x) or is_own(i, x)):
                 raise UnstableState(f"{place} becomes a second name for a `{type(x).__name__}`")
             seen.add(id(x))
+
+    def require_unchanged(self, replaced: Iterable[Any]) -> None:
+        """A container that is made anew is filled from what it held before the trial."""
+        identities = set(map(id, replaced))
+        for place in self.patterns:
+            if id(place.owner) in identities:
+                raise UnstableState(f"it sets {place}, and also replaces that object")
 
 
 def note_possible_aliases(

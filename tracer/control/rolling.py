@@ -141,14 +141,10 @@ class Loop:
     def _require_containers_unchanged(self, path: Path, entered: dict[Place, Any]) -> None:
         """A container that the loop replaces is another object in each trip."""
         state = self._state
-        incoming = [*state.containers(self._initial), *state.containers(entered)]
-        state.require_no_second_names(path, incoming)
-        outgoing = state.containers(path.values)
-        replaced = {id(x) for x in (*incoming, *outgoing)}
-        for place in state.patterns:
-            if id(place.owner) in replaced:
-                raise UnstableState(f"it sets {place}, and also replaces that object")
-        self._incoming = incoming
+        self._incoming = [*state.containers(self._initial), *state.containers(entered)]
+        given = set(map(id, self._incoming))
+        state.require_no_second_names(path, lambda _, x: id(x) in given)
+        state.require_unchanged([*self._incoming, *state.containers(path.values)])
 
     def _require_value_semantics(
         self, initial: list[Any], final: list[Any], changed: list[bool], written: list[Buffer]
@@ -235,10 +231,16 @@ class Loop:
         if trips is not None:
             note_possible_aliases(merged, initial, None, lambda: ops.equal(trips, 0))
         given = {id(x) for x in self._incoming}
+        groups = [[id(x) for x in group if x is not UNBOUND] for group in (initial, final)]
+        is_any_shared = any(len(set(group)) < len(group) for group in groups) or any(
+            list(path.scope.aliases.partners_of(x)) for x in final
+        )
         for new, x in zip(merged, final, strict=True):
             passed_on = [x, *path.scope.aliases.partners_of(x)]
             if new is not UNBOUND and not given.isdisjoint(map(id, passed_on)):
-                alike = [old for old in (*initial, *merged) if type(old) is type(new)]
+                alike = [
+                    old for old in [*initial, *merged * is_any_shared] if type(old) is type(new)
+                ]
                 note_possible_aliases([new] * len(alike), alike, None, always)
         path.scope.aliases.clear()
 

@@ -168,7 +168,7 @@ def an_outer_variable_is_carried(x):
         *(integer_until_the_first_trip, the_type_survives_arithmetic, matches_a_tuple_of_flags),
         *(matches_a_class, dispatches_on_the_type, a_name_set_in_a_loop_is_the_same_object),
         *(items_and_attributes_are_merged_in_place, a_constant_part_of_the_state_stays_itself),
-        *(the_final_state_can_be_changed, an_outer_variable_is_carried),
+        *(the_final_state_can_be_changed, an_outer_variable_is_carried, swapped_and_then_changed),
     ],
 )
 def test_it_is_as_in_python(f, call):
@@ -227,6 +227,23 @@ def an_array_is_passed_down_a_chain(x):
     return old.sum()
 
 
+def changed_or_replaced(x):
+    point = Point(x[0])
+    if x[0] > 0:
+        point.v *= x[1]
+    else:
+        point = Point(x[2])
+    return point.v
+
+
+def swapped_and_then_changed(x):
+    a, b = {"v": x[0]}, {"v": x[1]}
+    for _ in range(3):
+        a, b = b, a
+    a["v"] *= 2
+    return a["v"] - b["v"]
+
+
 def the_same_number_or_an_equal_one(x):
     best = start = x[0]
     if x[1] > 5:
@@ -256,7 +273,9 @@ def test_it_is_as_in_python_or_refused(f, call):
     agrees_or_refuses(lambda: f, call)
 
 
-@pytest.mark.parametrize("f", [one_of_two_dictionaries, two_names_for_a_new_list])
+@pytest.mark.parametrize(
+    "f", [one_of_two_dictionaries, two_names_for_a_new_list, changed_or_replaced]
+)
 def test_python_chooses_between_containers_where_it_can(f):
     agrees(lambda: f, "bare")
 
