@@ -133,7 +133,9 @@ class _Linearisation:
 
         self._run = functools.partial(run_now, is_eager=is_eager)
         self._on_device = any_on_device(args)
-        value, self._inputs = self._run(record, self._on_device or not is_eager)
+        value, self._inputs = self._run(
+            record, self._on_device or not is_eager, keeps_on_host=not self._on_device
+        )
         self.value = value if self._on_device or active_scope() else to_host(value)
 
     def _reopened(self) -> tuple[Region, list[Value]]:

@@ -6,31 +6,16 @@ them as Python would.
 
 from __future__ import annotations
 
-import contextlib
-import weakref
+import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
+from lowering.runtime.captures import WeakPlace
 from lowering.runtime.signature import Arguments
 from tracer.base.places import Place
 from tracer.frontend.interception import run_traced
 
 Function = Callable[..., Any]
-
-
-class _Integer(NamedTuple):
-    """A Python `int` that is a run-time value, as a counter must be."""
-
-    value: Any
-
-
-def _reference(owner: Any) -> Callable[[], Any]:
-    """A weak one if it can be, so that the compiled function keeps no model alive."""
-    with contextlib.suppress(TypeError):
-        return weakref.ref(owner)
-    return lambda: owner
 
 
 def _distinct(values: list[Any], known: list[Any]) -> tuple[list[Any], tuple[int, ...]]:
@@ -46,17 +31,19 @@ def _distinct(values: list[Any], known: list[Any]) -> tuple[list[Any], tuple[int
     return pool[len(known) :], tuple(found)
 
 
+def _resolved(links: Iterable[WeakPlace]) -> list[Place]:
+    return [place for link in links if (place := link())]
+
+
 class WithState:
     def __init__(
         self, function: Function, places: Iterable[Place], compile: Callable[[Function], Function]
     ) -> None:
-        self._places = [(type(place), _reference(place.owner), place.key) for place in places]
-        current_places = self._current_places
+        self._links = links = list(map(WeakPlace, places))
 
         def stateless(*arguments: Any, **kwargs: Any) -> Any:
-            *args, given, positions = arguments
-            state = [x.value.item() if type(x) is _Integer else x for x in given]
-            places = current_places()
+            *args, state, positions = arguments
+            places = _resolved(links)
             originals = [place.get() for place in places]
             try:
                 for place, i in zip(places, positions, strict=True):
@@ -67,17 +54,12 @@ class WithState:
                 for place, x in zip(places, originals, strict=True):
                     place.set(x)
 
-        self._compiled = compile(stateless)
-
-    def _current_places(self) -> list[Place]:
-        return [cls(owner(), key) for cls, owner, key in self._places]
+        self._compiled = compile(functools.wraps(function, updated=())(stateless))
 
     def call(self, arguments: Arguments) -> Any:
-        args, kwargs = arguments.tree
-        places = self._current_places()
+        (args, kwargs), places = arguments.tree, _resolved(self._links)
         state, positions = _distinct([place.get() for place in places], [])
-        given = [_Integer(np.int64(x)) if type(x) is int else x for x in state]
-        result, new, positions = self._compiled(*args, given, positions, **kwargs)
+        result, new, positions = self._compiled(*args, state, positions, **kwargs)
         for place, i in zip(places, positions, strict=True):
             place.set([*state, *new][i])
         return result

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import operator
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterator
-from types import ModuleType
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,7 +17,7 @@ from tracer.arrays.buffer import Buffer
 from tracer.arrays.traced import TracedArray
 from tracer.base.errors import TracingError
 from tracer.base.places import UNBOUND, Attribute, Item, Place, attributes_of
-from tracer.base.reach import ATOMS, CACHE, reachable
+from tracer.base.reach import ATOMS, CACHE, is_a_librarys, reachable
 from tracer.base.source import Source
 from tracer.ir import Tensor, Value
 from tracer.recording.inputs import owner_of
@@ -46,21 +45,69 @@ def memory_of(array: Any) -> object:
     return array.storage if isinstance(array, DeviceArray) else owner_of(array)
 
 
+class WeakPlace:
+    """Holds the owner weakly if it can, so that a compiled function keeps no model alive."""
+
+    def __init__(self, place: Place) -> None:
+        self._cls, self._owner, self._key = type(place), _reference(place.owner), place.key
+
+    def __call__(self) -> Place | None:
+        owner = self._owner()
+        return None if owner is None else self._cls(owner, self._key)
+
+
+def _reference(x: Any) -> Callable[[], Any]:
+    with contextlib.suppress(TypeError):
+        return weakref.ref(x)
+    return lambda: x
+
+
+class Guard:
+    """Tells whether the function still reaches some objects, by the places that led to them."""
+
+    def __init__(self, links: dict[Place, Any]) -> None:
+        self._links = [(WeakPlace(place), _reference(x)) for place, x in links.items()]
+
+    def holds(self) -> bool:
+        return all((place := link()) and place.get() is x() for link, x in self._links)
+
+
 class Captures:
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
-        leaves, kinds = arguments.leaves, arguments.kinds
-        self.found = [
-            (place, x)
-            for place, x in reachable(function, leaves, skip=frozenset())
-            if not (place and place.owner is leaves and isinstance(kinds[place.key], Dynamic))
-        ]
+        self._function, self._arguments = function, arguments
+        self.found = self.search()
         """Each object, with a place that holds it."""
-        objects = {id(x): x for _, x in self.found if type(x) not in ATOMS}.values()
-        self._before = {place: x for place, x in self.found if place is not None}
+        own = self.search(enters_libraries=False)
+        objects = {id(x): x for _, x in own if type(x) not in ATOMS}.values()
+        self._before = {place: x for place, x in own if place is not None}
         self._sequences = [(x, list(x)) for x in objects if type(x) in (list, deque)]
         self._tables = [(x, dict(x)) for x in objects if isinstance(x, dict)]
         self._caches = [(x, x.cache_info().misses) for x in objects if type(x) is CACHE]
         self._objects = [(x, attributes_of(x)) for x in objects if _is_instance(x)]
+
+    def search(self, *, enters_libraries: bool = True) -> list[tuple[Place | None, Any]]:
+        leaves, kinds = self._arguments.leaves, self._arguments.kinds
+        found = reachable(
+            self._function, leaves, skip=frozenset(), enters_libraries=enters_libraries
+        )
+        return [
+            (place, x)
+            for place, x in found
+            if not (place and place.owner is leaves and isinstance(kinds[place.key], Dynamic))
+        ]
+
+    def guard(self, objects: Iterable[Any]) -> Guard:
+        holders = defaultdict(list)
+        for place, x in self.found:
+            if place is not None and place.owner is not self._arguments.leaves:
+                holders[id(x)].append(place)
+        links: dict[Place, Any] = {}
+        pending = list(objects)
+        while pending:
+            for place in holders.pop(id(x := pending.pop()), ()):
+                links[place] = x
+                pending.append(place.owner)
+        return Guard(links)
 
     def changed(self) -> dict[Place, Any]:
         """Each place that now holds another object, with what it held."""
@@ -110,8 +157,9 @@ class Captures:
 
 def _is_instance(x: object) -> bool:
     """Of a class whose attributes are the user's state, and not ours."""
-    is_ours = str(type(x).__module__).startswith(("tracer.", "lowering."))
-    return not is_ours and not issubclass(type(x), (type, ModuleType))
+    cls: Any = type(x)
+    is_ours = str(cls.__module__).startswith(("tracer.", "lowering."))
+    return not (is_ours or issubclass(cls, type) or is_a_librarys(cls))
 
 
 def _are_same(a: Any, b: Any) -> bool:

@@ -2,99 +2,74 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, overload
 
 from lowering.runtime import cache
-from lowering.runtime.calls import record_call
-from lowering.runtime.captured_state import WithState
-from lowering.runtime.captures import Captures
 from lowering.runtime.donation import positions_in
-from lowering.runtime.draws import DrawRecorder
+from lowering.runtime.planning import FirstCall, Plan
 from lowering.runtime.recompiling import RecompileWatch
 from lowering.runtime.signature import Arguments
-from lowering.runtime.specialisation import Retracing, Specialisation
+from lowering.runtime.specialisation import Specialisation
 from tracer.base.transformed import Decorator, Transformed
 from tracer.frontend.interception import run_traced
 from tracer.recording.trace import active_scope
 
 SIGNATURES_PER_FUNCTION = 128
 
-_NEEDS_DRAWS = (
-    "Python or a library needs its random draws. Draw outside it, and pass the numbers in."
-)
-_KEEPS_VALUES = (
-    "it keeps traced values in a list that grows, a cache, a new object or views of one array. "
-    "Return them instead."
-)
+_SWAPPING_GENERATORS = threading.RLock()
+"""One trace at a time puts its twins in their places."""
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class _Runner(Protocol):
-    def call(self, arguments: Arguments) -> Any: ...
-
-
-def _specialise(
-    function: Callable[..., Any], arguments: Arguments, donate: tuple[int, ...]
-) -> _Runner:
-    """Trace `function` once, and choose the quickest way to run it that is right in each call."""
-    captures = Captures(function, arguments)
-    recorder = DrawRecorder(captures.found)
-    try:
-        with recorder.recording():
-            recording = record_call(function, arguments)
-    except Exception:
-        if not recorder.may_interfere:
-            raise
-        recording = None  # if the error has another cause, the next run raises it again
-    finally:
-        recorder.rewind()
-    if recording and recorder.are_all_recorded and not recording.kept.values:
-        return Specialisation(function, arguments, recording, donate, recorder, captures)
-    if not (recording and recorder.are_all_recorded):
-        captures.roll_back()
-        return Retracing(function, donate, _NEEDS_DRAWS)
-    places = [*captures.changed(), *recording.kept.workspaces]
-    is_plain = places and not captures.has_resized_a_list() and recording.kept.is_only_in(places)
-    captures.roll_back()
-    if is_plain and min(donate, default=0) >= 0:
-        return WithState(function, places, functools.partial(compile, donate=donate))
-    return Retracing(function, donate, _KEEPS_VALUES)
-
-
 class Compiled(Transformed):
-    def __init__(self, function: Callable[..., Any], donate: tuple[int, ...]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], donate: tuple[int, ...], *, has_state: bool = False
+    ) -> None:
         super().__init__(compile, function, donate)
-        self._donate = donate
-        self._specialisations: cache.Table[_Runner] = cache.Table(SIGNATURES_PER_FUNCTION)
+        self._donate, self._has_state = donate, has_state
+        self._plans: cache.Table[Plan] = cache.Table(SIGNATURES_PER_FUNCTION)
         self._recompiles = RecompileWatch(function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active_scope():
             return run_traced(self.__wrapped__, *args, **kwargs)
         arguments = Arguments(args, kwargs)
-        specialisation = self._specialisations.get(arguments.signature)
-        if specialisation is None:
+        plan = self._plans.get(arguments.signature)
+        if plan is None or (plan.guard and not plan.guard.holds()):
             return self._first_call(arguments)
-        cache.count_hit()
-        return specialisation.call(arguments)
+        if type(plan.runner) is Specialisation:  # the others look their executables up
+            cache.count_hit()
+        return plan.runner.call(arguments)
 
     def _first_call(self, arguments: Arguments) -> Any:
-        new = _specialise(self.__wrapped__, arguments, self._donate)
-        self._specialisations.put(arguments.signature, new)
-        for held in arguments.weakly_held():
-            weakref.finalize(held, _forget, weakref.ref(self._specialisations), arguments.signature)
+        inner = functools.partial(Compiled, donate=self._donate)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_SWAPPING_GENERATORS)
+            first = FirstCall(
+                self.__wrapped__, arguments, self._donate, inner, has_state=self._has_state
+            )
+            if not first.swaps_generators:
+                stack.close()
+            first.trace()
+        self._plans.discard(arguments.signature)
+        if first.plan:
+            self._plans.put(arguments.signature, first.plan)
+            for held in arguments.weakly_held():
+                weakref.finalize(held, _forget, weakref.ref(self._plans), arguments.signature)
         self._recompiles.note(arguments)
-        return new.call(arguments)
+        return first.finish()
 
 
-def _forget(table: weakref.ref[cache.Table[_Runner]], signature: Hashable) -> None:
-    if (specialisations := table()) is not None:
-        specialisations.discard(signature)
+def _forget(table: weakref.ref[cache.Table[Plan]], signature: Hashable) -> None:
+    if (plans := table()) is not None:
+        plans.discard(signature)
 
 
 @overload

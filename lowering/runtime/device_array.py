@@ -129,6 +129,8 @@ def deliver_kept(
     """The last outputs of a run, to the places where the traced function kept their stand-ins."""
     own = outputs[len(outputs) - len(kept.values) :]
     if not on_device:
+        for check in checks if own else ():
+            check.enforce()
         kept.make_real([on_host(array, PythonKind.ARRAY) for array in own])
     elif own:
         kept.leave_on_device(

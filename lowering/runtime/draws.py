@@ -11,7 +11,8 @@ import copy
 import functools
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from tracer.base import dtypes, trees
 from tracer.base.dtypes import NDArray
 from tracer.base.places import Place
 from tracer.base.source import treatment_of
-from tracer.ir import Tensor
+from tracer.ir import Value
 from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import active_scope
 
@@ -53,6 +54,7 @@ def _set_state(bits: Any, state: Any) -> None:
 
 _KINDS: dict[type, _Kind] = {
     np.random.BitGenerator: _Kind(lambda bits: bits.state, _set_state),
+    np.random.SeedSequence: _Kind(lambda seeds: seeds.n_children_spawned, lambda seeds, _: None),
     np.random.Generator: _Kind(
         lambda rng: rng.bit_generator.state,
         lambda rng, state: _set_state(rng.bit_generator, state),
@@ -93,57 +95,65 @@ def repeat(draws: Iterable[Draw]) -> list[NDArray]:
     return [np.asarray(x) for is_input, x in made if is_input]
 
 
+def generators_in(found: Iterable[tuple[Place | None, Any]]) -> dict[int, Any]:
+    owners = (_as_method(x)[0] for _, x in found)
+    return {id(x): x for x in owners if _kind_of(x)}
+
+
 class DrawRecorder:
-    def __init__(self, found: Iterable[tuple[Place | None, Any]]) -> None:
+    def __init__(self, found: Sequence[tuple[Place | None, Any]]) -> None:
         self.draws: list[Draw] = []
-        self.inputs: list[NDArray] = []
+        self.inputs: dict[Value, NDArray] = {}
+        """The parameter for each draw that the program takes, with the number that was drawn."""
         self.are_all_recorded = True
-        self._swaps: list[tuple[Place, Any, Any]] = []
+        self.generators = {id(x): x for x in (_NUMPYS, _PYTHONS)} | generators_in(found)
+        self._thread = threading.get_ident()
         self._seeded: set[int] = set()
-        generators = {id(x): x for x in (_NUMPYS, _PYTHONS)}
+        self._swaps: list[tuple[Place, Any]] = []
+        self._originals: dict[int, Any] = {}
         twins: dict[int, Any] = {}
         for place, x in found:
             owner, name = _as_method(x)
-            if _kind_of(owner) is None:
-                continue
-            generators[id(owner)] = owner
             if place is not None and type(owner) in _KINDS and _KINDS[type(owner)].twin:
                 if id(x) not in twins:
                     twins[id(x)] = self._recording(owner, name) if name else self._twin(owner)
-                self._swaps.append((place, x, twins[id(x)]))
-        self._generators = [(x, _kind_of(x)) for x in generators.values()]
+                self._swaps.append((place, twins[id(x)]))
+                self._originals[id(twins[id(x)])] = x
         self._initial = self._expected = self._states()
 
     @property
-    def may_interfere(self) -> bool:
+    def has_twins(self) -> bool:
         return bool(self._swaps)
 
     def _states(self) -> list[Any]:
-        return [kind.state(x) for x, kind in self._generators if kind]
+        return [kind.state(x) for x in self.generators.values() if (kind := _kind_of(x))]
 
     def _note_other_draws(self) -> None:
         self.are_all_recorded &= all(map(_are_equal, self._states(), self._expected))
 
     def rewind(self) -> None:
-        for (x, kind), state in zip(self._generators, self._initial, strict=True):
-            if kind and not _are_equal(kind.state(x), state):
+        for x, state in zip(self.generators.values(), self._initial, strict=True):
+            if (kind := _kind_of(x)) and not _are_equal(kind.state(x), state):
                 kind.restore(x, state)
 
     @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        for place, _, twin in self._swaps:
+    def recording(self, search: Callable[[], Iterable[tuple[Place | None, Any]]]) -> Iterator[None]:
+        """`search` finds the places to which the function may have copied a twin."""
+        for place, twin in self._swaps:
             place.set(twin)
         try:
             yield
         finally:
-            for place, original, twin in self._swaps:
-                if place.get() is twin:
-                    place.set(original)
+            for holder, x in [*self._swaps, *search()] if self._swaps else ():
+                if holder is not None and id(x) in self._originals and holder.get() is x:
+                    holder.set(self._originals[id(x)])
             self._note_other_draws()
+            self._thread = 0
 
     def _twin(self, generator: Any) -> Any:
         def attribute(_: Any, name: str) -> Any:
             found = getattr(generator, name)
+            self.are_all_recorded &= not name.endswith("bit_generator")  # whose state may be set
             is_method = callable(found) and not name.startswith("_")
             return self._recording(generator, name) if is_method else found
 
@@ -155,7 +165,7 @@ class DrawRecorder:
         method = getattr(generator, name)
 
         def draw(*args: Any, **kwargs: Any) -> Any:
-            scope = active_scope()
+            scope = active_scope() if threading.get_ident() == self._thread else None
             if scope is None or not treatment_of(sys._getframe(1).f_globals).is_intercepted:
                 return method(*args, **kwargs)
             if scope.trace.trials:
@@ -184,11 +194,11 @@ class DrawRecorder:
         if array.dtype not in dtypes.KINDS or type(result) in (list, tuple):
             self.are_all_recorded = False
             return result
-        self.inputs.append(array)
         python_kind = python_kind_of(result) or PythonKind.NUMBER
         scope = active_scope()
         assert scope is not None
-        parameter = scope.trace.parameter(Tensor(array.shape, array.dtype))
+        parameter = scope.trace.inputs.add(array)
+        self.inputs[parameter] = array
         return stand_in_for(parameter, python_kind, order_of(array))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,11 +30,23 @@ class Recording(NamedTuple):
     written: list[Any]
     """The `target` of each input that was written into."""
     results: ResultTree
+    needed: set[Value]
+    """The captured arrays whose contents Python has asked for."""
     kept: Kept
     checks: list[PendingCheck]
     """Those that the captured arrays depend on."""
     is_finished: bool
     """Whether the results are constants and nothing is left to run."""
+
+
+def with_arguments_for(recording: Recording, parameters: Collection[Value]) -> Recording:
+    """Let some of the captured arrays be further run-time arguments."""
+    captured = {x: array for x, array in recording.captured.items() if x not in parameters}
+    region = recording.region
+    ordered = sorted(region.parameters, key=captured.__contains__)
+    return recording._replace(
+        region=Region(ordered, region.nodes, region.results), captured=captured
+    )
 
 
 def record(
@@ -65,8 +77,7 @@ def record(
         checks = [check for storage in storages for check in storage.checks]
         values = [*(buffer.read() for buffer in written), *values]
         region, captured = checked("tracing", trace.finish(values)), dict(trace.inputs.arrays)
-        parameters = sorted(region.parameters, key=captured.__contains__)  # a draw comes late
-        region = Region(parameters, region.nodes, region.results)
+        needed = set(filter(trace.values.has_computed, captured))
         if is_eager:
             for storage in storages:
                 storage.checked()
@@ -74,7 +85,7 @@ def record(
             region, captured = Region((), (), constants), {}
     is_finished = is_eager or not (values or region.has_effects)
     targets = [buffer.target for buffer in written]
-    return Recording(region, captured, targets, results, kept, checks, is_finished)
+    return Recording(region, captured, targets, results, needed, kept, checks, is_finished)
 
 
 def _refuse_writes_to_captured(written: Sequence[InputBuffer]) -> None:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from lowering import xla
 from lowering.runtime import draws
+from lowering.runtime.back_ends import Run
 from lowering.runtime.calls import record_call
 from lowering.runtime.captures import Captures, memory_of, written_and_captured
 from lowering.runtime.device_array import DeviceArray, deliver, deliver_kept
 from lowering.runtime.donation import Donation
-from lowering.runtime.program import Program, Recording
+from lowering.runtime.program import Program, Recording, with_arguments_for
 from lowering.runtime.signature import Arguments, overlap
 from lowering.runtime.storage import Storage
+from tracer.arrays.result_tree import ResultTree
 from tracer.base.errors import TracingError, warn_of_slow_path
 from tracer.base.source import definition_line
+from tracer.recording.log import Log
 
 Function = Callable[..., Any]
 
@@ -28,49 +31,39 @@ class Specialisation:
         function: Function,
         arguments: Arguments,
         recording: Recording,
-        donate: tuple[int, ...] = (),
-        recorder: draws.DrawRecorder | None = None,
-        captures: Captures | None = None,
+        donate: tuple[int, ...],
+        captures: Captures,
+        recorder: draws.DrawRecorder,
     ) -> None:
-        """Without `captures`, it serves only the call that was recorded."""
-        self._function = function
+        self._function, self._draws = function, recorder.draws
         self._written, self._results = recording.written, recording.results
-        self._kept = None if captures else recording.kept
-        self._draws = recorder.draws if recorder else []
-        self._captured_memory = captures.memories() if captures and self._written else {}
+        self._captured_memory = captures.memories() if self._written else {}
         self._donation = Donation(arguments, donate, self._written) if donate else None
-        self._has_effects = bool(self._written or self._donation or self._draws or self._kept)
+        self._has_effects = bool(self._written or self._donation or self._draws)
         self._program = Program(
-            recording,
-            [*arguments.inputs, *(recorder.inputs if recorder else ())],
-            on_device=True,
-            is_kept=captures is not None,
+            with_arguments_for(recording, recorder.inputs),
+            [*arguments.inputs, *recorder.inputs.values()],
+            is_kept=True,
             donated=self._donation.inputs if self._donation else (),
         )
 
     def call(self, arguments: Arguments) -> Any:
         if self._has_effects:
-            return self._call_with_effects(arguments)
+            return self.call_with(arguments, draws.repeat(self._draws))
         outputs, checks = self._program.run(arguments.inputs, arguments.checks)
         return deliver(self._results, outputs, checks, arguments.on_device)
 
-    def _call_with_effects(self, arguments: Arguments) -> Any:
-        leaves, written = arguments.leaves, self._written
-        for i in written:
+    def call_with(self, arguments: Arguments, drawn: Iterable[Any]) -> Any:
+        leaves = arguments.leaves
+        for i in self._written:
             _refuse_overlap(leaves, i)
             self._refuse_if_captured(arguments, leaves[i])
         if self._donation:
             self._donation.require_unshared(leaves, arguments.inputs)
-        inputs = [*arguments.inputs, *draws.repeat(self._draws)]
-        outputs, checks = self._program.run(inputs, arguments.checks)
+        run = self._program.run([*arguments.inputs, *drawn], arguments.checks)
         if self._donation:
             self._donation.complete(leaves)
-        result = deliver(self._results, outputs[len(written) :], checks, arguments.on_device)
-        for i, array in zip(written, outputs, strict=False):
-            _write_back(leaves[i], Storage(array, checks))
-        if self._kept:
-            deliver_kept(self._kept, outputs, checks, arguments.on_device)
-        return result
+        return _delivered(run, self._results, self._written, arguments)
 
     def _refuse_if_captured(self, arguments: Arguments, written: Any) -> None:
         """The function may want only the shape of the other name, so trace it again to see."""
@@ -89,25 +82,46 @@ class Specialisation:
         del self._captured_memory[key]
 
 
+def run_once(recording: Recording, arguments: Arguments, *, has_values: bool = False) -> Any:
+    """Finish the one call that was recorded. With `has_values`, its arguments were captured."""
+    inputs = [] if has_values else arguments.inputs
+    try:
+        for i in recording.written:
+            _refuse_overlap(arguments.leaves, i)
+        run = Program(recording, inputs, on_device=True).run(inputs, arguments.checks)
+        result = _delivered(run, recording.results, recording.written, arguments)
+        deliver_kept(recording.kept, *run, arguments.on_device)
+    finally:
+        recording.kept.release()
+    return result
+
+
 class Retracing:
     """Runs the function's Python in each call, as a bare `gradient` does."""
 
-    def __init__(self, function: Function, donate: tuple[int, ...], reason: str) -> None:
-        self._function, self._donate = function, donate
+    def __init__(self, function: Function, reason: str) -> None:
+        self._function = function
         self._reason: str | None = reason
 
     def call(self, arguments: Arguments) -> Any:
-        recording = record_call(self._function, arguments, computes_kept=True)
-        try:
-            once = Specialisation(self._function, arguments, recording, self._donate)
-            result = once.call(arguments)
-        finally:
-            recording.kept.release()
+        log = Log(warns=False)
+        recording = record_call(
+            self._function, arguments, with_values=True, computes_kept=True, log=log
+        )
+        result = run_once(recording, arguments, has_values=True)
         if reason := self._reason:
             self._reason = None
             message = f"this compiled function is traced again in each call, since {reason}"
             warn_of_slow_path(message, definition_line(self._function))
         return result
+
+
+def _delivered(run: Run, results: ResultTree, written: Sequence[int], arguments: Arguments) -> Any:
+    outputs, checks = run
+    result = deliver(results, outputs[len(written) :], checks, arguments.on_device)
+    for i, array in zip(written, outputs, strict=False):
+        _write_back(arguments.leaves[i], Storage(array, checks))
+    return result
 
 
 def _refuse_overlap(leaves: Sequence[Any], written: int) -> None:

@@ -11,7 +11,9 @@ from lowering.runtime.transfer import to_device
 from tracer.recording.trace import active_scope
 
 
-def run_now(body: Callable[[], Any], on_device: bool, *, is_eager: bool = False) -> Any:
+def run_now(
+    body: Callable[[], Any], on_device: bool, *, is_eager: bool = False, keeps_on_host: bool = False
+) -> Any:
     """Run `body` as a program of its own, or as part of the one that is being traced."""
     if active_scope():
         return body()
@@ -20,7 +22,7 @@ def run_now(body: Callable[[], Any], on_device: bool, *, is_eager: bool = False)
     try:
         outputs, checks = Program(recording, on_device=on_device).run()
         result = deliver(recording.results, outputs, checks, stays_on_device)
-        deliver_kept(recording.kept, outputs, checks, stays_on_device)
+        deliver_kept(recording.kept, outputs, checks, stays_on_device and not keeps_on_host)
     finally:
         recording.kept.release()
     return to_device(result) if on_device and is_eager else result  # NumPy made it, on the host

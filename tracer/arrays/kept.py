@@ -140,22 +140,26 @@ class Kept:
     def __init__(self, trace: Trace, *roots: Any) -> None:
         taken = trace.taken_over or []
         self._real: dict[int, Any] = {id(x): array for _, array, x in taken}
-        live = (x for x in _live_stand_ins(trace) if not isinstance(x.buffer, InputBuffer))
+        live = (x for x in _live_stand_ins(trace) if not _is_of_a_device_array(x.buffer))
         self._held = [*((place, x) for place, _, x in taken), *_held(live, roots)]
         for _, x in self._held:
             _detach_from_traced_positions(x, trace)
         self._pending = _traced_buffers((x for _, x in self._held), trace)
         self.values: list[Any] = [buffer.contents for buffer in self._pending]
         """What the program must compute for them."""
-        self.workspaces = [place for place, _, x in taken if x.buffer in self._pending]
+        self._workspaces = [place for place, _, x in taken if x.buffer in self._pending]
         """The places of the arrays that were taken over, and then got traced values."""
 
-    def is_only_in(self, places: Iterable[Place]) -> bool:
-        """Whether those with traced contents are leaves of the trees in `places`, and distinct."""
-        leaves = {id(x) for place in places for x in trees.flatten(place.get())[0]}
+    def outermost_places(self, changed: Iterable[Place]) -> list[Place] | None:
+        """The places that hold traced contents, once they are real; None unless those are distinct
+        leaves of the trees in `changed` places, or workspaces."""
         traced = {id(x): x.buffer for _, x in self._held if not x.is_known}
-        shares_memory = len(set(traced.values())) < len(traced)
-        return not shares_memory and traced.keys() <= leaves | self._real.keys()
+        leaves = {place: set(map(id, trees.flatten(place.get())[0])) for place in changed}
+        is_covered = traced.keys() <= set(self._real).union(*leaves.values())
+        if not is_covered or len(set(traced.values())) < len(traced):
+            return None
+        holding = (place for place, own in leaves.items() if not own.isdisjoint(traced))
+        return list(dict.fromkeys([*holding, *self._workspaces]))
 
     def make_real(self, outputs: Sequence[NDArray]) -> None:
         """`outputs` are the results for `values`."""
@@ -191,6 +195,10 @@ class Kept:
                 self._real[id(x)] = _real(x)
             if place is not None and id(x) in self._real and place.get() is x:
                 place.set(self._real[id(x)])
+
+
+def _is_of_a_device_array(buffer: Buffer) -> bool:
+    return isinstance(buffer, InputBuffer) and type(buffer.target) is not int
 
 
 def _real(x: Traced) -> Any:

@@ -71,6 +71,10 @@ class MergedScalar(TracedScalar):
                 return self.exact_class()
         return self._usual_class()
 
+    @property
+    def may_be_integral(self) -> bool:
+        return any(np.dtype(variant.cls).kind in "biu" for variant in self.variants)
+
     def exact_class(self) -> type:
         return self.decided(lambda variant: variant.cls)
 

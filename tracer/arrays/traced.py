@@ -260,13 +260,17 @@ class Traced(ArrayLike):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.__array__().__reduce_ex__(protocol)
 
+    @property
+    def may_be_integral(self) -> bool:
+        return not dtypes.is_inexact(self.dtype)
+
     def _shown(self, show: Callable[[Any], str]) -> str:
         scope = active_scope()
         if self.is_known:
             return show(self.given(self.known()))
         if scope is None or _is_making_a_deferred_error():
             return f"Traced<{self.type}>"
-        is_index = not self.ndim and not dtypes.is_inexact(self.dtype)  # may be part of a dict key
+        is_index = not self.ndim and self.may_be_integral  # and so part of a dict key
         is_shown = (is_index or scope.trace.is_eager) and scope.trace.can_compute(self.read())
         if not (is_shown or scope.trace.trials):
             return f"Traced<{self.type}>"

@@ -34,11 +34,15 @@ class Site(NamedTuple):
     begins_call: bool
     """Whether it starts the expression of a call, as `np.add` does in `np.add.at(...)`."""
     called_global: str | None
-    """The global name that it loads only to call it, as in `max(a, b)` or `map(max, a, b)`."""
+    """The global name that it loads only to call it, as in `max(a, b)` or `map(max, a, b)`.
+
+    A local alias counts too, if that is only called.
+    """
     callee: frozenset[str]
     """For a call, the names in its callee: `rng` and `shuffle` in `rng.shuffle(x)`."""
     is_tail_call: bool
     is_formatting: bool
+    is_call: bool
     is_class_pattern: bool
     line_tests_identity: bool
     line_stores_item: bool
@@ -83,6 +87,7 @@ def _sites(code: CodeType) -> list[Site]:
             callee=names.get(_start(i), frozenset()) if is_call else frozenset(),
             is_tail_call=is_call and instructions[after].opname == "RETURN_VALUE",
             is_formatting=(i.opname, i.argrepr) == ("BINARY_OP", "%"),
+            is_call=is_call,
             is_class_pattern=i.opname == "MATCH_CLASS",
             line_tests_identity=_start(i)[0] in identity_lines,
             line_stores_item=_start(i)[0] in storing_lines,
@@ -94,6 +99,12 @@ def _sites(code: CodeType) -> list[Site]:
 
 def _called_globals(instructions: list[dis.Instruction], call_starts: set[Any]) -> dict[int, str]:
     steps = [i for i in instructions if i.opname not in _PADDING]
+    passed_on = {
+        name
+        for i in steps
+        if i.opcode in dis.haslocal and "LOAD" in i.opname and _start(i) not in call_starts
+        for name in (i.argval if type(i.argval) is tuple else [i.argval])
+    }
     return {
         i.offset: i.argval
         for before, i, after in zip(steps, steps[1:], steps[2:], strict=False)
@@ -101,6 +112,7 @@ def _called_globals(instructions: list[dis.Instruction], call_starts: set[Any]) 
         and after.opname not in _ATTRIBUTE_LOADS
         and (
             _start(i) in call_starts
+            or (after.opname == "STORE_FAST" and after.argval not in passed_on)
             or (before.opcode in dis.hasname and before.argval in _ONLY_CALL_THEIR_ARGUMENT)
         )
     }

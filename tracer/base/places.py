@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import inspect
+from collections import OrderedDict, deque
 from types import MemberDescriptorType
 from typing import Any
 
@@ -66,7 +67,8 @@ class Item(Place):
         return self.owner[self.key] if self.key < len(self.owner) else UNBOUND
 
     def set(self, value: Any) -> None:
-        owner_type = dict if isinstance(self.owner, dict) else type(self.owner)
+        bases = (OrderedDict, dict, list, deque)  # not a subclass, whose methods are the user's
+        owner_type: Any = next(base for base in bases if isinstance(self.owner, base))
         if value is UNBOUND:
             owner_type.pop(self.owner, self.key, None)
         else:

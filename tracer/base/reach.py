@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import gc
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tracer.base.bytecode import code_within
 from tracer.base.places import WORD_BYTES, Attribute, Cell, Item, Place, Word, attributes_of
-from tracer.base.source import treatment_of
+from tracer.base.source import is_ours, treatment_of
 from tracer.base.transformed import Transformed
 
 ATOMS = frozenset[type]({bool, int, float, complex, str, bytes, type(None), np.float64, np.int64})
@@ -100,6 +101,8 @@ _CONTENTS: dict[Any, Callable[[Any], _Found]] = {
     functools.partial: lambda x: _unsettable(x.func, x.args, x.keywords),
     property: lambda x: _unsettable(x.fget, x.fset),
     (staticmethod, classmethod): lambda x: _unsettable(x.__func__),
+    GeneratorType: lambda x: _unsettable(*(x.gi_frame.f_locals.values() if x.gi_frame else ())),
+    threading.local: lambda x: _unsettable(vars(x)),
     CACHE: _in_cache,
     type: _in_class,
 }
@@ -113,7 +116,15 @@ def _openers(cls: type) -> list[Callable[[Any], _Found]]:
     return [*found, _in_object] if has_attributes else found
 
 
-def reachable(*roots: Any, skip: frozenset[type] = ATOMS) -> _Found:
+@functools.lru_cache(maxsize=1024)
+def is_a_librarys(cls: Any) -> bool:
+    """Whether the attributes of its instances are the private state of compiled code."""
+    module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    is_open = cls is SimpleNamespace or is_ours(module) or issubclass(cls, tuple(_CONTENTS))
+    return not (is_open or treatment_of(module).is_blamed)
+
+
+def reachable(*roots: Any, skip: frozenset[type] = ATOMS, enters_libraries: bool = True) -> _Found:
     """Each object that `roots` lead to, once for each place that holds it, nearest first.
 
     Those of the types `skip` are left out, and so are the items of a container of mere atoms.
@@ -126,7 +137,7 @@ def reachable(*roots: Any, skip: frozenset[type] = ATOMS) -> _Found:
         items = holder.values() if cls is dict else holder if cls in (list, tuple) else None
         if items is not None and dull.issuperset(map(type, items)):
             continue
-        for opener in _openers(cls):
+        for opener in _openers(cls) if enters_libraries or not is_a_librarys(cls) else ():
             for place, x in opener(holder):
                 if type(x) not in skip:
                     yield place, x

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tracer import ops
 from tracer.arrays.buffer import Buffer
 from tracer.base import dtypes
@@ -72,7 +74,17 @@ def _merged_state(arms: Sequence[_Arm], may_be_unbound: bool) -> State:
     for path in paths:
         state.require_no_second_names(path, lambda i, x: x is former[i])
         state.require_unchanged(state.containers(path.values))
+    _require_objects_keep_their_arrays(state, paths)
     return state
+
+
+def _require_objects_keep_their_arrays(state: State, paths: Sequence[Path]) -> None:
+    """An object's array is apt to have other names, so let Python choose it if it can."""
+    trace = current_scope().trace
+    for path in paths if trace.has_all_values and not trace.trials else ():
+        for place, x in zip(state.places, state.leaves(path.values), strict=True):
+            if type(place) is not Cell and isinstance(x, np.ndarray) and not path.is_new(x):
+                raise CannotRoll(f"{place} may or may not become a new array")
 
 
 def _arm_region(arm: _Arm, state: State, buffers: Sequence[Buffer]) -> Region:

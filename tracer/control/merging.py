@@ -250,13 +250,13 @@ def note_possible_aliases(
             continue
         if trial:
             trial.created[id(new)] = new
-        others = path.originals(source) if path else _with_partners(source)
+        others = path.originals(source) if path else with_partners(source)
         others.append(first_taker.setdefault(id(source), new))
         for other in (x for x in others if x is not new):
             aliases.add(new, other, is_taken())
 
 
-def _with_partners(container: Any) -> list[Any]:
+def with_partners(container: Any) -> list[Any]:
     scopes = current_scope().outwards()
     return [container, *(x for scope in scopes for x in scope.aliases.partners_of(container))]
 

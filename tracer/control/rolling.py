@@ -15,7 +15,7 @@ from tracer.base import dtypes
 from tracer.base.places import UNBOUND, Place
 from tracer.control import induction
 from tracer.control.branching import Raised, write_back
-from tracer.control.merging import Path, Same, State, always, note_possible_aliases
+from tracer.control.merging import Path, Same, State, always, note_possible_aliases, with_partners
 from tracer.control.rotation import Rotation
 from tracer.control.speculation import speculate
 from tracer.control.state import CarriedType, Variables, buffer_of, note_aliases
@@ -227,6 +227,7 @@ class Loop:
         state = self._state
         merged, initial = state.containers(values), state.containers(self._initial)
         final = state.containers(path.values)
+        older = [x for old in initial if old is not UNBOUND for x in with_partners(old)]
         note_possible_aliases(merged, final, path, always)
         if trips is not None:
             note_possible_aliases(merged, initial, None, lambda: ops.equal(trips, 0))
@@ -238,10 +239,9 @@ class Loop:
         for new, x in zip(merged, final, strict=True):
             passed_on = [x, *path.scope.aliases.partners_of(x)]
             if new is not UNBOUND and not given.isdisjoint(map(id, passed_on)):
-                alike = [
-                    old for old in [*initial, *merged * is_any_shared] if type(old) is type(new)
-                ]
-                note_possible_aliases([new] * len(alike), alike, None, always)
+                for other in [*older, *merged * is_any_shared]:
+                    if type(other) is type(new) and other is not new:
+                        current_scope().aliases.add(new, other, always())
         path.scope.aliases.clear()
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from tracer import ops
 from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_value
+from tracer.arrays.merged import MergedScalar
 from tracer.arrays.traced import scalar
 from tracer.base import dtypes
 from tracer.base.errors import TracingError
@@ -224,6 +225,18 @@ def both(first: Any, second: Block) -> Any:
 
 def either(first: Any, second: Block) -> Any:
     return choose(first, lambda: first, second)
+
+
+def is_in(x: Any, items: Any) -> Any:
+    """A list tests identity first, and so finds the `np.nan` that a branch has merged."""
+    if type(x) is not MergedScalar or type(items) not in (list, tuple):
+        return x in consumed(items)
+    found: Any = False
+    for item in items:
+        found = either(
+            found, lambda item=item: either(identical(x, item), lambda: truth(x == item))
+        )
+    return found
 
 
 def _logged_loop() -> AbstractContextManager[LoopRun]:

@@ -15,7 +15,9 @@ from tracer import ops
 from tracer.arrays.base import ArrayLike, Flat
 from tracer.arrays.conversion import as_array, as_value, astype
 from tracer.arrays.layout import C_ORDER
+from tracer.arrays.merged import is_mixed
 from tracer.arrays.traced import Traced, adopted, array_or_scalar
+from tracer.base import trees
 from tracer.base.errors import TracingError
 from tracer.base.settings import config
 from tracer.base.source import user_line
@@ -26,6 +28,7 @@ from tracer.ir import Value
 from tracer.recording.trace import active_scope, active_trial, current_scope
 
 _is_known = operator.attrgetter("is_known")
+_TAKE_THEIR_DTYPE = {np.array, np.asarray, np.full, np.zeros_like, np.ones_like, np.empty_like}
 
 
 def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -65,6 +68,8 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             return native.call(function, args, kwargs)
     elif active_scope() is None:
         return unknown.call_untraced(function, args, kwargs)
+    if function in _TAKE_THEIR_DTYPE and _may_be_an_integer_array(args, kwargs, arrays):
+        return _route(function, trees.map_leaves(_in_its_own_class, args), kwargs)
     require_bare_operands(function, (*args, *kwargs.values()))
     if implementation is None:
         return _fall_back(function, args, kwargs, stand_ins, f"`{name_of(function)}`")
@@ -82,6 +87,19 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         result = _as_new(result, implementation.returns is Returns.NEW and _in_c_order(arrays))
         result = result[...] if implementation.keeps_0d and not result.ndim else result
     return result if out is None else _store(result, out)
+
+
+def _may_be_an_integer_array(args: Any, kwargs: dict[str, Any], arrays: list[Any]) -> bool:
+    """Whether the new array's dtype depends on a traced value that can be computed."""
+    if "dtype" in kwargs or not any(map(is_mixed, arrays)):
+        return False
+    leaves = (x for x in trees.flatten(args)[0] if not is_mixed(x) or not x.may_be_integral)
+    is_float = any(isinstance(x, (float, complex, np.inexact, np.ndarray)) for x in leaves)
+    return not is_float and current_scope().trace.has_all_values
+
+
+def _in_its_own_class(x: Any) -> Any:
+    return x.in_its_own_class() if is_mixed(x) else x
 
 
 def _find_arrays(items: Iterable[Any], found: list[Any]) -> None:

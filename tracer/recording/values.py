@@ -49,6 +49,9 @@ class KnownValues:
                 evaluate_node(value.producer, arrays)
         return arrays[goal]
 
+    def has_computed(self, value: Value) -> bool:
+        return value in self._arrays
+
     def run(self, node: Node) -> None:
         """Evaluate `node`, if its inputs can be found."""
         if all(self.find(x) is not None for x in node.inputs):

@@ -1,7 +1,9 @@
 """Under `compile`, each call draws what plain Python would."""
 
 import random
+import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -89,3 +91,56 @@ def test_draws_that_python_needs_are_fresh_too(f):
 def test_a_generator_as_an_argument():
     f, rng = ad.compile(lambda x, rng: x + rng.random()), np.random.default_rng(0)
     assert_same([f(0.0, rng), f(0.0, rng)], np.random.default_rng(0).random(2).tolist())
+
+
+def lazily_made(x, g):
+    g.lazy = getattr(g, "lazy", None) or np.random.default_rng(4)
+    return x * g.lazy.random()
+
+
+def restored_inside(x, g):
+    g.saved = getattr(g, "saved", None) or g.rng.bit_generator.state
+    g.rng.bit_generator.state = g.saved
+    return x * g.rng.random()
+
+
+def from_a_python_generator(x, g):
+    g.batches = getattr(g, "batches", None) or (r.random() for r in [np.random.default_rng(4)] * 9)
+    return x * next(g.batches)
+
+
+def shuffles_a_captured_list(x, g):
+    g.order = getattr(g, "order", [0, 1, 2, 3])
+    g.rng.shuffle(g.order)
+    return x[g.order]
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
+@pytest.mark.parametrize(
+    "f", [lazily_made, restored_inside, from_a_python_generator, shuffles_a_captured_list]
+)
+def test_generators_that_are_harder_to_see(f):
+    assert_same(run(f, ad.compile)[0], run(f, lambda f: f)[0])
+
+
+def test_a_generator_that_is_replaced_or_passed_on():
+    own = types.SimpleNamespace(rng=np.random.default_rng(0))
+
+    @ad.compile
+    def f(x):
+        own.other = own.rng
+        return x + own.rng.random()
+
+    first, second = f(0.0), f(0.0)
+    assert own.other is own.rng and type(own.rng) is np.random.Generator
+    own.rng = np.random.default_rng(0)
+    assert f(0.0) == first != second
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
+def test_first_calls_in_several_threads():
+    rng = np.random.default_rng(0)
+    f = ad.compile(lambda x: time.sleep(0.02) or x + rng.random())
+    with ThreadPoolExecutor(3) as pool:
+        drawn = sorted(pool.map(f, [0.0] * 6))
+    assert drawn == sorted(np.random.default_rng(0).random(6)) and type(rng) is np.random.Generator

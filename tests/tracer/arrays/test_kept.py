@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import gc
+import threading
 import types
 import weakref
 
@@ -77,11 +78,13 @@ def layer_that_keeps_its_input():
     @dataclasses.dataclass(slots=True)
     class Layer:
         seen: object = None
-        calls: int = 0
+        total: float = 0.0
+        size: int | None = None
 
         def __call__(self, x):
-            self.seen, self.calls = {"input": 2 * x, "norm": x @ x}, self.calls + 1
-            return np.sum(self.seen["input"] ** 2) * self.calls
+            self.size = self.size or len(x)
+            self.seen, self.total = {"input": x, "double": 2 * x}, self.total + x @ x
+            return self.seen["double"] @ np.ones(self.size) + self.total
 
     layer = Layer()
     return layer, lambda: layer
@@ -119,7 +122,18 @@ def logs():
     return f, lambda: (history, list(latest))
 
 
-@pytest.mark.parametrize("make", [logs, cached_workspace, workspace_with_a_view])
+def counts_its_calls():
+    own = collections.OrderedDict(calls=0)
+
+    def f(x):
+        own["calls"] += 1
+        own["last"] = x * own["calls"]
+        return own["last"].sum()
+
+    return f, lambda: dict(own)
+
+
+@pytest.mark.parametrize("make", [logs, cached_workspace, workspace_with_a_view, counts_its_calls])
 def test_what_compile_cannot_replay_is_traced_again(make):
     agrees(make, ad.value_and_grad, times=3)
     with pytest.warns(ad.PerformanceWarning, match="traced again in each call") as caught:
@@ -130,8 +144,40 @@ def test_what_compile_cannot_replay_is_traced_again(make):
 def test_captured_state_costs_no_trace_for_each_call(compiles):
     f, _ = layer_that_keeps_its_input()
     compiled = ad.compile(f)
-    assert [compiled(X) for _ in range(6)] == [56 * n for n in range(1, 7)]
+    assert [compiled(X) for _ in range(6)] == [12 + 14 * n for n in range(1, 7)]
     assert compiles() == 2
+
+
+def test_state_that_is_replaced_between_calls():
+    own = types.SimpleNamespace(state={"u": 0.0})
+
+    @ad.compile
+    def step(x):
+        own.state["u"] += x
+
+    for _ in range(2):
+        own.state = {"u": 0.0}
+        step(1.0), step(1.0), step(1.0)
+        assert own.state == {"u": 3.0}
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
+def test_a_compiled_memo_of_its_last_argument():
+    own = types.SimpleNamespace(x=None)
+
+    @ad.compile
+    def f(x):
+        if own.x is None or not np.array_equal(x, own.x):
+            own.x, own.y = x.copy(), x.sum()
+        return own.y
+
+    assert [f(X), f(X), f(2 * X)] == [6, 6, 12]
+
+
+def test_a_pullback_on_the_host_keeps_ndarrays():
+    local = threading.local()
+    ad.pullback(lambda x: setattr(local, "y", 2 * x) or x, X)
+    assert type(local.y) is np.ndarray
 
 
 def test_an_object_among_the_results_holds_real_arrays():

@@ -147,6 +147,18 @@ def the_final_state_can_be_changed(x):
     return state.v * start.v
 
 
+def swapped_and_then_changed(x):
+    a, b = {"v": x[0]}, {"v": x[1]}
+    for _ in range(3):
+        a, b = b, a
+    a["v"] *= 2
+    return a["v"] - b["v"]
+
+
+def nan_is_in_a_list_by_identity(x):
+    return x[0] if first_above(x, 5, np.nan) in [None, np.nan] else x[1]
+
+
 def an_outer_variable_is_carried(x):
     total = 0.0
 
@@ -166,6 +178,7 @@ def an_outer_variable_is_carried(x):
         *(false_as_a_sentinel, zero_is_not_false, nan_as_a_sentinel),
         *(a_computed_nan_is_not_the_sentinel, infinity_until_the_first_trip),
         *(integer_until_the_first_trip, the_type_survives_arithmetic, matches_a_tuple_of_flags),
+        nan_is_in_a_list_by_identity,
         *(matches_a_class, dispatches_on_the_type, a_name_set_in_a_loop_is_the_same_object),
         *(items_and_attributes_are_merged_in_place, a_constant_part_of_the_state_stays_itself),
         *(the_final_state_can_be_changed, an_outer_variable_is_carried, swapped_and_then_changed),
@@ -236,12 +249,22 @@ def changed_or_replaced(x):
     return point.v
 
 
-def swapped_and_then_changed(x):
-    a, b = {"v": x[0]}, {"v": x[1]}
-    for _ in range(3):
-        a, b = b, a
-    a["v"] *= 2
-    return a["v"] - b["v"]
+def an_item_with_another_name(x):
+    a = np.zeros(3)
+    table = {"a": a}
+    if x[0] > 0:
+        table["a"] += x
+    else:
+        table["a"] = table["a"] + 2 * x
+    a[0] += 1
+    return np.sum(table["a"] ** 2) + a.sum()
+
+
+def an_integer_makes_an_integer_array(x):
+    k = 0.5 if x[0] < 0 else 0
+    a = np.full(3, k)
+    a[:] = a + 0.7
+    return x @ a + x[0] * len(str(k))
 
 
 def the_same_number_or_an_equal_one(x):
@@ -274,7 +297,14 @@ def test_it_is_as_in_python_or_refused(f, call):
 
 
 @pytest.mark.parametrize(
-    "f", [one_of_two_dictionaries, two_names_for_a_new_list, changed_or_replaced]
+    "f",
+    [
+        one_of_two_dictionaries,
+        two_names_for_a_new_list,
+        changed_or_replaced,
+        an_item_with_another_name,
+        an_integer_makes_an_integer_array,
+    ],
 )
 def test_python_chooses_between_containers_where_it_can(f):
     agrees(lambda: f, "bare")

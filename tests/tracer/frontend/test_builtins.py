@@ -89,8 +89,11 @@ def test_numba_compiles_during_a_trace():
     assert ad.grad(lambda x: x * kernel(9.0))(1.0) == 3
 
 
-def test_a_built_in_that_is_passed_on_is_redirected_where_it_is_called():
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_a_built_in_that_is_called_by_another_name(wrap):
     def f(x, pick=max):
-        return pick(x[1], 0.0) + functools.partial(min, 0.0)(x[1])
+        kind = type
+        assert kind(x) is np.ndarray
+        return pick(x[1], 0.0) + {"low": min}["low"](x[1], 0.0) + functools.partial(min, 0.0)(x[1])
 
-    assert ad.compile(ad.trace(f))(X) == -2
+    assert ad.compile(wrap(f))(X) == -4

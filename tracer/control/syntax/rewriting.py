@@ -77,7 +77,8 @@ def _cannot_outline(body: Block) -> bool:
 
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
     if isinstance(op, (ast.In, ast.NotIn)):
-        right = call("consumed", right)
+        found = call("is_in", left, right)
+        return found if isinstance(op, ast.In) else call("negation", found)
     if not isinstance(op, (ast.Is, ast.IsNot)):
         return ast.Compare(left, [op], [right])
     same = call("identical", left, right)
