@@ -14,9 +14,11 @@ from tracer.arrays.merged import MergedScalar, variants_of
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
 from tracer.base.errors import TracingError
+from tracer.control.merging import with_partners
 from tracer.control.stores import refuse_effect
 from tracer.frontend.interception import original
 from tracer.ir import Value
+from tracer.recording.journal import UnstableState
 from tracer.recording.trace import active_scope, current_scope, raise_if
 
 _UNDECIDED = "whether these are one object depends on a traced value."
@@ -33,10 +35,18 @@ def identical(a: Any, b: Any) -> Any:
         return _are_one_number(a, b)
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         _require_distinct_arrays(*sorted((a, b), key=lambda x: not isinstance(x, Traced)))
-    for scope in current_scope().outwards():
-        if any(x is b for x in scope.aliases.partners_of(a)):
-            raise TracingError.at_line(_UNDECIDED, _WAY_OUT)
+    if type(a) is type(b):
+        _require_distinct_containers(a, b)
     return False
+
+
+def _require_distinct_containers(a: Any, b: Any) -> None:
+    ours, theirs = (set(map(id, with_partners(x))) for x in (a, b))
+    carried = (x for trial in current_scope().trace.trials for x in trial.carried)
+    if not (ours | theirs).isdisjoint(map(id, carried)):
+        raise UnstableState("it tests the identity of an object that it replaces")
+    if id(a) in theirs:
+        raise TracingError.at_line(_UNDECIDED, _WAY_OUT)
 
 
 def _is_number(x: Any) -> bool:

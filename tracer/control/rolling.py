@@ -76,6 +76,7 @@ class Loop:
             if self.bound:
                 scope.trace.ranges.assume(counter, 0, self.bound - 1)
             entered = state.assembled(given)
+            trial.carried = state.containers(entered)
             for place, x in entered.items():
                 if self._initial[place] is not UNBOUND:
                     write_back({place: x}, self.variables)

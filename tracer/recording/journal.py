@@ -48,6 +48,8 @@ class Trial:
         """Whether the trial is evaluating the exception of a `raise` statement."""
         self.written: dict[Place, Any] = {}
         """The journal: each older place that was written, with what it held before the trial."""
+        self.carried: list[Any] = []
+        """For a loop body, the containers that it is given, each made anew for the trial."""
         self.created: dict[int, object] = {}
         """The objects created in the trial, by id. Changes to these need no record."""
 

@@ -159,6 +159,13 @@ def nan_is_in_a_list_by_identity(x):
     return x[0] if first_above(x, 5, np.nan) in [None, np.nan] else x[1]
 
 
+def is_the_first_state(x):
+    first = state = Point(x[0])
+    for v in x:
+        state = Point(5 * v if state is first else state.v * v)
+    return state.v
+
+
 def an_outer_variable_is_carried(x):
     total = 0.0
 
@@ -178,7 +185,7 @@ def an_outer_variable_is_carried(x):
         *(false_as_a_sentinel, zero_is_not_false, nan_as_a_sentinel),
         *(a_computed_nan_is_not_the_sentinel, infinity_until_the_first_trip),
         *(integer_until_the_first_trip, the_type_survives_arithmetic, matches_a_tuple_of_flags),
-        nan_is_in_a_list_by_identity,
+        *(nan_is_in_a_list_by_identity, is_the_first_state),
         *(matches_a_class, dispatches_on_the_type, a_name_set_in_a_loop_is_the_same_object),
         *(items_and_attributes_are_merged_in_place, a_constant_part_of_the_state_stays_itself),
         *(the_final_state_can_be_changed, an_outer_variable_is_carried, swapped_and_then_changed),
