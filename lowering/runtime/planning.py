@@ -21,6 +21,7 @@ from lowering.runtime.specialisation import Retracing, Specialisation, run_once
 from tracer.base.bytecode import is_rewritten, site_of
 from tracer.base.errors import TracingError
 from tracer.base.source import treatment_of
+from tracer.base.transformed import Transformed
 from tracer.control.runtime import rewriting
 from tracer.frontend.interception import run_traced
 from tracer.recording.log import Log
@@ -96,8 +97,8 @@ class FirstCall:
         if is_ours and (self._has_state or self._recorder.draws):
             reason = _KEEPS_STATE if self._has_state else _NEEDS_DRAWS
             runner: Runner = Retracing(self._function, reason)
-        elif _is_from_a_built_in(error) and not hasattr(self._function, "is_rewritten"):
-            runner = _Calling(self._compile(_rewritten(self._function)))
+        elif _is_from_a_built_in(error) and not isinstance(self._function, _Rewritten):
+            runner = _Calling(self._compile(_Rewritten(self._function)))
         else:
             raise error
         self._recorder.rewind()
@@ -148,13 +149,12 @@ def _is_from_a_built_in(error: Exception) -> bool:
     return bool(own) and not is_rewritten(own[-1].f_code) and site_of(own[-1]).is_call
 
 
-def _rewritten(function: Function) -> Function:
+class _Rewritten(Transformed):
     """As under `ad.trace`, which sees what each call calls."""
 
-    @functools.wraps(function, updated=())
-    def call(*args: Any, **kwargs: Any) -> Any:
-        with rewriting(None):
-            return run_traced(function, *args, **kwargs)
+    def __init__(self, function: Function) -> None:
+        super().__init__(_Rewritten, function)
 
-    call.is_rewritten = True  # type: ignore[attr-defined]
-    return call
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with rewriting(None):
+            return run_traced(self.__wrapped__, *args, **kwargs)

@@ -20,8 +20,8 @@ from tracer.control.rotation import Rotation
 from tracer.control.speculation import speculate
 from tracer.control.state import CarriedType, Variables, buffer_of, note_aliases
 from tracer.ir import Constant, Region, Value
-from tracer.recording.journal import CannotRoll, UnstableState
-from tracer.recording.trace import current_scope, raise_if
+from tracer.recording.journal import CannotRoll, Trial, UnstableState
+from tracer.recording.trace import Scope, current_scope, raise_if
 
 _MOST_ROUNDS = 8
 _LONGEST_CHAIN = 64
@@ -63,59 +63,69 @@ class Loop:
     def _traced_body(self) -> tuple[Region, Path] | None:
         """Trace the body once. None if the carried state changed, so it must be retraced."""
         scope, state = current_scope().nested(), self._state
-        escapes = scope.trace.escapes
         with speculate(scope, self.variables, self.site) as trial:
-            trial.has_fixed_count = isinstance(self.count, Constant)
-            counter = scope.parameter(ops.COUNTER)
-            types = (type for carried in state.types for type in carried.types)
-            given = state.stand_ins(map(scope.parameter, types))
-            for buffer in self._buffers:
-                buffer.write(scope.parameter(buffer.type))
+            entered = self._enter(scope, trial)
             markers = self._rotation.fill_with_markers()
-            at_entry = {b: b.contents for b in (*self._buffers, *(x.buffer for x in given))}
-            if self.bound:
-                scope.trace.ranges.assume(counter, 0, self.bound - 1)
-            entered = state.assembled(given)
-            trial.carried = state.containers(entered)
-            for place, x in entered.items():
-                if self._initial[place] is not UNBOUND:
-                    write_back({place: x}, self.variables)
+            at_entry = {b: b.contents for b in (*self._buffers, *(x.buffer for x in self._given))}
             before = {place: place.visible() for place in (*self.variables.live, *entered)}
-            if escapes.derivatives_open:
-                escapes.add_variables(scope.parameters[1:])
-            try:
-                goes_on = as_value(self.step(counter), dtypes.bool_)
-            except Raised:
-                raise CannotRoll("it raises") from None
-            finally:
-                escapes.drop_variables(scope.parameters[1:])
-            places = [*self.variables.live, *entered, *trial.references()]
+            goes_on = self._run_trip(scope)
+            places = [*before, *trial.references()]
             path = Path(scope, trial, {place: place.visible() for place in places})
+            for place in trial.references():  # which shows what is new, and what each held before
+                place.set(trial.written[place])
             written = [b for b in trial.buffers() if b.contents is not (at_entry | markers).get(b)]
-            contents = {buffer: buffer.contents for buffer in trial.buffers()}
-            trial.roll_back()  # which shows what is new, and what the places held before
-            for buffer, value in contents.items():
-                buffer.contents = value
-            known_buffers, self._buffers = self._buffers, [*{}.fromkeys(self._buffers + written)]
-            if self._widen(path, before) or len(self._buffers) > len(known_buffers):
-                self._rotation = Rotation()
-                return None
-            initial, final = state.leaves(self._initial), state.leaves(path.values)
-            rotation = Rotation.of(initial, given, final)
-            if rotation.takes != self._rotation.takes:
-                self._rotation = rotation
-                self._buffers = [b for b in self._buffers if b not in rotation.buffers]
+            if not self._has_settled(path, before, written):
                 return None
             self._require_containers_unchanged(path, entered)
-            changed = [x.buffer.contents is not at_entry[x.buffer] for x in given]
-            self._require_value_semantics(initial, final, changed, written)
+            changed = [x.buffer.contents is not at_entry[x.buffer] for x in self._given]
+            self._require_value_semantics(path, changed, written)
             results = [goes_on, *state.ir_values(path.values), *(b.read() for b in self._buffers)]
             scope.aliases.emit_checks()
             body = Region(scope.parameters, scope.nodes, results)
             if any(x.producer in body.without_dead_code().nodes for x in markers.values()):
                 raise CannotRoll("arrays trade places, and one is also read by another name")
-            self._given = given
             return body, path
+
+    def _enter(self, scope: Scope, trial: Trial) -> dict[Place, Any]:
+        """Put the body's parameters into the places of the state, and return what those hold."""
+        trial.has_fixed_count = isinstance(self.count, Constant)
+        counter, state = scope.parameter(ops.COUNTER), self._state
+        if self.bound:
+            scope.trace.ranges.assume(counter, 0, self.bound - 1)
+        types = (type for carried in state.types for type in carried.types)
+        self._given = state.stand_ins(map(scope.parameter, types))
+        for buffer in self._buffers:
+            buffer.write(scope.parameter(buffer.type))
+        entered = state.assembled(self._given)
+        trial.carried = state.containers(entered)
+        bound = {place: x for place, x in entered.items() if self._initial[place] is not UNBOUND}
+        write_back(bound, self.variables)
+        return entered
+
+    def _run_trip(self, scope: Scope) -> Value:
+        escapes, (counter, *state) = scope.trace.escapes, scope.parameters
+        if escapes.derivatives_open:
+            escapes.add_variables(state)
+        try:
+            return as_value(self.step(counter), dtypes.bool_)
+        except Raised:
+            raise CannotRoll("it raises") from None
+        finally:
+            escapes.drop_variables(state)
+
+    def _has_settled(self, path: Path, before: dict[Place, Any], written: list[Buffer]) -> bool:
+        """Whether the trip changed only what is carried already. If not, carry that too."""
+        new_buffers = [buffer for buffer in written if buffer not in self._buffers]
+        self._buffers += new_buffers
+        if self._widen(path, before) or new_buffers:
+            self._rotation = Rotation()
+            return False
+        initial, final = self._state.leaves(self._initial), self._state.leaves(path.values)
+        earlier, self._rotation = self._rotation, Rotation.of(initial, self._given, final)
+        if earlier.takes == self._rotation.takes:
+            return True
+        self._buffers = [b for b in self._buffers if b not in self._rotation.buffers]
+        return False
 
     def _widen(self, path: Path, before: dict[Place, Any]) -> bool:
         """Let the state cover what the body left in each place. False at a fixed point."""
@@ -148,9 +158,10 @@ class Loop:
         state.require_unchanged([*self._incoming, *state.containers(path.values)])
 
     def _require_value_semantics(
-        self, initial: list[Any], final: list[Any], changed: list[bool], written: list[Buffer]
+        self, path: Path, changed: list[bool], written: list[Buffer]
     ) -> None:
         """Refuse in-place writes to a carried array that may have an alias: carrying copies it."""
+        initial, final = self._state.leaves(self._initial), self._state.leaves(path.values)
         firsts, lasts = list(map(buffer_of, initial)), list(map(buffer_of, final))
         rotating = self._rotation.takes
         is_written = any(is_changed for i, is_changed in enumerate(changed) if i not in rotating)
