@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import functools
 import itertools
@@ -62,6 +63,35 @@ def callee(function: Any) -> Any:
 def _special(cls: type, name: str) -> Any:
     """A special method as Python looks it up: in the class alone, and not yet bound."""
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _getters(cls: Any) -> dict[str, Any]:
+    """The properties of `cls` that can be rewritten. With `__getattr__`, Python does more."""
+    if hasattr(cls, "__getattr__") or cls.__getattribute__ is not object.__getattribute__:
+        return {}
+    members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
+    return {
+        name: x for name, x in members.items() if type(x) is property and _is_rewritable(x.fget)
+    }
+
+
+class _WithProperties:
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getattribute__(self, name: str) -> Any:
+        owner = object.__getattribute__(self, "owner")
+        cls: Any = type(owner)
+        getter = _getters(cls).get(name)
+        is_current = getter is not None and getter is _special(cls, name)
+        return callee(getter.fget)(owner) if getter and is_current else getattr(owner, name)
+
+
+def reading(owner: Any) -> Any:
+    """What to read an attribute of in place of `owner`, so that a property is a call too."""
+    cls: Any = type(owner)
+    return _WithProperties(owner) if type(cls) in (type, abc.ABCMeta) and _getters(cls) else owner
 
 
 def _compiled_callee(function: Any) -> Any:

@@ -22,7 +22,7 @@ from tracer.base.errors import TracingError
 from tracer.base.places import Cell
 from tracer.base.source import UNKNOWN, user_line
 from tracer.control import branching, sequences
-from tracer.control.calls import callee
+from tracer.control.calls import callee, reading
 from tracer.control.captured import adopt_if_unshared
 from tracer.control.contexts import managed
 from tracer.control.identity import IsFalse, IsTrue, identical
@@ -56,6 +56,7 @@ __all__ = [
     "note_created",
     "note_new_cells",
     "note_outer_writes",
+    "reading",
     "refuse_effect",
     "require_local",
     "storing",

@@ -225,6 +225,26 @@ class Spring(Base):
         return self.stiffness * super().force(x) * self.__stiffness
 
 
+class Chain:
+    def __init__(self, masses):
+        self.masses = masses
+
+    @property
+    def weight(self):
+        total = 0.0
+        for mass in self.masses:
+            total += mass if mass > 0 else np.sin(mass)
+        return total
+
+
+@rolled(X)
+def properties_are_calls(x):
+    chain = Chain([x[0], x[3]])
+    while chain.weight < 5:
+        chain = Chain([2 * chain.masses[0], chain.masses[1]])
+    return chain.weight
+
+
 def record(history, i, value):
     history[i] = value
 

@@ -225,6 +225,8 @@ class _Expressions(ast.NodeTransformer):
             node.value = call(hook, node.value)
         elif isinstance(node, ast.Subscript):
             node.value = ast.copy_location(call("indexed", node.value), node.value)
+        elif getattr(node.value, "id", None) not in (RUNTIME, "np") and node.attr != "__class__":
+            node.value = ast.copy_location(call("reading", node.value), node.value)
         return node
 
     visit_Subscript = visit_Attribute = _target
