@@ -48,7 +48,7 @@ class _DetailedLog(Log):
         self.needed: Counter[tuple[Source, str]] = Counter()
         self.loops_around: dict[Node, list[LoopRun]] = {}
 
-    def note_needed_value(self, purpose: str) -> None:
+    def note_needed_value(self, purpose: str, may_warn: bool) -> None:
         self.needed[user_line(), purpose] += 1
 
     def note_node(self, node: Node, in_trial: bool) -> None:

@@ -50,7 +50,7 @@ class Plan(NamedTuple):
 class _QuietLog(Log):
     """A value that Python needs may be a draw, for which the plan has a better warning."""
 
-    def note_needed_value(self, purpose: str) -> None:
+    def note_needed_value(self, purpose: str, may_warn: bool) -> None:
         pass
 
 

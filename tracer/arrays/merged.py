@@ -96,7 +96,8 @@ class MergedScalar(TracedScalar):
             raise UnstableState("it needs the type of a number, and that varies")
         trace = current_scope().trace
         if trace.can_compute(self.tag.read()):
-            return answers[trace.compute(self.tag.read(), "the type of a number")]
+            # Mostly a library's check of its argument, which the user can do nothing about.
+            return answers[trace.compute(self.tag.read(), "the type of a number", may_warn=False)]
         presumed = next(
             (
                 a

@@ -43,8 +43,8 @@ class Log:
         finally:
             self.open_loops.pop()
 
-    def note_needed_value(self, purpose: str) -> None:
-        if self._warns_of_values:
+    def note_needed_value(self, purpose: str, may_warn: bool) -> None:
+        if self._warns_of_values and may_warn:
             self._warns_of_values = False
             warn_of_slow_path(
                 f"{purpose} needs a traced value, so it was computed in NumPy as well, and each "

@@ -224,7 +224,7 @@ class Trace(Scope):
     def can_compute(self, value: Value) -> bool:
         return self.values.find(value) is not None
 
-    def compute(self, value: Value, purpose: str) -> NDArray:
+    def compute(self, value: Value, purpose: str, *, may_warn: bool = True) -> NDArray:
         """Work out `value` in NumPy now, because the user's Python needs it for `purpose`."""
         if self.trials:
             raise CannotRoll(f"{purpose} needs a traced value")
@@ -234,7 +234,7 @@ class Trace(Scope):
         # Python must not go on with a value that came from a clamped index.
         for scope in reversed(list(current_scope().outwards())):
             scope.run_new_checks()
-        self.log.note_needed_value(purpose)
+        self.log.note_needed_value(purpose, may_warn)
         return array
 
 
