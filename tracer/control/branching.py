@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,9 +34,18 @@ class _Arm(NamedTuple):
     raises: bool = False
 
 
+def _site_of(block: Any) -> Hashable:
+    """The user's code that `block` runs. An arm of an expression is bound to a setter."""
+    return getattr(
+        block.args[-1] if type(block) is functools.partial and block.args else block,
+        "__code__",
+        None,
+    )
+
+
 def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
     scope = current_scope().nested()
-    with speculate(scope, variables, getattr(block, "__code__", None)) as trial:
+    with speculate(scope, variables, _site_of(block)) as trial:
         try:
             block()
         except Raised as raised:

@@ -168,10 +168,15 @@ def if_else(
     return None
 
 
+def _set_from(result: Cell, arm: Block) -> None:
+    result.set(arm())
+
+
 def _as_statement(run: Callable[..., None], arms: Sequence[Block]) -> Any:
     """The value of an expression, given `run(blocks, variables)` that runs one of its `arms`."""
     result = Cell(CellType(), "_ad_choice")
-    run([lambda arm=arm: result.set(arm()) for arm in arms], Variables([result], [result]))
+    blocks = [functools.partial(_set_from, result, arm) for arm in arms]
+    run(blocks, Variables([result], [result]))
     return result.get()
 
 

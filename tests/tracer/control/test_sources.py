@@ -64,6 +64,12 @@ CHAINS = {
     "return": "".join(f"    if x < {i}:\n        return {i} * x\n" for i in range(50))
     + "    return -x\n",
     "expression": "    return " + "".join(f"{i} * x if x < {i} else " for i in range(50)) + "-x\n",
+    "steps": "".join(f"    y = x - {i}\n    if y < 0:\n        return {i} * x\n" for i in range(50))
+    + "    return -x\n",
+    "nested": "    return "
+    + "(" * 40
+    + "x"
+    + "".join(f" if x > {i} else {i}.0)" for i in range(40)),
     "and": "    return x if " + " and ".join(f"x != {i}" for i in range(50)) + " else -x\n",
 }
 

@@ -11,7 +11,6 @@ import linecache
 import re
 import sys
 import threading
-import warnings
 from collections.abc import Hashable, Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -27,15 +26,13 @@ _PARSING = threading.RLock()
 
 
 @contextlib.contextmanager
-def _parsing() -> Iterator[None]:
-    """Python has warned of the text's faults once already, when it was imported."""
-    with _PARSING, warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + _FRAMES_FOR_DEEP_SYNTAX)
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
+def _deeper_stack(frames: int) -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + frames)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 _parsed = functools.lru_cache(maxsize=32)(ast.parse)
@@ -124,10 +121,11 @@ def _syntax_of(code: CodeType) -> tuple[Any, str] | None:
 @functools.lru_cache(maxsize=2048)
 def _rewritten_code(code: CodeType, file: str) -> CodeType | None:
     """`file` is in the key because code objects compare equal without it."""
-    with _parsing(), contextlib.suppress(RecursionError):  # deeper than Python's own AST may be
-        syntax = _syntax_of(code)
-        return syntax and _rewrite(code, _copied(syntax[0]), syntax[1])
-    return None
+    for frames in (0, _FRAMES_FOR_DEEP_SYNTAX):  # the limit is every thread's, so first try without
+        with _PARSING, _deeper_stack(frames), contextlib.suppress(RecursionError):
+            syntax = _syntax_of(code)
+            return syntax and _rewrite(code, _copied(syntax[0]), syntax[1])
+    return None  # it is deeper than Python's own syntax trees may be
 
 
 def _rewrite(code: CodeType, node: Any, owner: str) -> CodeType:
