@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ class Buffer:
     was_written = False
     memory: NDArray | None = None
     """The ndarray that gets the final contents, if they outlive the trace."""
+    on_read: Callable[[], None] | None = None
+    """Emits a check, for a variable that may not have been set."""
     _loans: weakref.WeakSet[_Loan] | None = None
     _possible_aliases: tuple[Buffer, ...] = ()
     _host_aliases: tuple[tuple[NDArray, NDArray], ...] = ()
@@ -55,6 +58,8 @@ class Buffer:
 
     def read(self) -> Value:
         self._require_no_aliased_write()
+        if self.on_read:
+            self.on_read()
         contents = self.contents
         if isinstance(contents, Value):
             require_in_scope(contents)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -207,11 +208,14 @@ class Loop:
         exact |= integers.final_values(known_trips) if known_trips else {}
         values = state.assembled(exact.get(i, x) for i, x in enumerate(leaves))
         self._note_container_aliases(values, path, None if does_run else trips)
-        for place in () if does_run else values:
+        for place, x in () if does_run else values.items():
             is_needed = place.key in self.needed_after and not place.key.startswith("_ad_")
             if is_needed and self._initial[place] is UNBOUND:
-                cause = f"{place} is set only in a loop that never ran"
-                raise_if(ops.equal(trips, 0), UnboundLocalError, cause)
+                check = functools.partial(_require_a_trip, trips, place.key)
+                if any(x is leaf for leaf in leaves):
+                    x.buffer.on_read = check  # the code may read it only if the loop did run
+                else:
+                    check()
         write_back(values, self.variables)
 
     def _note_array_aliases(
@@ -255,6 +259,11 @@ class Loop:
                     if type(other) is type(new) and other is not new:
                         current_scope().aliases.add(new, other, always())
         path.scope.aliases.clear()
+
+
+def _require_a_trip(trips: Value, name: str) -> None:
+    cause = f"`{name}` is set only in a loop that never ran"
+    raise_if(ops.equal(trips, 0), UnboundLocalError, cause)
 
 
 def _as_the_last_trip_left_it(leaf: Traced, final: Any) -> Traced:

@@ -588,6 +588,24 @@ def test_errors_in_compiled_branches_and_loops():
                 call(np.full(5, float(x)), start)
 
 
+def test_a_variable_of_a_loop_that_never_ran_raises_only_if_it_is_read():
+    @ad.compile
+    @ad.trace
+    def f(x, n, least):
+        try:
+            for _ in range(n):
+                step = np.sin(x)
+                x = y = x + step
+        finally:
+            x = 2 * x
+        return y if n >= least else x
+
+    zero, one = np.int64(0), np.int64(1)
+    assert f(1.0, zero, one) == 2 and f(1.0, one, one) == pytest.approx(1 + np.sin(1))
+    with pytest.raises(UnboundLocalError, match="`y`"):
+        f(1.0, zero, zero)
+
+
 def test_combinators():
     def f(x, n):
         x = ad.fori_loop(1, n, lambda i, x: x + np.sin(x * i), x)

@@ -52,7 +52,7 @@ def _read(*nodes: ast.AST) -> set[str]:
 
 
 def _read_at_any_time(body: Block) -> set[str]:
-    """The variables that are always live: closures and exception handlers may run at any point."""
+    """The variables that are always live: a closure may run at any point."""
     nodes = list(walk_scope(*body))
     consumed = {id(x) for node in nodes if isinstance(node, ast.Call) for x in node.args}
     names: set[str] = set()
@@ -64,8 +64,6 @@ def _read_at_any_time(body: Block) -> set[str]:
             names |= _read(node) - parameters
         elif isinstance(node, ast.GeneratorExp) and id(node) not in consumed:
             names |= _read(node)
-        elif isinstance(node, (ast.Try, ast.TryStar)):
-            return _read(*body)
     return names
 
 
@@ -103,12 +101,17 @@ def _live_in_statement(node: Any, after: set[str], always: set[str]) -> set[str]
     if isinstance(node, ast.With):
         always = always | after if may_swallow_errors(node) else always
         return _read(*node.items) | _live_in(node.body, after, always) | always
-    everything = after | _read(node)
-    if not isinstance(node, SCOPES):
-        for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
-            for name in ("body", "orelse", "finalbody"):
-                _live_in(getattr(part, name, []), everything, always)
-    return everything
+    if isinstance(node, (ast.Try, ast.TryStar)):  # each part may end anywhere
+        at_end = after | _live_in(node.finalbody, after, always)
+        rest = (handler.body for handler in node.handlers)
+        later = set().union(
+            at_end, *(_live_in(x, at_end, always | at_end) for x in (*rest, node.orelse))
+        )
+        later |= _read(*(handler.type for handler in node.handlers if handler.type))
+        return later | _live_in(node.body, later, always | later)
+    for case in getattr(node, "cases", ()):
+        _live_in(case.body, after, always)
+    return after | _read(node)
 
 
 def mark_liveness(body: Block) -> None:
