@@ -43,6 +43,9 @@ class Loop:
     needed_after: Collection[str] = ()
     owned_since: int | None = None
     """Buffers with a later serial were allocated by earlier iterations of this same loop."""
+    _rounds: int = 0
+    _owners: dict[int, Any] = field(default_factory=dict)
+    """Of the attributes, items and outer variables that the body writes."""
     _state: State = field(default_factory=State)
     _initial: dict[Place, Any] = field(default_factory=dict)
     _buffers: list[Buffer] = field(default_factory=list)
@@ -54,11 +57,10 @@ class Loop:
 
     def roll(self) -> None:
         """Emit the loop, or raise `CannotRoll` and do nothing."""
-        rounds = 0
-        while rounds < _MOST_ROUNDS + min(len(self._state.types), _LONGEST_CHAIN):
+        while self._rounds < _MOST_ROUNDS + min(len(self._state.types), _LONGEST_CHAIN):
             if traced := self._traced_body():
                 return self._emit(*traced)
-            rounds += 1
+            self._rounds += 1
         raise UnstableState("its state keeps changing type")
 
     def _traced_body(self) -> tuple[Region, Path] | None:
@@ -116,6 +118,7 @@ class Loop:
 
     def _has_settled(self, path: Path, before: dict[Place, Any], written: list[Buffer]) -> bool:
         """Whether the trip changed only what is carried already. If not, carry that too."""
+        self._require_lasting_owners(path)
         new_buffers = [buffer for buffer in written if buffer not in self._buffers]
         self._buffers += new_buffers
         if self._widen(path, before) or new_buffers:
@@ -127,6 +130,16 @@ class Loop:
             return True
         self._buffers = [b for b in self._buffers if b not in self._rotation.buffers]
         return False
+
+    def _require_lasting_owners(self, path: Path) -> None:
+        """If each trip writes into another object, no number of rounds will find them all."""
+        for place in path.trial.references():
+            if id(place.owner) not in self._owners:
+                self._owners[id(place.owner)] = place.owner
+                if self._rounds >= _MOST_ROUNDS // 2 or id(place.owner) in map(
+                    id, path.trial.carried
+                ):
+                    raise UnstableState(f"it sets {place}, and also replaces that object")
 
     def _widen(self, path: Path, before: dict[Place, Any]) -> bool:
         """Let the state cover what the body left in each place. False at a fixed point."""

@@ -10,6 +10,7 @@ import pytest
 
 import autodiff as ad
 from tests.support.capture import CALLS, X, agrees, agrees_or_refuses
+from tracer.control.rolling import Loop
 
 pytestmark = pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
 
@@ -315,6 +316,20 @@ def test_it_is_as_in_python_or_refused(f, call):
 )
 def test_python_chooses_between_containers_where_it_can(f):
     agrees(lambda: f, "bare")
+
+
+def test_a_loop_that_changes_what_it_replaces_is_given_up_early(monkeypatch):
+    def f(x):
+        items = [x[0], x[1]]
+        for v in x:
+            items[0] = items[0] * v
+            items = items[::-1]
+        return items[0] - items[1]
+
+    rounds, traced_body = [], Loop._traced_body
+    monkeypatch.setattr(Loop, "_traced_body", lambda loop: rounds.append(1) or traced_body(loop))
+    agrees(lambda: f, "bare")
+    assert 0 < len(rounds) <= 6
 
 
 def test_a_tag_that_nothing_asks_for_is_not_compiled():
