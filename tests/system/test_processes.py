@@ -165,6 +165,8 @@ def test_ctrl_c_stops_a_loop_that_never_ends():
     script = """
 import signal, threading, time
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+
 def newton(x):
     return ad.while_loop(lambda x: abs(x * x + 1) > 1e-9, lambda x: x - (x * x + 1) / (2 * x), x)
 

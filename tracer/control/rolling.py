@@ -134,7 +134,8 @@ class Loop:
     def _require_lasting_owners(self, path: Path) -> None:
         """If each trip writes into another object, no number of rounds will find them all."""
         for place in path.trial.references():
-            if id(place.owner) not in self._owners:
+            is_changed = path.values[place] is not path.trial.written[place]
+            if is_changed and id(place.owner) not in self._owners:
                 self._owners[id(place.owner)] = place.owner
                 if self._rounds >= _MOST_ROUNDS // 2 or id(place.owner) in map(
                     id, path.trial.carried

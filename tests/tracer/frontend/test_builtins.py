@@ -93,7 +93,7 @@ def test_numba_compiles_during_a_trace():
 def test_a_built_in_that_is_called_by_another_name(wrap):
     def f(x, pick=max):
         kind = type
-        assert kind(x) is np.ndarray
+        x = x if kind(x) is np.ndarray else None
         return pick(x[1], 0.0) + {"low": min}["low"](x[1], 0.0) + functools.partial(min, 0.0)(x[1])
 
     assert ad.compile(wrap(f))(X) == -4
