@@ -9,11 +9,10 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from tracer import ops
 from tracer.base import trees
-from tracer.base.errors import TracingError
 from tracer.base.places import Cell
 from tracer.base.transformed import Decorator, result_of
-from tracer.control import runtime
-from tracer.control.calls import lacks_source
+from tracer.control import loops
+from tracer.control.conditionals import choose
 from tracer.control.sequences import Lazy
 from tracer.control.state import Variables
 from tracer.frontend.interception import run_traced
@@ -23,18 +22,13 @@ Function = Callable[..., Any]
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_NO_SOURCE = (
-    "`ad.trace` found no source for this function, or found it edited. `ad.cond`, "
-    "`ad.while_loop` and `ad.fori_loop` need none."
-)
-
 
 @overload
 def trace(f: Callable[P, R], checkpointing: ops.Schedule = None) -> Callable[P, R]: ...
 @overload
 def trace(f: None = None, checkpointing: ops.Schedule = None) -> Decorator: ...
 def trace(f: Function | None = None, checkpointing: ops.Schedule = None) -> Any:
-    """`f`, with its loops and branches, and those of the functions it calls, compiled as such.
+    """`f`, with its loops and branches compiled, short loops too, whatever `auto_trace` says.
 
     Also a decorator, with or without arguments. On plain arrays `f` runs as plain Python.
     `checkpointing` is `Periodic` or `Binomial`, for the outermost loops; None chooses.
@@ -46,27 +40,30 @@ def trace(f: Function | None = None, checkpointing: ops.Schedule = None) -> Any:
 
     @result_of(trace, f, checkpointing)
     def with_control_flow(*args: Any, **kwargs: Any) -> Any:
-        if active_scope() is None:
+        if (scope := active_scope()) is None:
             return f(*args, **kwargs)
-        with runtime.rewriting(checkpointing):
-            try:
-                return run_traced(f, *args, **kwargs)
-            except TracingError as error:
-                if hasattr(f, "__code__") and lacks_source(f):
-                    error.args = (f"{error}\n{_NO_SOURCE}",)
-                raise
+        trace = scope.trace
+        with trace.within(is_under_trace=True, schedule=checkpointing or trace.context.schedule):
+            return run_traced(f, *args, **kwargs)
 
     return with_control_flow
 
 
+def _prepared_late(function: Function) -> Function:
+    """Whether it is rewritten depends on the trial that it runs in."""
+    late: Any = functools.partial(lambda: prepared(function)())
+    late.__code__ = getattr(function, "__code__", None)  # by which recursion is recognised
+    return late
+
+
 def cond(p: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
     """`if_true() if p else if_false()`. For a traced `p` both are traced, and one runs."""
-    return runtime.choose(p, prepared(if_true), prepared(if_false))
+    return choose(p, _prepared_late(if_true), _prepared_late(if_false), promises_purity=True)
 
 
 def _carrying(state: Any) -> tuple[Cell, Variables]:
     cell = Cell(CellType(state), "state")
-    return cell, Variables([cell], [cell])
+    return cell, Variables([cell], [cell], promises_purity=True)
 
 
 def _journalled(state: Any) -> Any:
@@ -84,7 +81,7 @@ def while_loop(test: Function, body: Function, state: Any) -> Any:
     def step() -> None:
         cell.set(prepared(body)(_journalled(cell.get())))
 
-    runtime.while_loop(lambda: prepared(test)(cell.get()), step, variables, patience=0)
+    loops.while_loop(lambda: prepared(test)(cell.get()), step, variables)
     return cell.get()
 
 
@@ -95,5 +92,5 @@ def fori_loop(start: Any, stop: Any, body: Function, state: Any) -> Any:
     def step(i: Any) -> None:
         cell.set(prepared(body)(i, _journalled(cell.get())))
 
-    runtime.for_loop(Lazy(range, start, stop), step, runtime.carry_on, variables)
+    loops.for_loop(Lazy(range, start, stop), step, loops.carry_on, variables)
     return cell.get()

@@ -20,11 +20,13 @@ from tracer.base.bytecode_loops import loop_lines
 from tracer.base.source import Source, treatment_of, user_line
 from tracer.ir import Node, Region, format_region
 from tracer.ir.remarks import Remark, collecting_remarks
-from tracer.recording.log import NOT_UNDER_TRACE, Log, LoopRun
-from tracer.recording.trace import current_scope
+from tracer.recording.log import AUTO_TRACE_IS_OFF, NO_SOURCE, Log, LoopRun
+from tracer.recording.trace import is_rewriting
 
-_NOT_REWRITTEN = "`ad.trace` found no source for this function, or it is called implicitly"
-_NO_STATEMENT = "`ad.trace` compiles no comprehension, nor a loop in a generator"
+_NO_STATEMENT = (
+    "it is in a generator that is not simple or not used up at once, or in a function that reads "
+    "its own `locals()`. Write it as a `for` statement that appends to a list."
+)
 
 
 class Explanation:
@@ -45,14 +47,18 @@ class _DetailedLog(Log):
     def __init__(self, outermost: FrameType) -> None:
         super().__init__(warns=False)
         self._outermost = outermost
-        self.needed: Counter[tuple[Source, str]] = Counter()
+        self.needed: Counter[tuple[Source, str, str]] = Counter()
         self.loops_around: dict[Node, list[LoopRun]] = {}
 
-    def note_needed_value(self, purpose: str, may_warn: bool) -> None:
-        self.needed[user_line(), purpose] += 1
+    @property
+    def wants_needed_values(self) -> bool:
+        return True
 
-    def note_node(self, node: Node, in_trial: bool) -> None:
-        super().note_node(node, in_trial)
+    def note_needed_value(self, purpose: str, may_warn: bool, advice: str) -> None:
+        self.needed[user_line(), purpose, self.why_branch_is_python] += 1
+
+    def note_node(self, node: Node, in_trial: bool, why_plain: Callable[[], str]) -> None:
+        super().note_node(node, in_trial, why_plain)
         self.loops_around[node] = [*self.open_loops, *self._plain_loops()]
 
     def _plain_loops(self) -> Iterator[LoopRun]:
@@ -66,10 +72,10 @@ class _DetailedLog(Log):
 
 
 def _why_plain(frame: FrameType) -> str:
-    if not current_scope().trace.context.rewrite:
-        return NOT_UNDER_TRACE
     is_comprehension = frame.f_code.co_name.endswith(("comp>", "expr>"))
-    return _NO_STATEMENT if is_comprehension or is_rewritten(frame.f_code) else _NOT_REWRITTEN
+    if is_rewritten(frame.f_code) or (is_comprehension and is_rewriting()):
+        return _NO_STATEMENT
+    return NO_SOURCE if is_rewriting() else AUTO_TRACE_IS_OFF
 
 
 def _counted(count: int, noun: str) -> str:
@@ -112,8 +118,9 @@ def _rolled(
 
 
 def _needed(log: _DetailedLog) -> Iterator[tuple[Source, str]]:
-    for (source, purpose), count in log.needed.items():
-        yield source, f"Python needed a traced value for {purpose}, {_counted(count, 'time')}"
+    for (source, purpose, why), count in log.needed.items():
+        text = f"Python needed a traced value for {purpose}, {_counted(count, 'time')}"
+        yield source, f"{text}: {why}" if why else text
 
 
 def explain(f: Callable[..., Any], *args: Any) -> Explanation:

@@ -43,6 +43,7 @@ def for_later_derivatives(f: Function) -> Function:
 def trace_body(run: Function, variables: Variables) -> Body:
     """Record `run(*arguments)` in a region of its own."""
     with current_scope().nested() as scope:
+        scope.passes_output_on = True
         parameters = [scope.stand_in(value, value.type) for value in variables.values]
         with current_scope().trace.escapes.differentiating(parameters):
             result_tree, results = ResultTree.of(run(*variables.arguments(parameters)))

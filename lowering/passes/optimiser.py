@@ -11,7 +11,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from lowering.passes.dead_state import DropDeadState
 from lowering.passes.rewrites import REWRITES
 from tracer import ops
 from tracer.base.dtypes import NDArray
@@ -129,7 +128,7 @@ class DropChecks(Peephole):
 
 
 def optimise(region: Region) -> Region:
-    return Optimise().run(DropDeadState().run(region))
+    return Optimise().run(ops.DropDeadState().run(region))
 
 
 def without_checks(region: Region) -> Region:

@@ -13,6 +13,7 @@ from lowering.platforms import prepare
 from lowering.platforms.interrupts import may_never_end
 from lowering.runtime.checks import PendingCheck, outstanding
 from lowering.runtime.interruptible import run_interruptibly
+from tracer import ops
 from tracer.base.dtypes import NDArray
 from tracer.ir import Region, Trait, evaluate
 
@@ -21,6 +22,7 @@ Run = tuple[list[xla.RawArray], tuple[PendingCheck, ...]]
 """The outputs, and the checks that they depend on."""
 
 _FEWEST_OPS = 1500
+_MOST_RUNS_PER_OP = 10
 _MOST_ELEMENTS_PER_OP = 20_000
 
 
@@ -83,10 +85,13 @@ def _is_better_interpreted(region: Region) -> bool:
     So for the thousands of tiny ops that a scalar Python loop leaves, the first call is far faster
     in NumPy. Later ones are little slower, as long as each call is traced anyway.
     """
-    count = len(region.nodes)
-    if count < _FEWEST_OPS or any(n.regions or n.op.has(Trait.OPAQUE) for n in region.nodes):
+    nodes = list(region.walk())
+    count = len(nodes)
+    if count < _FEWEST_OPS or any(node.op.has(Trait.OPAQUE) for node in nodes):
         return False
-    elements = sum(value.size for node in region.nodes for value in node.results)
+    if ops.work_in(region.nodes) > count * _MOST_RUNS_PER_OP:
+        return False
+    elements = sum(value.size for node in nodes for value in node.results)
     return elements < count * _MOST_ELEMENTS_PER_OP
 
 

@@ -25,9 +25,10 @@ from tracer.base import dtypes, trees
 from tracer.base.dtypes import NDArray
 from tracer.base.places import Place
 from tracer.base.source import treatment_of
+from tracer.control.draws import NOT_DRAWS, SEEDING, Recorded
 from tracer.ir import Value
 from tracer.recording.journal import CannotRoll
-from tracer.recording.trace import active_scope
+from tracer.recording.trace import active_scope, active_trial, current_scope
 
 _NUMPYS, _PYTHONS = np.random.normal.__self__, random.random.__self__  # type: ignore[attr-defined]
 _UNBOUND_METHODS = {
@@ -36,9 +37,6 @@ _UNBOUND_METHODS = {
     id(np.random.sample): "random_sample",
 }
 """The functions of `np.random` that are not methods of its generator."""
-_SEEDING = frozenset({"seed", "set_state", "setstate"})
-_CANNOT_REPEAT = frozenset({"shuffle", "spawn", "get_state", "getstate", "getrandbits"})
-"""These change an argument, or give what is no array."""
 
 
 class _Kind(NamedTuple):
@@ -82,17 +80,33 @@ def _are_equal(a: Any, b: Any) -> bool:
 
 
 class Draw(NamedTuple):
-    method: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    generator: Any
+    make: Callable[[], list[NDArray]]
     is_input: bool
-    """Whether the program takes the result. If not, the call only moves the generator on."""
+    """Whether the program takes the results. If not, the call only moves the generator on."""
 
 
 def repeat(draws: Iterable[Draw]) -> list[NDArray]:
     """Make the draws again, and return the program's inputs."""
-    made = [(draw.is_input, draw.method(*draw.args, **draw.kwargs)) for draw in draws]
-    return [np.asarray(x) for is_input, x in made if is_input]
+    made = [(draw.is_input, draw.make()) for draw in draws]
+    return [array for is_input, arrays in made if is_input for array in arrays]
+
+
+class _RecordedMethod(Recorded):
+    def __init__(self, recorder: DrawRecorder, generator: Any, name: str) -> None:
+        self.__wrapped__: Any = getattr(generator, name)
+        functools.update_wrapper(self, self.__wrapped__, updated=())
+        self._recorder, self._generator, self._name = recorder, generator, name
+
+    def active_recorder(self) -> DrawRecorder | None:
+        return self._recorder if self._recorder.is_recording() else None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not (self.active_recorder() and treatment_of(sys._getframe(1).f_globals).is_intercepted):
+            return self.__wrapped__(*args, **kwargs)
+        if active_trial():
+            raise CannotRoll(f"it calls `{self._name}`")
+        return self._recorder.record(self._generator, self._name, args, kwargs)
 
 
 def generators_in(found: Iterable[tuple[Place | None, Any]]) -> dict[int, Any]:
@@ -116,7 +130,7 @@ class DrawRecorder:
             owner, name = _as_method(x)
             if place is not None and type(owner) in _KINDS and _KINDS[type(owner)].twin:
                 if id(x) not in twins:
-                    twins[id(x)] = self._recording(owner, name) if name else self._twin(owner)
+                    twins[id(x)] = _RecordedMethod(self, owner, name) if name else self._twin(owner)
                 self._swaps.append((place, twins[id(x)]))
                 self._originals[id(twins[id(x)])] = x
         self._initial = self._expected = self._states()
@@ -155,39 +169,41 @@ class DrawRecorder:
             found = getattr(generator, name)
             self.are_all_recorded &= not name.endswith("bit_generator")  # whose state may be set
             is_method = callable(found) and not name.startswith("_")
-            return self._recording(generator, name) if is_method else found
+            return _RecordedMethod(self, generator, name) if is_method else found
 
         cls, make = type(generator), _KINDS[type(generator)].twin
         assert make is not None
-        return make(type(cls.__name__, (cls,), {"__getattribute__": attribute}), generator)
+        return make(type(cls.__name__, (cls, Recorded), {"__getattribute__": attribute}), generator)
 
-    def _recording(self, generator: Any, name: str) -> Callable[..., Any]:
-        method = getattr(generator, name)
+    def is_recording(self) -> bool:
+        return threading.get_ident() == self._thread and active_scope() is not None
 
-        def draw(*args: Any, **kwargs: Any) -> Any:
-            scope = active_scope() if threading.get_ident() == self._thread else None
-            if scope is None or not treatment_of(sys._getframe(1).f_globals).is_intercepted:
-                return method(*args, **kwargs)
-            if scope.trace.trials:
-                raise CannotRoll(f"it calls `{name}`")
-            return self._record(generator, name, args, kwargs)
+    def record_tables(
+        self, generator: Any, make: Callable[[], list[NDArray]], parameters: Sequence[Value]
+    ) -> None:
+        self._note_other_draws()
+        arrays = dict(zip(parameters, make(), strict=True))
+        self._expected = self._states()
+        is_input = id(generator) not in self._seeded
+        self.draws.append(Draw(generator, make, is_input))
+        self.inputs |= arrays if is_input else {}
+        for parameter, array in arrays.items():
+            current_scope().trace.inputs.bind(parameter, array, is_host_constant=not is_input)
 
-        return functools.wraps(method, updated=())(draw)
-
-    def _record(self, generator: Any, name: str, args: Any, kwargs: Any) -> Any:
+    def record(self, generator: Any, name: str, args: Any, kwargs: Any) -> Any:
         method = getattr(generator, name)
         is_choice = isinstance(generator, random.Random) and name == "choice"  # of any type
-        if name in _CANNOT_REPEAT or "out" in kwargs or is_choice:
+        if name in NOT_DRAWS or "out" in kwargs or is_choice:
             self.are_all_recorded = False
             return method(*args, **kwargs)
         self._note_other_draws()
         args, kwargs = trees.map_leaves(_snapshot, (args, kwargs))
         result = method(*args, **kwargs)
         self._expected = self._states()
-        if name in _SEEDING and any(x is not None for x in (*args, *kwargs.values())):
+        if name in SEEDING and any(x is not None for x in (*args, *kwargs.values())):
             self._seeded.add(id(generator))
         is_input = result is not None and id(generator) not in self._seeded
-        self.draws.append(Draw(method, args, kwargs, is_input))
+        self.draws.append(Draw(generator, lambda: [np.asarray(method(*args, **kwargs))], is_input))
         if not is_input:
             return result
         array = np.asarray(result)
@@ -195,9 +211,7 @@ class DrawRecorder:
             self.are_all_recorded = False
             return result
         python_kind = python_kind_of(result) or PythonKind.NUMBER
-        scope = active_scope()
-        assert scope is not None
-        parameter = scope.trace.inputs.add(array)
+        parameter = current_scope().trace.inputs.add(array)
         self.inputs[parameter] = array
         return stand_in_for(parameter, python_kind, order_of(array))
 

@@ -22,9 +22,9 @@ from tracer.base.bytecode import is_rewritten, site_of
 from tracer.base.errors import TracingError
 from tracer.base.source import treatment_of
 from tracer.base.transformed import Transformed
-from tracer.control.runtime import rewriting
 from tracer.frontend.interception import run_traced
 from tracer.recording.log import Log
+from tracer.recording.trace import current_scope
 
 Function = Callable[..., Any]
 
@@ -50,7 +50,7 @@ class Plan(NamedTuple):
 class _QuietLog(Log):
     """A value that Python needs may be a draw, for which the plan has a better warning."""
 
-    def note_needed_value(self, purpose: str, may_warn: bool) -> None:
+    def note_needed_value(self, purpose: str, may_warn: bool, advice: str) -> None:
         pass
 
 
@@ -126,10 +126,13 @@ class FirstCall:
             own = Specialisation(
                 function, self._arguments, recording, self._donate, captures, recorder
             )
-            used = [draw.method.__self__ for draw in recorder.draws]  # type: ignore[attr-defined]
+            used = [draw.generator for draw in recorder.draws]
             self.plan = Plan(own, captures.guard(used) if used else None)
             self.finish = functools.partial(
-                own.call_with, self._arguments, recorder.inputs.values()
+                own.call_with,
+                self._arguments,
+                recorder.inputs.values(),
+                len(recording.output.shown),
             )
 
 
@@ -156,5 +159,5 @@ class _Rewritten(Transformed):
         super().__init__(_Rewritten, function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with rewriting(None):
+        with current_scope().trace.within(is_under_trace=True):
             return run_traced(self.__wrapped__, *args, **kwargs)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lowering import xla
 from lowering.passes.constants import with_constants_for
 from lowering.passes.optimiser import LARGEST_CONSTANT
 from lowering.runtime import cache
@@ -16,22 +18,26 @@ from lowering.runtime.storage import Storage
 from tracer.arrays.buffer import InputBuffer
 from tracer.arrays.kept import Kept
 from tracer.arrays.result_tree import ResultTree
+from tracer.base.dtypes import NDArray
 from tracer.base.errors import TracingError
+from tracer.control.runtime import callee
 from tracer.ir import Constant, Region, Value, checked
 from tracer.recording.log import Log
+from tracer.recording.output import Messages, Output, show_all
 from tracer.recording.trace import Trace
 
 
 class Recording(NamedTuple):
     region: Region
     """From any run-time arguments and then the captured arrays, to the final contents of what is
-    `written`, then the results, and then perhaps the values of what is `kept`."""
+    `written`, the results, and then perhaps the values for `output` and of what is `kept`."""
     captured: dict[Value, Any]
     written: list[Any]
     """The `target` of each input that was written into."""
     results: ResultTree
     needed: set[Value]
     """The captured arrays whose contents Python has asked for."""
+    output: Output
     kept: Kept
     checks: list[PendingCheck]
     """Those that the captured arrays depend on."""
@@ -58,16 +64,19 @@ def record(
     computes_kept: bool = False,
 ) -> Recording:
     """Trace `body()`. With `is_eager`, each operation also runs at once in NumPy."""
-    with Trace(log or Log(warns=not is_eager), is_eager=is_eager) as trace:
+    with Trace(log or Log(warns=not is_eager), callee, _run, is_eager=is_eager) as trace:
         try:
             results, values = ResultTree.of(body())
             trace.settle_aliases()
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, Exception):
+                with contextlib.suppress(Exception):  # the first error is the one to tell
+                    trace.flush_output()
             Kept(trace, body).release()
             raise
-        kept = Kept(trace, body, results.leaves)
+        kept, output = Kept(trace, body, results.leaves), trace.output
         if computes_kept:
-            values += kept.values
+            values += (*output.values, *kept.values)
         else:
             kept.release()
         written: list[InputBuffer] = [b for b in trace.inputs.buffers if b.is_written]
@@ -85,7 +94,30 @@ def record(
             region, captured = Region((), (), constants), {}
     is_finished = is_eager or not (values or region.has_effects)
     targets = [buffer.target for buffer in written]
-    return Recording(region, captured, targets, results, needed, kept, checks, is_finished)
+    return Recording(region, captured, targets, results, needed, output, kept, checks, is_finished)
+
+
+def _run(region: Region, arrays: Sequence[NDArray]) -> list[NDArray]:
+    """For a loop whose results Python needs while it is being traced."""
+    back_end, numbers = cache.back_end_for(
+        region, shardings_of(arrays), lifts_constants=True, may_interpret=True
+    )
+    outputs, checks = back_end.run([*arrays, *numbers], ())
+    for check in checks:
+        check.enforce()
+    return list(map(fetched, outputs))
+
+
+def fetched(output: Any) -> NDArray:
+    """The result of a run, for reading."""
+    return output if isinstance(output, np.ndarray) else xla.fetch(output)
+
+
+def show_output(batches: Sequence[Messages], outputs: Sequence[Any], before: int = 0) -> None:
+    """The values for the messages are the last outputs, `before` so many others."""
+    stop = len(outputs) - before
+    start = stop - sum(len(batch.values) for batch in batches)
+    show_all(batches, map(fetched, outputs[start:stop]))
 
 
 def _refuse_writes_to_captured(written: Sequence[InputBuffer]) -> None:

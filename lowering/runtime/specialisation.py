@@ -12,12 +12,13 @@ from lowering.runtime.calls import record_call
 from lowering.runtime.captures import Captures, memory_of, written_and_captured
 from lowering.runtime.device_array import DeviceArray, deliver, deliver_kept
 from lowering.runtime.donation import Donation
-from lowering.runtime.program import Program, Recording, with_arguments_for
+from lowering.runtime.program import Program, Recording, show_output, with_arguments_for
 from lowering.runtime.signature import Arguments, overlap
 from lowering.runtime.storage import Storage
 from tracer.arrays.result_tree import ResultTree
 from tracer.base.errors import TracingError, warn_of_slow_path
 from tracer.base.source import definition_line
+from tracer.ir import Value
 from tracer.recording.log import Log
 
 Function = Callable[..., Any]
@@ -39,7 +40,13 @@ class Specialisation:
         self._written, self._results = recording.written, recording.results
         self._captured_memory = captures.memories() if self._written else {}
         self._donation = Donation(arguments, donate, self._written) if donate else None
-        self._has_effects = bool(self._written or self._donation or self._draws)
+        shown, pending = recording.output.shown, recording.output.pending
+        self._messages = [
+            # Only the number of values matters from now on, and they would keep the trace alive.
+            batch._replace(values=[Value(x.type, None, None) for x in batch.values])
+            for batch in (*shown, *pending)
+        ]
+        self._has_effects = bool(self._written or self._donation or self._draws or self._messages)
         self._program = Program(
             with_arguments_for(recording, recorder.inputs),
             [*arguments.inputs, *recorder.inputs.values()],
@@ -53,7 +60,8 @@ class Specialisation:
         outputs, checks = self._program.run(arguments.inputs, arguments.checks)
         return deliver(self._results, outputs, checks, arguments.on_device)
 
-    def call_with(self, arguments: Arguments, drawn: Iterable[Any]) -> Any:
+    def call_with(self, arguments: Arguments, drawn: Iterable[Any], shown: int = 0) -> Any:
+        """The first `shown` messages have come out already, while the function was traced."""
         leaves = arguments.leaves
         for i in self._written:
             _refuse_overlap(leaves, i)
@@ -63,6 +71,7 @@ class Specialisation:
         run = self._program.run([*arguments.inputs, *drawn], arguments.checks)
         if self._donation:
             self._donation.complete(leaves)
+        show_output(self._messages[shown:], run[0])
         return _delivered(run, self._results, self._written, arguments)
 
     def _refuse_if_captured(self, arguments: Arguments, written: Any) -> None:
@@ -89,6 +98,7 @@ def run_once(recording: Recording, arguments: Arguments, *, has_values: bool = F
         for i in recording.written:
             _refuse_overlap(arguments.leaves, i)
         run = Program(recording, inputs, on_device=True).run(inputs, arguments.checks)
+        show_output(recording.output.pending, run[0], len(recording.kept.values))
         result = _delivered(run, recording.results, recording.written, arguments)
         deliver_kept(recording.kept, *run, arguments.on_device)
     finally:

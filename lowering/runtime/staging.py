@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering.runtime.device_array import deliver, deliver_kept
-from lowering.runtime.program import Program, record
+from lowering.runtime.program import Program, record, show_output
 from lowering.runtime.transfer import to_device
 from tracer.recording.trace import active_scope
 
@@ -21,6 +21,7 @@ def run_now(
     stays_on_device = on_device and not is_eager
     try:
         outputs, checks = Program(recording, on_device=on_device).run()
+        show_output(recording.output.pending, outputs, len(recording.kept.values))
         result = deliver(recording.results, outputs, checks, stays_on_device)
         deliver_kept(recording.kept, outputs, checks, stays_on_device and not keeps_on_host)
     finally:

@@ -73,14 +73,14 @@ def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
     def apply(self: ArrayLike, other: Any) -> Any:
         if ufunc in _EQUALITIES and (other is None or type(other) is str) and self.ndim:
             return _call(np.full, self.shape, ufunc is np.not_equal)
-        if _defers_to(other):
+        if defers_to(other):
             return NotImplemented
         return Frontend.apply_operator(ufunc, *((other, self) if reflected else (self, other)))
 
     return apply
 
 
-def _defers_to(other: Any) -> bool:
+def defers_to(other: Any) -> bool:
     """Whether to return NotImplemented, so that Python tries the operator of `other`."""
     if isinstance(other, (ArrayLike, int, float, complex, list, tuple, range)):
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,10 @@ from tracer import ops
 from tracer.arrays import layout
 from tracer.arrays.layout import Order
 from tracer.base.dtypes import NDArray
-from tracer.base.errors import TracingError
+from tracer.base.errors import MergeError, TracingError
 from tracer.base.source import Source, user_line
 from tracer.ir import Tensor, Value
-from tracer.recording.inputs import same_bits
+from tracer.recording.inputs import owner_of, same_bits
 from tracer.recording.journal import CannotRoll, Contents, next_serial
 from tracer.recording.trace import Scope, Trace, active_scope, active_trial, current_scope
 
@@ -29,6 +29,8 @@ class Buffer:
     was_written = False
     memory: NDArray | None = None
     """The ndarray that gets the final contents, if they outlive the trace."""
+    is_borrowed_item = False
+    """Whether this is a copy of an array in a list, for the one at a traced position."""
     on_read: Callable[[], None] | None = None
     """Emits a check, for a variable that may not have been set."""
     _loans: weakref.WeakSet[_Loan] | None = None
@@ -80,23 +82,24 @@ class Buffer:
         if isinstance(self.contents, Value) or (self.owner is trace and not self._loans):
             self.contents = value
         elif trace.escapes.carries_derivative(value) or not trace.can_compute(value):
-            raise TracingError.at_line(
-                "a traced value is stored into a plain ndarray: one that was not made by a NumPy "
-                "call inside the function, or whose memory other code holds.",
-                "Store into a copy made with `np.array(a)`, or pass the array as an argument.",
-            )
+            raise stored_into_ndarray()
         else:
             self.contents[...] = trace.compute(value, "a store into a plain ndarray")
 
-    def lend(self, view: NDArray) -> NDArray:
+    def lend(self, view: NDArray, *, can_recall: bool = False) -> NDArray:
         """Hand out `view` of the known contents to untraced code.
 
         That code would miss a traced write, so such writes are refused while it holds the view.
+        A loan to the user's own code can be recalled, by putting stand-ins in its places.
         """
-        loan = _Loan(view)
+        assert isinstance(self.contents, np.ndarray)
+        loan = _Loan(view, Lender(self, self.contents) if can_recall else None)
         self._loans = self._loans or weakref.WeakSet()
         self._loans.add(loan)
         return np.asarray(loan).view(view.dtype)
+
+    def recall_loans(self) -> None:
+        self._loans = weakref.WeakSet(x for x in self._loans or () if x.lender is None)
 
     def may_alias(self, other: Buffer) -> None:
         """Note that NumPy may alias the two buffers: a write to one makes the other unreadable."""
@@ -127,6 +130,10 @@ class Buffer:
         return any(array is other for other, _ in self._host_aliases)
 
     @property
+    def may_be_borrowed_item(self) -> bool:
+        return any(buffer.is_borrowed_item for buffer in self.possible_aliases())
+
+    @property
     def has_possible_aliases(self) -> bool:
         return bool(self._possible_aliases)
 
@@ -149,7 +156,7 @@ class Buffer:
 
     def _require_no_aliased_write(self) -> None:
         if (self._aliased_write or self._host_aliases) and not self.is_readable:
-            raise TracingError.at_line(
+            raise MergeError.at_line(
                 f"this array may or may not see the write at {self._aliased_write}: whether the "
                 "two are one depends on a traced branch or loop, or on an untracked memory order.",
                 "Call `.copy()` on the array before writing into it or reshaping it.",
@@ -175,12 +182,31 @@ class InputBuffer(Buffer):
         return self.read() is not self._parameter
 
 
+class Lender(NamedTuple):
+    buffer: Buffer
+    memory: NDArray
+
+
 class _Loan:
     """The `base` of the ndarrays that `lend` hands out, so it lives as long as any of them."""
 
-    def __init__(self, view: NDArray) -> None:
-        self._view = view
+    def __init__(self, view: NDArray, lender: Lender | None) -> None:
+        self._view, self.lender = view, lender
         self.__array_interface__ = view.__array_interface__
+
+
+def lender_of(array: NDArray) -> Lender | None:
+    """For a view of a loan that can be recalled."""
+    base: Any = owner_of(array).base
+    return base.lender if type(base) is _Loan else None
+
+
+def stored_into_ndarray() -> TracingError:
+    return TracingError.at_line(
+        "a traced value is stored into a plain ndarray: one that was not made by a NumPy "
+        "call inside the function, or whose memory other code holds.",
+        "Store into a copy made with `np.array(a)`, or pass the array as an argument.",
+    )
 
 
 def require_in_scope(value: Value) -> None:

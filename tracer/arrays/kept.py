@@ -1,87 +1,28 @@
 """Stand-ins that the function keeps, in an attribute, a list or a cache, must become real.
 
-When a trace ends, each place that still holds a stand-in gets the real array. A later trace that
-reaches such an array takes it over: it puts a stand-in back, so that a workspace which took
-traced values in the first call does so in every call.
+When a trace ends, each place that still holds a stand-in gets the real array.
 """
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tracer.arrays import layout, views
 from tracer.arrays.base import PythonKind
 from tracer.arrays.buffer import Buffer, InputBuffer
-from tracer.arrays.traced import Traced, TracedArray
+from tracer.arrays.rows import is_row
+from tracer.arrays.takeover import remember
+from tracer.arrays.traced import Traced
 from tracer.base import trees
 from tracer.base.dtypes import NDArray
 from tracer.base.places import Place
 from tracer.base.reach import ATOMS, reachable
-from tracer.ir import Region, Tensor, Value, replay
-from tracer.recording.inputs import owner_of
+from tracer.ir import Region, Value, replay
 from tracer.recording.trace import Scope, Trace, current_scope
-
-_LONGEST_LIST = 256
-"""A longer list is a log, which would cost each trace more than the one before."""
-
-
-class _Former(NamedTuple):
-    """Of an ndarray that was a stand-in once."""
-
-    array: weakref.ref[NDArray]
-    whole: weakref.ref[NDArray]
-    steps: tuple[views.Step, ...]
-
-
-_FORMER: dict[int, _Former] = {}
-
-
-def _remember(array: NDArray, whole: NDArray, steps: tuple[views.Step, ...]) -> None:
-    key = id(array)
-    reference = weakref.ref(array, lambda _: _FORMER.pop(key, None))
-    _FORMER[key] = _Former(reference, weakref.ref(whole), steps)
-
-
-def take_over(trace: Trace, *roots: Any) -> None:
-    """Put stand-ins in place of the former ones that `roots` lead to."""
-    trace.taken_over = []
-    found = [pair for pair in reachable(*roots) if type(pair[1]) is np.ndarray] if _FORMER else []
-    # A write would be missed by a view that was made since, or through a place that cannot be set.
-    shared = {id(owner_of(x)) for place, x in found if place is None or id(x) not in _FORMER}
-    buffers: dict[int, Buffer] = {}
-    stand_ins: dict[int, Traced] = {}
-    for place, array in found:
-        if place is None or id(owner_of(array)) in shared or not _is_as_it_was(array):
-            continue
-        if type(place.owner) is list and len(place.owner) > _LONGEST_LIST:
-            continue
-        _, whole, steps = _FORMER[id(array)]
-        memory: Any = whole()
-        if id(memory) not in buffers:
-            buffers[id(memory)] = Buffer(memory, layout.order_of(memory), trace)
-            buffers[id(memory)].memory = memory
-        if id(array) not in stand_ins:
-            tensor, writeable = Tensor(array.shape, array.dtype), array.flags.writeable
-            stand_ins[id(array)] = TracedArray(
-                buffers[id(memory)], tensor, PythonKind.ARRAY, steps, writeable
-            )
-        trace.taken_over.append((place, array, stand_ins[id(array)]))
-        place.set(stand_ins[id(array)])
-
-
-def _is_as_it_was(array: NDArray) -> bool:
-    """Its shape may have been set since."""
-    _, whole, steps = _FORMER[id(array)]
-    memory = whole()
-    if memory is None or memory is array:
-        return memory is array
-    return views.view(steps, memory).__array_interface__ == array.__array_interface__ | {
-        "data": (array.ctypes.data, not memory.flags.writeable)
-    }
 
 
 def _live_stand_ins(trace: Trace) -> list[Traced]:
@@ -94,7 +35,8 @@ def _held(candidates: Iterable[Traced], roots: Sequence[Any]) -> list[tuple[Plac
     """Those that the user's objects hold. Others are garbage that has not been collected yet."""
     wanted = set(map(id, candidates))
     found = reachable(*roots, skip=ATOMS | {np.ndarray}) if wanted else ()
-    return [(place, x) for place, x in found if id(x) in wanted and x.buffer.is_readable]
+    own = ((place, x) for place, x in found if id(x.stack.array if is_row(x) else x) in wanted)
+    return [(place, x) for place, x in own if x.buffer.is_readable]
 
 
 def _traced_buffers(stand_ins: Iterable[Traced], scope: Scope) -> list[Buffer]:
@@ -123,13 +65,17 @@ def exporter(*roots: Any) -> Callable[[Sequence[Value]], None]:
     for x in held:
         _detach_from_traced_positions(x, scope)
     buffers = _traced_buffers(held, scope)
-    region = Region(scope.parameters, scope.nodes, [b.read() for b in buffers]) if buffers else None
+    output = scope.trace.output
+    shown = [value for value in output.values if value.scope is scope]
+    wanted = [*(buffer.read() for buffer in buffers), *shown]
+    region = Region(scope.parameters, scope.nodes, wanted) if wanted else None
 
     def export(operands: Sequence[Value]) -> None:
         if region is not None:
-            values = replay(region.only_for_results(), operands)
-            for buffer, value in zip(buffers, values, strict=True):
-                buffer.contents = value
+            values = iter(replay(region.only_for_results(), operands))
+            for buffer in buffers:
+                buffer.contents = next(values)
+            output.replace_values(dict(zip(shown, values, strict=True)))
 
     return export
 
@@ -206,5 +152,5 @@ def _real(x: Traced) -> Any:
     assert whole is not None
     real = x.on_host(whole)
     if x.python_kind is PythonKind.ARRAY and (x.buffer.owner or x.buffer.was_written):
-        _remember(real, whole, x.steps)
+        remember(real, whole, x.steps)
     return real

@@ -22,13 +22,13 @@ from tracer.arrays.traced import TracedScalar
 from tracer.base import dtypes
 from tracer.base.bytecode import site_of
 from tracer.base.dtypes import NDArray
-from tracer.base.errors import TracingError
+from tracer.base.errors import MergeError
 from tracer.base.source import is_ours
 from tracer.ir import Value
 from tracer.recording.journal import UnstableState
 from tracer.recording.trace import active_trial, current_scope, raise_if
 
-_SENTINELS = frozenset(map(id, (np.nan, np.inf, math.nan, math.inf)))
+SENTINELS = frozenset(map(id, (np.nan, np.inf, math.nan, math.inf)))
 """People test for these with `is`, which a computed NaN or infinity fails."""
 
 
@@ -46,6 +46,11 @@ class Variant(NamedTuple):
     """The identity of the object, if it is one of those."""
     is_huge: bool = False
     """Whether it is an integer that is about to outgrow 64 bits."""
+
+    def given(self, array: NDArray) -> Any:
+        if self.cls is np.ndarray:
+            return array
+        return self.cls(array.real[()] if np.dtype(self.cls).kind != "c" else array[()])
 
 
 class MergedScalar(TracedScalar):
@@ -108,7 +113,7 @@ class MergedScalar(TracedScalar):
         )
         differs = self.is_one_that(lambda variant: question(variant) != presumed)
         assert isinstance(differs, Value)
-        raise_if(differs, TracingError, _OTHER_TYPE)
+        raise_if(differs, MergeError, _OTHER_TYPE)
         return presumed
 
     def is_one_that(self, test: Callable[[Variant], bool]) -> bool | Value:
@@ -119,10 +124,7 @@ class MergedScalar(TracedScalar):
         return functools.reduce(ops.bit_or, [ops.equal(self.tag.read(), i) for i in passing])
 
     def given(self, array: NDArray) -> Any:
-        cls = self.exact_class()
-        if cls is np.ndarray:
-            return array
-        return cls(array.real[()] if np.dtype(cls).kind != "c" else array[()])
+        return Variant(self.exact_class()).given(array)
 
     def __index__(self) -> int:
         return self.given(self.concrete("an index")).__index__()  # type: ignore[no-any-return]
@@ -131,7 +133,7 @@ class MergedScalar(TracedScalar):
 def variants_of(number: Any) -> Sequence[Variant]:
     if isinstance(number, MergedScalar):
         return number.variants
-    sentinel = id(number) if id(number) in _SENTINELS else None
+    sentinel = id(number) if id(number) in SENTINELS else None
     return [Variant(number.__class__, sentinel, type(number) is int and abs(number) >= 2**62)]
 
 
@@ -140,21 +142,25 @@ def tag_among(variants: Sequence[Variant], number: Any) -> Value:
     positions = [variants.index(variant) for variant in variants_of(number)]
     if len(set(positions)) == 1:
         return ops.constant(positions[0], dtypes.int32)
-    return _looked_up(positions, number.tag.read())
+    return looked_up(positions, number.tag.read())
 
 
-def _looked_up(table: list[int], index: Value) -> Value:
+def looked_up(table: list[int], index: Value) -> Value:
     if table == list(range(len(table))):
         return index
-    found = ops.constant(table[0], dtypes.int32)
+    found = ops.full(index.shape, table[0], dtypes.int32)
     for i, entry in enumerate(table[1:], 1):
         found = ops.select(ops.equal(index, i), entry, found)
     return found
 
 
+def is_merged(x: Any) -> bool:
+    return issubclass(type(x), MergedScalar)  # `isinstance` would ask any stand-in for its class
+
+
 def is_mixed(x: Any) -> bool:
     """Whether `x` is a number whose class depends on a traced value."""
-    return type(x) is MergedScalar and len({variant.cls for variant in x.variants}) > 1
+    return is_merged(x) and len({variant.cls for variant in x.variants}) > 1
 
 
 def either(result: Any, condition: Value, if_true: Any, if_false: Any) -> MergedScalar:
@@ -177,4 +183,4 @@ def computed_from(result: Any, operands: Sequence[Any], class_of: Callable[..., 
     for x in mixed[1:]:
         case = case * len(x.variants) + x.tag.read()
     positions = [variants.index(Variant(cls)) for cls in classes]
-    return MergedScalar(result.read(), result.python_kind, variants, _looked_up(positions, case))
+    return MergedScalar(result.read(), result.python_kind, variants, looked_up(positions, case))

@@ -183,8 +183,7 @@ class Traced(ArrayLike):
             raise TracingError.at_line(
                 "a traced array is turned into a plain ndarray (by a store into one, by one of "
                 "its methods, or by a library that is not traced), and would lose its derivative.",
-                "For `a.dot(x)` or a store into `a.copy()` with a captured `a`, put the function "
-                "under `ad.trace`, or use `np.array(a)` for `a`. For a library, use NumPy's "
+                "For a captured array `a`, use `np.array(a)`. For a library, use NumPy's "
                 "functions, or pass `ad.stop_gradient(x)` if no derivative should flow.",
             )
         array = np.array(self.concrete("a conversion to a plain ndarray"), dtype)
@@ -270,16 +269,21 @@ class Traced(ArrayLike):
             return show(self.given(self.known()))
         if scope is None or _is_making_a_deferred_error():
             return f"Traced<{self.type}>"
-        is_index = not self.ndim and self.may_be_integral  # and so part of a dict key
-        is_shown = (is_index or scope.trace.is_eager) and scope.trace.can_compute(self.read())
-        if not (is_shown or scope.trace.trials):
+        if not (scope.trace.trials or scope.trace.can_compute(self.read())):
             return f"Traced<{self.type}>"
-        return show(self.given(self.concrete("a string")))
+        return show(self._for_text("a string"))
+
+    def _for_text(self, purpose: str) -> Any:
+        """Only the text of an integer is apt to steer the program, as part of a key."""
+        if self.is_known:
+            return self.given(self.known())
+        value, is_index = self._live_value(), not self.ndim and self.may_be_integral
+        return self.given(current_scope().trace.compute(value, purpose, may_warn=is_index))
 
     def __format__(self, spec: str) -> str:
         if not spec or _is_making_a_deferred_error():
             return str(self)
-        return format(self.given(self.concrete("a format string")), spec)
+        return format(self._for_text("a format string"), spec)
 
     def __repr__(self) -> str:
         return self._shown(repr)

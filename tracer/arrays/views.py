@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tracer import ops
 from tracer.base import dtypes
@@ -182,6 +182,40 @@ class Diagonal:
     def view(self, base: NDArray) -> NDArray:
         diagonal: NDArray = np.einsum("...ii->...i", base)  # unlike np.diagonal, writable
         return diagonal
+
+
+@dataclass(frozen=True)
+class Strided:
+    """Any view of a flat array, as NumPy describes one, but counted in elements."""
+
+    start: int
+    shape: Shape
+    strides: Axes
+
+    def read(self, base: Value) -> Value:
+        return ops.gather(base, self._positions(), axes=(0,))
+
+    def write(self, base: Value, part: Value) -> Value:
+        return ops.scatter_set(base, part, self._positions(), axes=(0,))
+
+    def view(self, base: NDArray) -> NDArray:
+        return as_strided(base[self.start :], self.shape, [s * base.itemsize for s in self.strides])
+
+    def _positions(self) -> Value:
+        terms = (ops.positions(self.shape, i) * stride for i, stride in enumerate(self.strides))
+        return sum(terms, ops.full(self.shape, self.start, dtypes.int64))
+
+
+def steps_between(memory: NDArray, array: NDArray) -> tuple[Step, ...]:
+    """From an array with no gaps to one of its views."""
+    start = (array.ctypes.data - memory.ctypes.data) // memory.itemsize
+    if (start, array.shape, array.strides) == (0, memory.shape, memory.strides):
+        return ()
+    order = sorted(range(memory.ndim), key=lambda axis: -memory.strides[axis])
+    flat = Transpose(tuple(order)), Reshape((memory.size,))
+    if array.flags.c_contiguous:
+        return *flat, Window((Span(start, array.size),), (0,)), Reshape(array.shape)
+    return *flat, Strided(start, array.shape, tuple(s // array.itemsize for s in array.strides))
 
 
 class _ReadOnly:

@@ -18,6 +18,8 @@ RUNTIME = "_ad_runtime"
 _CALLS = frozenset({"PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX"})
 _ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"})
 _GLOBAL_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME"})
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "is_in")
+"""As rewritten code spells them."""
 _PADDING = frozenset({"PUSH_NULL", "EXTENDED_ARG"})
 _ONLY_CALL_THEIR_ARGUMENT = frozenset({"accumulate", "map", "partial", "reduce", "starmap"})
 
@@ -147,7 +149,11 @@ def _guarded_ranges(code: CodeType, instructions: list[dis.Instruction]) -> list
 
 @functools.lru_cache(maxsize=1024)
 def compares(code: CodeType) -> bool:
-    return any(i.opname in ("COMPARE_OP", "CONTAINS_OP") for i in dis.get_instructions(code))
+    return any(
+        i.opname in ("COMPARE_OP", "CONTAINS_OP")
+        or (is_rewritten(code) and i.argval in _COMPARISONS)
+        for i in dis.get_instructions(code)
+    )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -185,14 +191,17 @@ def call_user_function(function: Callable[..., Any], *args: Any, **kwargs: Any) 
     return function(*args, **kwargs)
 
 
-def traced_frames() -> list[FrameType]:
+def traced_frames(*, outermost: bool = False) -> list[FrameType]:
     """The frames from the user's current one out to the traced function's; empty outside one."""
     frames: list[FrameType] = []
+    count = 0
     for frame in _outwards(user_frame()):
         if frame.f_code is call_user_function.__code__:
-            return frames
+            count = len(frames)
+            if not outermost:
+                break
         frames.append(frame)
-    return []
+    return frames[:count]
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:

@@ -66,11 +66,25 @@ def refusals_kept() -> Iterator[None]:
         raise refusals[0]
 
 
+@contextlib.contextmanager
+def refusals_ignored() -> Iterator[None]:
+    """For our own code, which knows what to do about a `TracingError`."""
+    outer, _REFUSALS.raised = _REFUSALS.raised, None
+    try:
+        yield
+    finally:
+        _REFUSALS.raised = outer
+
+
+class MergeError(TracingError):
+    """A compiled loop or branch has lost what plain Python would know, such as an identity."""
+
+
 class TracingTypeError(TracingError, TypeError):
     """An argument or a result is of a kind that the call cannot take."""
 
 
-class TracingValueError(TracingError, ValueError):
+class TracingValueError(MergeError, ValueError):
     """An array cannot take a write."""
 
 

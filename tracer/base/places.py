@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import inspect
+import sys
 from collections import OrderedDict, deque
 from types import MemberDescriptorType
 from typing import Any
@@ -102,8 +103,20 @@ class Attribute(Place):
         return f"the attribute `{self.key}` of a `{type(self.owner).__name__}`"
 
 
+class Local(Place):
+    """A variable of a running frame."""
+
+    def get(self) -> Any:
+        return self.owner.f_locals.get(self.key, UNBOUND)
+
+    def set(self, value: Any) -> None:
+        self.owner.f_locals[self.key] = value
+        if sys.version_info < (3, 13):  # where `f_locals` is a copy
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self.owner), ctypes.c_int(0))
+
+
 class Word(Place):
-    """A reference that Python code cannot set: in a tuple, or in an entry of an `lru_cache`.
+    """A reference that Python code cannot set: in a tuple, in an `lru_cache`, or to a class.
 
     The key is its offset in the owner's memory. Use one only if its `address` is that of the
     object that was expected there.

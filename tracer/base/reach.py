@@ -26,7 +26,7 @@ _Found = Iterator[tuple[Place | None, Any]]
 
 
 @functools.lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> tuple[str, ...]:
+def names_in(code: CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for inner in code_within(code) for name in inner.co_names))
 
 
@@ -46,7 +46,7 @@ def _in_function(f: FunctionType) -> _Found:
     yield from ((cell, cell.get()) for cell in cells)
     if treatment_of(f.__globals__).is_blamed:
         yield from _unsettable(f.__defaults__, f.__kwdefaults__, vars(f))
-        names, seen = _names_in(f.__code__), set[int]()
+        names, seen = names_in(f.__code__), set[int]()
         imported = [sys.modules.get(name) for name in names]  # it may import them itself
         modules = [x for x in (*imported, *map(Cell.get, cells)) if issubclass(type(x), ModuleType)]
         for namespace in (f.__globals__, *map(vars, modules)):
@@ -122,6 +122,11 @@ def is_a_librarys(cls: Any) -> bool:
     module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
     is_open = cls is SimpleNamespace or is_ours(module) or issubclass(cls, tuple(_CONTENTS))
     return not (is_open or treatment_of(module).is_blamed)
+
+
+def contents_of(holder: Any) -> _Found:
+    for opener in _openers(type(holder)):  # type: ignore[arg-type]
+        yield from opener(holder)
 
 
 def reachable(*roots: Any, skip: frozenset[type] = ATOMS, enters_libraries: bool = True) -> _Found:

@@ -33,6 +33,8 @@ class Config(NamedTuple):
     """Raise at the first NaN, naming the operation, the sweep and the line."""
     tape_budget_bytes: int = 2**30
     """A loop whose tape would be larger is reversed with checkpoints."""
+    auto_trace: bool = True
+    """Compile loops and branches everywhere, and not only under `trace`."""
 
 
 class Settings(NamedTuple):

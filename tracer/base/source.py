@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 _OURS = frozenset({"autodiff", "lowering", "tracer"})
-_DEPENDENCIES = frozenset({"jax", "numpy", "opt_einsum", "scipy"})
+_KNOWN_LIBRARIES = frozenset({"jax", "numpy", "opt_einsum", "scipy", "tqdm"})
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -34,7 +34,7 @@ class Treatment(NamedTuple):
     is_intercepted: bool
     """Whether its `np.zeros`, `math.sin` and the like are redirected into the trace."""
     is_rewritten: bool
-    """Whether `ad.trace` compiles its loops and branches."""
+    """Whether its loops and branches are compiled."""
     is_policed: bool
     """Whether we suspect it of host effects, and of catching errors."""
 
@@ -46,14 +46,14 @@ _TREATMENTS = {
     "pure Python package": _TRACED,  # it may be the user's model
     "compiled package": _LEFT_ALONE,  # its compiled code needs real ndarrays
     "standard library": _LEFT_ALONE,
-    "dependency": _LEFT_ALONE,
+    "known library": _LEFT_ALONE,  # we have rules for what we support of it
     "ours": _LEFT_ALONE,
 }
 
 
 def _category(package: str, file: str | None) -> str:
-    if package in _OURS | _DEPENDENCIES:
-        return "ours" if package in _OURS else "dependency"
+    if package in _OURS | _KNOWN_LIBRARIES:
+        return "ours" if package in _OURS else "known library"
     if file is None:
         return "standard library" if package in sys.stdlib_module_names else "user"
     path = Path(file)

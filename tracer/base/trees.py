@@ -184,6 +184,11 @@ def with_dictionaries_for_dataclasses(structure: Structure) -> Structure:
     return Branch(_dict, label[1], plain) if build is _dataclass else Branch(build, label, plain)
 
 
+def register_class(cls: type, parts_of: Callable[[Any], _Opened]) -> None:
+    """Make one of our own classes a container, for us alone."""
+    _OWN_CLASSES[cls] = parts_of
+
+
 def register_dataclass(cls: type, static: list[str]) -> None:
     """Make the `static` fields part of the structure, for us and for JAX."""
     names = [field.name for field in dataclasses.fields(cls) if field.name not in static]

@@ -11,14 +11,18 @@ import numpy as np
 from tracer import ops
 from tracer.arrays.buffer import Buffer
 from tracer.base import dtypes
+from tracer.base.errors import MergeError
 from tracer.base.places import UNBOUND, Cell, Place
-from tracer.base.source import Source
+from tracer.base.source import Source, user_line
+from tracer.control.constructs import settle, taken_back_on_failure
 from tracer.control.merging import Path, Pattern, Same, State, note_possible_aliases
 from tracer.control.speculation import speculate
 from tracer.control.state import Variables, note_aliases
 from tracer.ir import Region, Value
 from tracer.recording.journal import CannotRoll, Contents
 from tracer.recording.trace import assign, current_scope
+
+_NO_CASE = "no case of this `if` and its `elif`s holds, which leaves a value unset. Add an `else`."
 
 
 class Raised(BaseException):
@@ -36,11 +40,8 @@ class _Arm(NamedTuple):
 
 def _site_of(block: Any) -> Hashable:
     """The user's code that `block` runs. An arm of an expression is bound to a setter."""
-    return getattr(
-        block.args[-1] if type(block) is functools.partial and block.args else block,
-        "__code__",
-        None,
-    )
+    own = block.args[-1] if type(block) is functools.partial and block.args else block
+    return getattr(own, "__code__", None)
 
 
 def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
@@ -60,6 +61,14 @@ def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
         return _Arm(Path(scope, trial, values), contents)
 
 
+def _failing_arm() -> _Arm:
+    scope = current_scope().nested()
+    with speculate(scope, Variables((), ())) as trial:
+        failure = ops.Failure(MergeError, _NO_CASE, user_line())
+        ops.check.emit(ops.constant(True, dtypes.bool_), ops.integer(0), failure=failure)
+        return _Arm(Path(scope, trial, {}), {}, raises=True)
+
+
 def _merged_state(arms: Sequence[_Arm], may_be_unbound: bool) -> State:
     state, paths = State(), [arm.path for arm in arms if not arm.raises]
     places = dict.fromkeys(place for path in paths for place in path.values)
@@ -75,13 +84,14 @@ def _merged_state(arms: Sequence[_Arm], may_be_unbound: bool) -> State:
             continue
         is_excused = type(place) is Cell and (may_be_unbound or place.key.startswith("_ad_"))
         if len({x is UNBOUND for x in values}) > 1 and not (is_excused and before is UNBOUND):
-            raise CannotRoll(f"{place} is set in only one branch")
+            raise CannotRoll(f"{place} is set in only one branch", "Give it a value before.")
         pattern: Pattern = Same(UNBOUND)
         for path in paths:
             pattern = path.joined(pattern, place)
         state.patterns[place] = pattern
     former = state.containers({place: place.visible() for place in places})
     for path in paths:
+        state.require_no_copies(path, path.trial.listed.containers)
         state.require_no_second_names(path, lambda i, x: x is former[i])
         state.require_unchanged(state.containers(path.values))
     _require_objects_keep_their_arrays(state, paths)
@@ -114,20 +124,35 @@ def branch(
     variables: Variables,
     *,
     may_be_unbound: bool = False,
+    is_last_case: bool = False,
 ) -> None:
-    """Emit `if condition: blocks[0]() else: blocks[1]()`, or raise `CannotRoll` and do nothing."""
+    """Emit `if condition: blocks[0]() else: blocks[1]()`, or raise `CannotRoll` and do nothing.
+
+    With `is_last_case` it ends a chain of `elif`s that has no `else`.
+    """
     arms = [_traced_arm(block, variables) for block in blocks]
     if all(arm.raises for arm in arms):
         raise CannotRoll("both of its branches raise")
-    state = _merged_state(arms, may_be_unbound)
+    try:
+        state = _merged_state(arms, may_be_unbound)
+    except CannotRoll:
+        if not is_last_case or arms[0].raises:
+            raise
+        arms[1] = _failing_arm()
+        state = _merged_state(arms, may_be_unbound)
     buffers = list(dict.fromkeys(buffer for arm in arms for buffer in arm.contents))
     if_true, if_false = (_arm_region(arm, state, buffers) for arm in arms)
-    results = iter(ops.case.emit(ops.cast(condition, dtypes.int32), regions=(if_false, if_true)))
+    ops.case.emit(ops.cast(condition, dtypes.int32), regions=(if_false, if_true))
+    results = iter((node := current_scope().nodes[-1]).results)
     leaves = state.stand_ins(results)
-    for buffer in buffers:
-        buffer.write(next(results))
+    merged, contents = state.assembled(leaves), dict(zip(buffers, results, strict=True))
+    with taken_back_on_failure(node):
+        settle(node, {**merged, **contents})
+    for buffer, value in contents.items():
+        buffer.write(value)
     note_aliases(leaves, list(zip(*(state.leaves(arm.path.values) for arm in arms), strict=True)))
-    merged = state.assembled(leaves)
+    for arm in arms:
+        arm.path.trial.construct.listed.update(arm.path.trial.listed)
     for arm, is_taken in zip(arms, (lambda: condition, lambda: ~condition), strict=True):
         sources = state.containers(arm.path.values)
         note_possible_aliases(state.containers(merged), sources, arm.path, is_taken)

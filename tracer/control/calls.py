@@ -2,26 +2,45 @@
 
 from __future__ import annotations
 
-import abc
 import dataclasses
 import functools
+import inspect
 import itertools
-import sys
+import math
+from collections import deque
 from collections.abc import Callable
-from types import FunctionType, MethodType, SimpleNamespace
+from types import FunctionType, MethodType, MethodWrapperType, SimpleNamespace
 from typing import Any
 
-from tracer.base.source import treatment_of
-from tracer.control import builtin_calls, captured, purity
+import numpy as np
+
+from tracer.control import (
+    builtin_calls,
+    captured,
+    deferred,
+    draws,
+    host,
+    lists,
+    messages,
+    objects,
+    producers,
+    purity,
+)
 from tracer.control.merging import is_plain_class
+from tracer.control.overloads import is_rewritable, own_method, special
 from tracer.control.stores import note_created
-from tracer.control.syntax.sources import rewritten
+from tracer.control.syntax.sources import as_written, rewritten
 from tracer.frontend.builtin_functions import traced_form
-from tracer.frontend.interception import intercepted
-from tracer.recording.trace import active_scope, active_trial
+from tracer.frontend.interception import intercepted, is_intercepted, original
+from tracer.recording.trace import (
+    current_scope,
+    is_policed,
+    is_rewriting,
+)
 
 Function = Callable[..., Any]
 
+_POST_INIT = "the arguments of __post_init__"
 _TAKE_A_FUNCTION = {
     **dict.fromkeys(map(id, (map, filter, functools.reduce, itertools.starmap)), 0),
     **dict.fromkeys(map(id, (max, min, sorted)), "key"),
@@ -29,80 +48,97 @@ _TAKE_A_FUNCTION = {
 """Compiled functions that call one of their arguments, with its position or its keyword."""
 
 
-def _is_rewritable(function: Any) -> bool:
-    return type(function) is FunctionType and treatment_of(function.__globals__).is_rewritten
-
-
-def _rewritten(function: FunctionType) -> FunctionType | None:
-    return rewritten(function, sys.modules[f"{__package__}.runtime"])  # which imports this module
-
-
-def lacks_source(function: Any) -> bool:
-    function = getattr(function, "__func__", function)
-    return _is_rewritable(function) and _rewritten(function) is None
+_SPECIAL_CALLS = (
+    lists.growing,
+    deferred.formatting,
+    messages.showing,
+    draws.drawing,
+    producers.consuming,
+    builtin_calls.staged,
+)
+"""Each takes a function and what would be called for it, and returns what to call."""
+_CALL_A_SPECIAL_METHOD = {id(f): f.__name__ for f in (abs, bool, iter, len, next)}
 
 
 def callee(function: Any) -> Any:
     """What to call in place of `function`."""
-    if active_scope() is None:
+    if not (is_rewriting() or is_policed()):
         return function
     cls = type(function)
     if cls is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
-    if cls is MethodType and _is_rewritable(function.__func__):
+    if cls is MethodType and is_rewritable(function.__func__):
         return MethodType(callee(function.__func__), function.__self__)
-    if _is_rewritable(call := _special(cls, "__call__")):
+    if is_rewritable(call := special(cls, "__call__")):
         return MethodType(callee(call), function)
-    if _is_rewritable(function) and (converted := _rewritten(function)):
-        return converted
+    if is_rewritable(function) and (converted := rewritten(function)):
+        return _python_callee(function, converted)
     if isinstance(function, type) and _is_constructed_plainly(function):
         return functools.partial(_construct, function)
     return _compiled_callee(function)
 
 
-def _special(cls: type, name: str) -> Any:
-    """A special method as Python looks it up: in the class alone, and not yet bound."""
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+def _python_callee(function: FunctionType, converted: FunctionType) -> Function:
+    if function.__code__.co_flags & inspect.CO_GENERATOR:
+        return functools.partial(producers.generator, function, converted)
+    log = current_scope().trace.log
+    log.idle_steps += 1
+    if log.idle_steps <= host.PATIENCE:
+        return converted
 
+    def chosen(*args: Any, **kwargs: Any) -> Any:
+        if host.is_host_code(plain := as_written(function), args, kwargs):
+            return host.run(functools.partial(plain, *args, **kwargs), is_long=False)
+        log.idle_steps = 0
+        return converted(*args, **kwargs)
 
-@functools.lru_cache(maxsize=1024)
-def _getters(cls: Any) -> dict[str, Any]:
-    """The properties of `cls` that can be rewritten. With `__getattr__`, Python does more."""
-    if hasattr(cls, "__getattr__") or cls.__getattribute__ is not object.__getattribute__:
-        return {}
-    members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
-    return {
-        name: x for name, x in members.items() if type(x) is property and _is_rewritable(x.fget)
-    }
-
-
-class _WithProperties:
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
-
-    def __getattribute__(self, name: str) -> Any:
-        owner = object.__getattribute__(self, "owner")
-        cls: Any = type(owner)
-        getter = _getters(cls).get(name)
-        is_current = getter is not None and getter is _special(cls, name)
-        return callee(getter.fget)(owner) if getter and is_current else getattr(owner, name)
-
-
-def reading(owner: Any) -> Any:
-    """What to read an attribute of in place of `owner`, so that a property is a call too."""
-    cls: Any = type(owner)
-    return _WithProperties(owner) if type(cls) in (type, abc.ABCMeta) and _getters(cls) else owner
+    return chosen
 
 
 def _compiled_callee(function: Any) -> Any:
+    if _is_a_plain_setter(function):
+        return _with_plain_setter(function)
     target = intercepted(captured.method(function))
     call = traced_form(target)
-    if active_trial() and not _only_fills_a_new_object(function):
+    if is_policed() and not _only_fills_a_new_object(function):
         call = purity.screened(target, call)
     where = _TAKE_A_FUNCTION.get(id(function), "key" if _is_list_sort(function) else None)
     if where is not None:
         call = functools.partial(_with_callee_at, where, call)
-    return builtin_calls.staged(function, call)
+    if name := _CALL_A_SPECIAL_METHOD.get(id(function)):
+        call = functools.partial(
+            _by_special_method, name, lists.length if function is len else call
+        )
+    plain = call
+    if not is_intercepted(target) or original(target) in (
+        math.fsum,
+        math.floor,
+        math.ceil,
+        np.fromiter,
+    ):
+        for special_call in _SPECIAL_CALLS:
+            call = special_call(original(function), call)
+    trace = current_scope().trace
+    if call is plain and trace.output.pending and not purity.shows_nothing(target):
+        trace.flush_output()
+    return call
+
+
+def _by_special_method(name: str, otherwise: Function, /, *args: Any) -> Any:
+    method = own_method(args[0], name) if len(args) == 1 else None
+    return method() if method else otherwise(*args)
+
+
+def _is_a_plain_setter(function: Any) -> bool:
+    """As `super().__setattr__` is, in a class's own `__setattr__`."""
+    is_of_object = getattr(function, "__objclass__", None) is object
+    return function is setattr or (is_of_object and function.__name__ == "__setattr__")
+
+
+def _with_plain_setter(function: Any) -> Function:
+    setter = None if function is setattr else object.__setattr__
+    bound = [function.__self__] if type(function) is MethodWrapperType else []
+    return functools.partial(objects.set_attribute, *bound, setter=setter)
 
 
 def _is_list_sort(function: Any) -> bool:
@@ -126,20 +162,48 @@ def _is_constructed_plainly(cls: type) -> bool:
     return type(cls).__call__ is type.__call__ and is_plain_class(cls)
 
 
+def _is_generated(function: Any) -> bool:
+    return type(function) is FunctionType and function.__code__.co_filename == "<string>"
+
+
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`cls(*args, **kwargs)`, with a constructor that is called like any other function."""
-    initialise = _special(cls, "__init__")
+    initialise = special(cls, "__init__")
     if cls is SimpleNamespace or initialise is object.__init__:
         return note_created(cls(*args, **kwargs))
-    if _is_rewritable(initialise) and _rewritten(initialise):
+    if is_rewritable(initialise) and rewritten(initialise):
         new = note_created(object.__new__(cls))
         if (result := callee(initialise)(new, *args, **kwargs)) is not None:
             raise TypeError(f"__init__() should return None, not '{type(result).__name__}'")
         return new
-    if active_trial():
-        if not dataclasses.is_dataclass(cls):
-            purity.require_pure(cls)
-        for field in dataclasses.fields(cls):
-            if field.default_factory is not dataclasses.MISSING and field.name not in kwargs:
-                purity.require_pure_or_watched(field.default_factory)
+    if dataclasses.is_dataclass(cls) and _is_generated(initialise):
+        return _construct_dataclass(cls, initialise, args, kwargs)
+    if is_policed():
+        purity.require_pure(cls)
     return note_created(cls(*args, **kwargs))
+
+
+class _Fields:
+    """Takes what the `__init__` of a dataclass gives to the new object."""
+
+    def __post_init__(self, *args: Any) -> None:
+        self.__dict__[_POST_INIT] = args
+
+
+def _construct_dataclass(cls: Any, initialise: Function, args: Any, kwargs: Any) -> Any:
+    factories = {f.name: f.default_factory for f in dataclasses.fields(cls)}
+    for name, factory in factories.items():
+        if factory is not dataclasses.MISSING and name not in kwargs and is_policed():
+            purity.require_pure_or_watched(factory)
+    initialise(fields := _Fields(), *args, **kwargs)
+    given = set(map(id, (*args, *kwargs.values())))
+    post_init = vars(fields).pop(_POST_INIT, None)
+    new = note_created(object.__new__(cls))
+    setter = object.__setattr__ if cls.__dataclass_params__.frozen else None
+    for name, x in vars(fields).items():
+        if factories.get(name) in (list, dict, deque) and id(x) not in given:
+            note_created(x)
+        objects.set_attribute(new, name, x, setter)
+    if post_init is not None:
+        callee(new.__post_init__)(*post_init)
+    return new

@@ -37,21 +37,25 @@ def managed(manager: Any) -> Any:
     """What to enter in place of `manager`."""
     if active_scope() is None or isinstance(manager, _PURE):
         return manager
-    refuse_effect("it has a `with` block")
-    return _Catching(manager) if _may_swallow_errors(manager) else manager
+    refuse_effect("it has a `with` block", "Put the `with` around it.")
+    return _Managed(manager) if hasattr(type(manager), "__exit__") else manager
 
 
-class _Catching:
-    """An error in this block cannot wait for the program to run, as the manager may swallow it."""
+class _Managed:
+    """The manager may redirect or close a stream, so messages do not wait past it. Nor can an
+    error in the block wait for the program to run, if the manager may swallow it."""
 
     def __init__(self, manager: Any) -> None:
         self._manager, self._trace = manager, current_scope().trace
+        self._handlers = int(_may_swallow_errors(manager))
 
     def __enter__(self) -> Any:
+        self._trace.flush_output()
         entered = type(self._manager).__enter__(self._manager)
-        self._trace.open_handlers += 1
+        self._trace.open_handlers += self._handlers
         return entered
 
     def __exit__(self, *error: Any) -> Any:
-        self._trace.open_handlers -= 1
+        self._trace.open_handlers -= self._handlers
+        self._trace.flush_output()
         return type(self._manager).__exit__(self._manager, *error)

@@ -13,9 +13,9 @@ from tracer.arrays.conversion import as_value
 from tracer.arrays.merged import MergedScalar, variants_of
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
-from tracer.base.errors import TracingError
+from tracer.base.errors import MergeError
 from tracer.control.merging import with_partners
-from tracer.control.stores import refuse_effect
+from tracer.control.stores import refuse_effect, require_own_identity
 from tracer.frontend.interception import original
 from tracer.ir import Value
 from tracer.recording.journal import UnstableState
@@ -31,6 +31,7 @@ def identical(a: Any, b: Any) -> Any:
     a, b = original(a), original(b)
     if a is b or a is None or b is None or active_scope() is None:
         return a is b
+    require_own_identity(a, b)
     if _is_number(a) and _is_number(b):
         return _are_one_number(a, b)
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
@@ -46,7 +47,7 @@ def _require_distinct_containers(a: Any, b: Any) -> None:
     if not (ours | theirs).isdisjoint(map(id, carried)):
         raise UnstableState("it tests the identity of an object that it replaces")
     if id(a) in theirs:
-        raise TracingError.at_line(_UNDECIDED, _WAY_OUT)
+        raise MergeError.at_line(_UNDECIDED, _WAY_OUT)
 
 
 def _is_number(x: Any) -> bool:
@@ -82,20 +83,20 @@ def _are_one_number(a: Any, b: Any) -> Any:
         if variant.cls in _COMPARED_BY_VALUE or not isinstance(b, Traced) or variant.sentinel:
             cases.append(case)
         else:  # two equal floats may be one object or two
-            raise_if(case, TracingError, f"{_UNDECIDED} {_WAY_OUT}")
+            raise_if(case, MergeError, f"{_UNDECIDED} {_WAY_OUT}")
     return scalar(functools.reduce(ops.bit_or, cases), PythonKind.NUMBER) if cases else False
 
 
 def _require_distinct_arrays(a: Any, b: Any) -> None:
     if not isinstance(a, Traced) or a.type != (b.shape, b.dtype):
         return
-    refuse_effect("it compares arrays by identity")
+    refuse_effect("it compares arrays by identity", _WAY_OUT)
     if isinstance(b, Traced):
         may_be_one = a.buffer is not b.buffer and b.buffer in a.buffer.possible_aliases()
     else:
         may_be_one = a.buffer.may_be(b)
     if may_be_one:
-        raise TracingError.at_line(_UNDECIDED, _WAY_OUT)
+        raise MergeError.at_line(_UNDECIDED, _WAY_OUT)
 
 
 class _Singleton(type):

@@ -7,14 +7,43 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracer.arrays.base import PythonKind
+from tracer.arrays.conversion import as_value
+from tracer.arrays.merged import Variant, variants_of
+from tracer.arrays.traced import Traced
+from tracer.base import dtypes
 from tracer.control.state import CarriedType
-from tracer.ir import Region
+from tracer.ir import Region, Value
+from tracer.ir.ranges import Affine
 from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import current_scope
 
 _LIMIT = 2**62
+_LARGEST_STEP = 2**24
 _MOST_TRIPS_TO_TRY = 200
 """What grows exponentially passes the limit sooner than this."""
+
+
+def _is_int(x: Any) -> bool:
+    if isinstance(x, Traced) and x.python_kind is not PythonKind.NUMBER:
+        return False
+    return (type(x) is int or isinstance(x, Traced)) and list(variants_of(x)) == [Variant(int)]
+
+
+def step_between(before: Any, after: Any) -> int | None:
+    """How much a Python integer has grown, if that is the same whatever it was."""
+    if not (_is_int(before) and _is_int(after)):
+        return None
+    ranges = current_scope().trace.ranges
+    first, last = (
+        Affine(x, {}) if type(x) is int else ranges.affine(x.read()) for x in (before, after)
+    )
+    step, factors = last.plus(first, -1)
+    return None if factors or abs(step) > _LARGEST_STEP else step
+
+
+def after_trips(kind: CarriedType, initial: Any, step: int, trips: Value) -> Traced:
+    """An induction variable as a function of the counter, of which range analysis knows more."""
+    return kind.holding(iter([as_value(initial, dtypes.int64) + step * trips]))
 
 
 class Integers:

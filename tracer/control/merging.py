@@ -6,10 +6,11 @@ containers are opened down to arrays and numbers, which the IR merges.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -18,11 +19,12 @@ import numpy as np
 from tracer import ops
 from tracer.arrays import views
 from tracer.arrays.base import PYTHON_NUMBERS
+from tracer.arrays.stacking import is_numeric
 from tracer.arrays.traced import Traced
 from tracer.base import trees
 from tracer.base.places import UNBOUND, Place
 from tracer.base.source import treatment_of
-from tracer.control.state import CarriedType, is_numeric
+from tracer.control.state import CarriedType
 from tracer.ir import Value
 from tracer.recording.journal import CannotRoll, Trial, UnstableState
 from tracer.recording.trace import Scope, active_trial, current_scope
@@ -57,13 +59,13 @@ def is_plain_class(cls: Any) -> bool:
 
 
 def _opened(x: Any) -> tuple[Any, Any, list[Any]] | None:
-    if x is UNBOUND or is_numeric(x):
+    if x is UNBOUND or is_numeric(x) or type(x) is not x.__class__:  # as for a deferred string
         return None
     parts = trees.opened(x) or (trees.opened_object(x) if is_plain_class(type(x)) else None)
     return parts and (parts[0], parts[1], list(parts[2]))
 
 
-def _is_same(a: Any, b: Any) -> bool:
+def is_same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if type(a) is FunctionType:
@@ -108,7 +110,7 @@ class Path(NamedTuple):
         if isinstance(pattern, Same):
             if pattern.value is UNBOUND:
                 return self._lifted(x, place, depth)
-            if _is_same(pattern.value, x):
+            if is_same(pattern.value, x):
                 return pattern
             pattern = _opened_once(pattern.value, place)
         if isinstance(pattern, CarriedType):
@@ -158,6 +160,19 @@ def _opened_once(x: Any, place: Place) -> CarriedType | Container:
     if (parts := _opened(x)) is None:
         raise UnstableState(f"{place} is a `{type(x).__name__}` that varies")
     return Container(parts[0], parts[1], tuple(map(Same, parts[2])))
+
+
+def adapted(pattern: Pattern, x: Any, place: Place) -> Pattern:
+    """A pattern for `x` that varies where `pattern`, which is of an earlier object, does."""
+    if isinstance(pattern, CarriedType) and (x is UNBOUND or is_numeric(x)):
+        with contextlib.suppress(UnstableState):
+            return pattern if x is UNBOUND else pattern.joined(CarriedType.of(x), place)
+    if isinstance(pattern, Container) and (parts := _opened(x)):
+        build, label, items = parts
+        if (build, label, len(items)) == (*pattern[:2], len(pattern.children)):
+            pairs = zip(pattern.children, items, strict=True)
+            return pattern._replace(children=tuple(adapted(*pair, place) for pair in pairs))
+    return Same(x)
 
 
 def _parts(pattern: Pattern, x: Any) -> Iterator[tuple[Pattern, Any]]:
@@ -216,12 +231,20 @@ class State:
         remaining = iter(leaves)
         return {place: _assembled(pattern, remaining) for place, pattern in self.patterns.items()}
 
+    def require_no_copies(self, path: Path, others: Collection[int] = ()) -> None:
+        """An item of a list would not see a change to the container that is made anew for it."""
+        trials = [*current_scope().trace.trials, path.trial]
+        copies = set(others).union(*(trial.borrowed for trial in trials))
+        for place, _, x in self._found(path.values, Container):
+            if id(x) in copies:
+                raise CannotRoll(f"{place} keeps an item of a list", "Keep its index, or a copy.")
+
     def require_no_second_names(self, path: Path, is_own: Callable[[int, Any], bool]) -> None:
         """Python keeps a container's identity, so let it run if it can and that may matter.
 
         `is_own(i, x)` tells whether the older container `x` belongs at position `i` anyway.
         """
-        if not current_scope().trace.has_all_values or not current_scope().trace.context.rewrite:
+        if not current_scope().trace.has_all_values or path.trial.construct.is_trusted:
             return
         seen: set[int] = set()
         for i, (place, _, x) in enumerate(self._found(path.values, Container)):

@@ -10,8 +10,9 @@ import functools
 import itertools
 import math
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ import numpy as np
 from tracer.arrays.base import ArrayLike, Flat
 from tracer.base.source import is_ours, treatment_of
 from tracer.base.transformed import Transformed
-from tracer.control.stores import IMMUTABLE, consumed, is_local, note_created
+from tracer.control.stores import IMMUTABLE, consumed, is_local, note_created, require_own_equality
 from tracer.frontend import dispatch
 from tracer.frontend.interception import is_intercepted, original
 from tracer.recording.journal import CannotRoll
@@ -31,15 +32,20 @@ def _ids(*functions: Any) -> frozenset[int]:
     return frozenset(map(id, functions))
 
 
-_ONLY_LOOK = _ids(callable, getattr, hasattr, id, isinstance, issubclass, len, type)
-_MAKE_CONTAINERS = _ids(dict, list, set, sorted, copy.copy, copy.deepcopy, dataclasses.replace)
+_ONLY_LOOK = _ids(callable, getattr, hasattr, isinstance, issubclass, len, type)
+_MAKE_CONTAINERS = _ids(
+    deque, dict, list, set, sorted, copy.copy, copy.deepcopy, dataclasses.replace
+)
 _PURE = _ONLY_LOOK | _MAKE_CONTAINERS
-_PURE |= _ids(abs, all, any, bool, complex, divmod, enumerate, filter, float, frozenset, int, iter)
+_PURE |= _ids(
+    abs, all, any, bool, complex, divmod, enumerate, filter, float, frozenset, id, int, iter
+)
 _PURE |= _ids(map, max, min, next, pow, range, reversed, round, slice, sum, tuple, zip)
 _PURE |= _ids(functools.partial, functools.reduce, itertools.chain, itertools.product)
 _PURE |= _ids(itertools.combinations, itertools.pairwise, itertools.islice, itertools.repeat)
 _PURE |= _ids(operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul)
 _PURE |= _ids(np.dtype, np.errstate, np.finfo, np.iinfo, np.isscalar, np.issubdtype, np.ix_)
+_PURE |= _ids(ascii, format, repr, str, itertools.count, np.ndenumerate, math.prod)
 _PURE |= _ids(np.ndindex, np.diag_indices, np.tril_indices, np.triu_indices, np.broadcast_shapes)
 _READING_METHODS = {
     dict: {"copy", "get", "items", "keys", "values"},
@@ -49,6 +55,7 @@ _READING_METHODS = {
         *("ravel", "reshape", "squeeze", "std", "sum", "swapaxes", "tolist", "transpose"),
     },
 }
+_COMPARING_METHODS = {"add", "count", "discard", "get", "index", "pop", "remove", "setdefault"}
 _WRITE_TO_FILES = {"dump", "tofile"}
 
 
@@ -75,16 +82,26 @@ def _is_ours(function: Any) -> bool:
     return isinstance(plain, Transformed) or is_ours(getattr(plain, "__globals__", {}))
 
 
+def shows_nothing(function: Any) -> bool:
+    """Whether a call can neither write output, nor tell whether some has been written."""
+    owner = getattr(function, "__self__", None)
+    if owner is not None and type(owner) is not ModuleType:
+        return isinstance(owner, (*IMMUTABLE, ArrayLike, np.ndarray, list, dict, set, deque))
+    return _is_pure(function) or _is_ours(function)
+
+
 def require_pure(function: Any) -> None:
     if not (_is_pure(function) or _is_ours(function)):
         raise CannotRoll(f"it calls `{getattr(function, '__name__', type(function).__name__)}`")
 
 
-def _require_harmless(arguments: list[Any], are_called: bool) -> None:
+def _require_harmless(arguments: list[Any], are_called: bool, may_compare: bool) -> None:
     """No older iterator, however deep, and for NumPy no function that it could call."""
     seen: set[int] = set()
     while arguments:
         x = consumed(arguments.pop())
+        if may_compare:
+            require_own_equality(x)
         if type(x) in (tuple, list, dict) and id(x) not in seen:
             seen.add(id(x))
             arguments += x.values() if type(x) is dict else x
@@ -103,7 +120,6 @@ def screened(function: Function, implementation: Function) -> Function:
     """`implementation`, which does what `function` does, for a call in a trial."""
     if function is super or _is_ours(function):
         return implementation
-    require_pure(function)
     if id(function) in _ONLY_LOOK:
         return implementation
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
@@ -112,7 +128,9 @@ def screened(function: Function, implementation: Function) -> Function:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         arguments = [*args, *kwargs.values()]
-        _require_harmless(list(arguments), is_numpys)
+        require_pure(function)
+        may_compare = function is id or function is set or name in _COMPARING_METHODS
+        _require_harmless(list(arguments), is_numpys, may_compare)
         if is_numpys and name == "at" and args:
             _require_stand_in(args[0])  # `ufunc.at` writes even into a read-only array
         # Dispatch hands NumPy only read-only views of older arrays, whichever of them is `out`.
@@ -121,7 +139,7 @@ def screened(function: Function, implementation: Function) -> Function:
         if type(owner) is np.ndarray and any(isinstance(x, np.ndarray) for x in arguments):
             return dispatch.call(getattr(np.ndarray, name), (owner, *args), kwargs)
         result = implementation(*args, **kwargs)
-        is_container = id(function) in _MAKE_CONTAINERS or name == "copy"
+        is_container = id(function) in _MAKE_CONTAINERS or name in ("copy", "tolist")
         is_new = is_container or (makes_iterator and isinstance(result, Iterator))
         return note_created(result) if is_new else result
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Hashable
+import itertools
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,22 +12,40 @@ from tracer import ops
 from tracer.arrays.base import PythonKind
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_value
+from tracer.arrays.merged import Variant
 from tracer.arrays.traced import Traced
 from tracer.base import dtypes
 from tracer.base.places import UNBOUND, Place
 from tracer.control import induction
 from tracer.control.branching import Raised, write_back
-from tracer.control.merging import Path, Same, State, always, note_possible_aliases, with_partners
+from tracer.control.constructs import settle, taken_back_on_failure
+from tracer.control.draws import is_only_on_host
+from tracer.control.hints import Hints
+from tracer.control.lists import ListTable
+from tracer.control.merging import (
+    Path,
+    Pattern,
+    Same,
+    State,
+    adapted,
+    always,
+    note_possible_aliases,
+    with_partners,
+)
 from tracer.control.rotation import Rotation
 from tracer.control.speculation import speculate
 from tracer.control.state import CarriedType, Variables, buffer_of, note_aliases
-from tracer.ir import Constant, Region, Value
-from tracer.recording.journal import CannotRoll, Trial, UnstableState
-from tracer.recording.trace import Scope, current_scope, raise_if
+from tracer.ir import Constant, Node, Region, Value
+from tracer.recording.journal import CannotRoll, Restart, Trial, UnstableState, changed_while_listed
+from tracer.recording.trace import Scope, active_trial, current_scope, raise_if
 
 _MOST_ROUNDS = 8
 _LONGEST_CHAIN = 64
 """Limit on the extra rounds: in `a, b, c = new, a, b` each round finds one more carried value."""
+
+
+class HostOnly(CannotRoll):
+    """No trip can touch a traced value."""
 
 
 @dataclass
@@ -38,7 +57,8 @@ class Loop:
     step: Callable[[Value], Any]
     """Runs iteration `i`, and returns whether to continue."""
     variables: Variables
-    site: Hashable
+    body: Callable[..., Any]
+    """The user's code that `step` runs."""
     schedule: ops.Schedule = None
     needed_after: Collection[str] = ()
     owned_since: int | None = None
@@ -48,6 +68,8 @@ class Loop:
     """Of the attributes, items and outer variables that the body writes."""
     _state: State = field(default_factory=State)
     _initial: dict[Place, Any] = field(default_factory=dict)
+    _steps: dict[Place, int] = field(default_factory=dict)
+    """The places that seem to be induction variables, and what each trip adds to them."""
     _buffers: list[Buffer] = field(default_factory=list)
     _rotation: Rotation = field(default_factory=Rotation)
     _given: list[Traced] = field(default_factory=list)
@@ -57,16 +79,35 @@ class Loop:
 
     def roll(self) -> None:
         """Emit the loop, or raise `CannotRoll` and do nothing."""
-        while self._rounds < _MOST_ROUNDS + min(len(self._state.types), _LONGEST_CHAIN):
-            if traced := self._traced_body():
-                return self._emit(*traced)
-            self._rounds += 1
-        raise UnstableState("its state keeps changing type")
+        hints, is_wanted_again = Hints(self.body, self.variables), bool(active_trial())
+        self._start_from(*hints.recall())
+        try:
+            while not (traced := self._traced_body()):
+                self._rounds += 1
+                if self._rounds >= _MOST_ROUNDS + min(len(self._state.types), _LONGEST_CHAIN):
+                    raise UnstableState("its state keeps changing type")
+            if is_wanted_again:
+                hints.remember(self._state.patterns, self._steps, self._buffers)
+            self._emit(*traced)
+        except Restart:
+            hints.remember(self._state.patterns, self._steps, self._buffers)
+            raise
+
+    def _start_from(
+        self, places: Iterable[tuple[Place, Pattern, int | None]], buffers: list[Buffer]
+    ) -> None:
+        self._buffers = buffers
+        for place, hint, step in places:
+            initial = place.visible()
+            if not isinstance(pattern := adapted(hint, initial, place), Same):
+                self._initial[place], self._state.patterns[place] = initial, pattern
+                if step is not None and induction.step_between(initial, initial) is not None:
+                    self._steps[place] = step
 
     def _traced_body(self) -> tuple[Region, Path] | None:
         """Trace the body once. None if the carried state changed, so it must be retraced."""
         scope, state = current_scope().nested(), self._state
-        with speculate(scope, self.variables, self.site) as trial:
+        with speculate(scope, self.variables, self.body.__code__) as trial:
             entered = self._enter(scope, trial)
             markers = self._rotation.fill_with_markers()
             at_entry = {b: b.contents for b in (*self._buffers, *(x.buffer for x in self._given))}
@@ -77,11 +118,13 @@ class Loop:
             for place in trial.references():  # which shows what is new, and what each held before
                 place.set(trial.written[place])
             written = [b for b in trial.buffers() if b.contents is not (at_entry | markers).get(b)]
-            if not self._has_settled(path, before, written):
+            are_steps_right = self._check_steps(path, before)
+            if not (self._has_settled(path, before, written) and are_steps_right):
                 return None
             self._require_containers_unchanged(path, entered)
             changed = [x.buffer.contents is not at_entry[x.buffer] for x in self._given]
             self._require_value_semantics(path, changed, written)
+            self._require_listed_arrays_unchanged(path, changed, written)
             results = [goes_on, *state.ir_values(path.values), *(b.read() for b in self._buffers)]
             scope.aliases.emit_checks()
             body = Region(scope.parameters, scope.nodes, results)
@@ -92,11 +135,12 @@ class Loop:
     def _enter(self, scope: Scope, trial: Trial) -> dict[Place, Any]:
         """Put the body's parameters into the places of the state, and return what those hold."""
         trial.has_fixed_count = isinstance(self.count, Constant)
+        trial.is_loop, trial.most_runs = True, self.bound or ops.UNLIMITED
         counter, state = scope.parameter(ops.COUNTER), self._state
         if self.bound:
             scope.trace.ranges.assume(counter, 0, self.bound - 1)
         types = (type for carried in state.types for type in carried.types)
-        self._given = state.stand_ins(map(scope.parameter, types))
+        self._given = self._stepped(state.stand_ins(map(scope.parameter, types)), counter)
         for buffer in self._buffers:
             buffer.write(scope.parameter(buffer.type))
         entered = state.assembled(self._given)
@@ -105,12 +149,37 @@ class Loop:
         write_back(bound, self.variables)
         return entered
 
+    def _stepped(self, leaves: list[Traced], trips: Value) -> list[Traced]:
+        """With the induction variables as they are after `trips`."""
+        found = zip(leaves, self._state.types, self._state.places, strict=True)
+        return [
+            induction.after_trips(kind, self._initial[place], self._steps[place], trips)
+            if place in self._steps and kind.variants == (Variant(int),)
+            else leaf
+            for leaf, kind, place in found
+        ]
+
+    def _check_steps(self, path: Path, before: dict[Place, Any]) -> bool:
+        """Guess the step of each integer that has begun to change, and test earlier guesses."""
+        are_right = True
+        for place, x in path.values.items():
+            step = induction.step_between(before[place] if place in before else place.visible(), x)
+            if place in self._steps and step != self._steps[place]:
+                del self._steps[place]
+                are_right = False
+            elif step and place not in self._state.patterns:
+                self._steps[place] = step
+        return are_right
+
     def _run_trip(self, scope: Scope) -> Value:
         escapes, (counter, *state) = scope.trace.escapes, scope.parameters
         if escapes.derivatives_open:
             escapes.add_variables(state)
         try:
-            return as_value(self.step(counter), dtypes.bool_)
+            goes_on = as_value(self.step(counter), dtypes.bool_)
+            own = scope.trace.constructs[-1].tables.values() if self.bound is None else ()
+            limits = (table.has_room() for table in own if isinstance(table, ListTable))
+            return functools.reduce(ops.bit_and, (x for x in limits if x is not None), goes_on)
         except Raised:
             raise CannotRoll("it raises") from None
         finally:
@@ -169,6 +238,7 @@ class Loop:
         state = self._state
         self._incoming = [*state.containers(self._initial), *state.containers(entered)]
         given = set(map(id, self._incoming))
+        state.require_no_copies(path)
         state.require_no_second_names(path, lambda _, x: id(x) in given)
         state.require_unchanged([*self._incoming, *state.containers(path.values)])
 
@@ -197,30 +267,45 @@ class Loop:
             if first in written or last in written or (is_written and not is_safe):
                 raise UnstableState(f"{self._state.places[i]} is both rebound and written in place")
 
+    def _require_listed_arrays_unchanged(
+        self, path: Path, changed: list[bool], written: list[Buffer]
+    ) -> None:
+        """A list has copies of the arrays that are put in or taken out, so they miss any write."""
+        listed = {x for buffer in path.trial.listed.buffers for x in buffer.possible_aliases()}
+        leaves = [*self._given, *self._state.leaves(path.values)]
+        carried = [buffer for buffer in map(buffer_of, leaves) if buffer]
+        is_carried = any(x in listed or x.may_be_borrowed_item for x in carried)
+        if not listed.isdisjoint(written) or (is_carried and any(changed)):
+            raise changed_while_listed()
+
     def _emit(self, body: Region, path: Path) -> None:
-        trace, state = current_scope().trace, self._state
-        operands = [*state.ir_values(self._initial), *(buffer.read() for buffer in self._buffers)]
-        if all(map(trace.inputs.is_host_constant, (self.count, *operands, *body.captures))):
-            raise CannotRoll("it uses no traced value")
+        state = self._state
         initial, final = state.leaves(self._initial), state.leaves(path.values)
-        exact_count = int(self.count.array) if isinstance(self.count, Constant) else None
-        integers = induction.Integers(body, state.types, initial)
-        integers.require_no_overflow(exact_count)
-        trips, *outputs = ops.loop.emit(
-            self.count, *operands, regions=(body,), bound=self.bound, schedule=self.schedule
-        )
-        results = iter(outputs)
-        leaves: list[Any] = state.stand_ins(results)
-        for buffer in self._buffers:
-            buffer.write(next(results))
+        self._require_traced_input(body)
+        candidates = self._alias_candidates(initial, final, isinstance(self.count, Constant))
+        self._require_no_borrowed_result(candidates)
+        node = self._loop_node(body)
+        (count, *_), (trips, *outputs), (body,) = node.operands, node.results, node.regions
+        exact_count = int(count.array) if isinstance(count, Constant) else None
         does_run = exact_count is not None
-        self._note_array_aliases(leaves, initial, final, does_run)
         known_trips = None if ops.may_stop_early(body) else exact_count
+        results = iter(outputs)
+        leaves: list[Any] = self._stepped(state.stand_ins(results), count if known_trips else trips)
+        contents = dict(zip(self._buffers, results, strict=True))
+        integers = induction.Integers(body, state.types, initial)
+        exact: dict[int, Any] = integers.final_values(known_trips) if known_trips else {}
+        with taken_back_on_failure(node):
+            integers.require_no_overflow(exact_count)
+            provisional = state.assembled(exact.get(i, x) for i, x in enumerate(leaves))
+            settle(node, {**provisional, **contents})
+        for buffer, value in contents.items():
+            buffer.write(value)
+        note_aliases([leaves[i] for i in candidates], list(candidates.values()))
         if does_run:
             leaves = list(map(_as_the_last_trip_left_it, leaves, final))
-        exact: dict[int, Any] = self._rotation.write_back(leaves, trips, known_trips)
-        exact |= integers.final_values(known_trips) if known_trips else {}
+        exact |= self._rotation.write_back(leaves, trips, known_trips)
         values = state.assembled(exact.get(i, x) for i, x in enumerate(leaves))
+        self._pass_on_listed(values, path)
         self._note_container_aliases(values, path, None if does_run else trips)
         for place, x in () if does_run else values.items():
             is_needed = place.key in self.needed_after and not place.key.startswith("_ad_")
@@ -232,13 +317,68 @@ class Loop:
                     check()
         write_back(values, self.variables)
 
-    def _note_array_aliases(
-        self, leaves: list[Traced], initial: list[Any], final: list[Any], does_run: bool
-    ) -> None:
+    def _require_traced_input(self, body: Region) -> None:
+        trace = current_scope().trace
+        construct, is_constant = trace.constructs[-1], trace.inputs.is_host_constant
+        columns = {x for table in construct.tables.values() for x in table.columns.values()}
+        tests = itertools.chain(
+            (is_constant(x) or is_only_on_host(construct, x) for x in (self.count, *body.captures)),
+            map(is_constant, self._state.ir_values(self._initial)),
+            (
+                (trace.values.is_host_only if b in columns else is_constant)(b.read())
+                for b in self._buffers
+            ),
+        )
+        if all(tests):
+            raise HostOnly("it uses no traced value", "That costs nothing.")
+
+    def _require_no_borrowed_result(self, candidates: dict[int, list[Any]]) -> None:
+        for i, found in candidates.items():
+            place = self._state.places[i]
+            is_needed = place not in self.variables.cells or place.key in self.needed_after
+            if is_needed and any(b.may_be_borrowed_item for b in map(buffer_of, found) if b):
+                raise CannotRoll(f"{place} keeps an item of a list", "Keep its index, or a copy.")
+
+    def _loop_node(self, body: Region) -> Node:
+        """One that stops on a host clock gets its exact count, and so can have a tape."""
+        scope = current_scope()
+        state = [*self._state.ir_values(self._initial), *(b.read() for b in self._buffers)]
+        attrs = {"bound": self.bound, "schedule": self.schedule}
+        trips = ops.loop.emit(self.count, *state, regions=(body,), **attrs)[0]
+        if ops.may_stop_early(body) and scope.trace.values.is_host_only(trips):
+            found = scope.trace.values.find(trips)
+            if count := found is not None and int(found):
+                scope.nodes.pop()
+                results = [ops.constant(True, dtypes.bool_), *body.results[1:]]
+                counted = Region(body.parameters, body.nodes, results)
+                ops.loop.emit(
+                    ops.integer(count), *state, regions=(counted,), **attrs | {"bound": count}
+                )
+        return scope.nodes[-1]
+
+    def _pass_on_listed(self, values: dict[Place, Any], path: Path) -> None:
+        """What a trip put into a list may be what the loop began with, or what it leaves."""
+        state, own, outer = self._state, path.trial.listed, path.trial.construct.listed
+        outer.buffers |= {b: b.contents for b in own.buffers}
+        listed = {x for buffer in own.buffers for x in buffer.possible_aliases()}
+        for given, first in zip(
+            self._given, map(buffer_of, state.leaves(self._initial)), strict=True
+        ):
+            if given.buffer in listed and first is not None:
+                given.buffer.may_alias(first)
+        ends = zip(path.trial.carried, state.containers(self._initial), strict=True)
+        results = zip(state.containers(path.values), state.containers(values), strict=True)
+        for inner, x in (*ends, *results):
+            if id(inner) in own.containers and x is not UNBOUND:
+                outer.add_container(x)
+
+    def _alias_candidates(
+        self, initial: list[Any], final: list[Any], does_run: bool
+    ) -> dict[int, list[Any]]:
         """A leaf may end as whatever any trip passes to it, as `b` does in `a, b = new, a`."""
         positions = {x.buffer: i for i, x in enumerate(self._given)}
-        others = [i for i in range(len(leaves)) if i not in self._rotation.takes]
-        candidates = []
+        others = [i for i in range(len(final)) if i not in self._rotation.takes]
+        candidates = {}
         for i in others:
             found, pending, seen = [] if does_run else [initial[i]], [i], {i}
             while pending:
@@ -248,8 +388,8 @@ class Loop:
                     found.append(initial[k])
                     pending += {k} - seen
                     seen.add(k)
-            candidates.append(found)
-        note_aliases([leaves[i] for i in others], candidates)
+            candidates[i] = found
+        return candidates
 
     def _note_container_aliases(
         self, values: dict[Place, Any], path: Path, trips: Value | None

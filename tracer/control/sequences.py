@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +15,15 @@ from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import scalar
 from tracer.base import dtypes
+from tracer.control import host, list_reads, lists, messages
 from tracer.control.stores import consumed
 from tracer.ir import Value
+from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import current_scope
+
+_MOST_INDICES = 2**22
+_ON_INTS = operator.floordiv, operator.mod
+_SIZED = (range, list, tuple, dict, set, str, *map(type, ({}.items(), {}.keys(), {}.values())))
 
 
 class Indexed(NamedTuple):
@@ -23,10 +31,15 @@ class Indexed(NamedTuple):
     bound: int | None
     at: Callable[[Any], Any]
     """The item at a position, which is an `int` or an IR value."""
+    is_list: bool = False
+    """Whether its items have to be stacked first."""
+    after_trip: Sequence[Callable[[], None]] = ()
+    """Each raises if a traced trip has changed what the loop runs over."""
+    bars: Sequence[Any] = ()
 
 
 class Lazy:
-    """A deferred call of `range`, `enumerate`, `zip` or `reversed` in the header of a loop."""
+    """A deferred call of one of the `WRAPPERS` in the header of a loop."""
 
     def __init__(self, function: Callable[..., Iterable[Any]], *args: Any, **kwargs: Any) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
@@ -35,8 +48,43 @@ class Lazy:
         return iter(self.call())
 
     def call(self) -> Iterable[Any]:
-        args = [x.call() if isinstance(x, Lazy) else consumed(x) for x in self.args]
-        return self.function(*args, **self.kwargs)
+        return self.function(*map(called, self.args), **self.kwargs)
+
+
+def called(iterable: Any) -> Any:
+    return iterable.call() if type(iterable) is Lazy else consumed(iterable)
+
+
+def on_host(iterable: Any) -> Any:
+    """For host code to run over."""
+    if type(iterable) is Lazy:
+        return iterable.function(*map(on_host, iterable.args), **iterable.kwargs)
+    return host.real(iterable)
+
+
+class Later:
+    """For a generator that may never run, since its push form does."""
+
+    def __init__(self, iterable: Any) -> None:
+        self._iterable = consumed(iterable)
+
+    def __iter__(self) -> Iterator[Any]:
+        x = self._iterable
+        is_iterable = getattr(type(x), "__iter__", None) or hasattr(type(x), "__getitem__")
+        return itertools.chain.from_iterable([x]) if is_iterable else iter(x)
+
+
+def deferring(function: Any, *args: Any, **kwargs: Any) -> Lazy:
+    if function is itertools.product:  # which reads its arguments at once
+        args = tuple(map(_as_it_is_now, args))
+    return Lazy(function, *args, **kwargs)
+
+
+def _as_it_is_now(iterable: Any) -> Any:
+    if type(iterable) is range or (type(iterable) is Lazy and iterable.function is range):
+        return iterable
+    is_vector = isinstance(iterable, np.ndarray) and iterable.ndim == 1
+    return iterable.copy() if is_vector else tuple(called(iterable))
 
 
 def _number(position: int | Value) -> Any:
@@ -78,16 +126,104 @@ def _enumerate(iterable: Any, start: Any = 0) -> Indexed | None:
     return inner and inner._replace(at=lambda i: (start + _number(i), inner.at(i)))
 
 
-def _zip(*iterables: Any, strict: bool = False) -> Indexed | None:
+def _together(parts: Sequence[Indexed], length: int, at: Callable[[Any], Any]) -> Indexed:
+    checks, bars = (
+        [x for part in parts for x in getattr(part, name)] for name in ("after_trip", "bars")
+    )
+    return Indexed(length, length, at, any(part.is_list for part in parts), checks, bars)
+
+
+def _of_fixed_length(iterables: Sequence[Any]) -> list[Indexed]:
+    """Empty unless all are."""
     parts = [part for part in map(indexed, iterables) if part and isinstance(part.length, int)]
+    return parts if len(parts) == len(iterables) else []
+
+
+def _zip(*iterables: Any, strict: bool = False) -> Indexed | None:
+    parts = _of_fixed_length(iterables)
     lengths = {part.bound or 0 for part in parts}
-    if not parts or len(parts) < len(iterables) or (strict and len(lengths) > 1):
+    if not parts or (strict and len(lengths) > 1):
         return None
-    return Indexed(min(lengths), min(lengths), lambda i: tuple(part.at(i) for part in parts))
+    return _together(parts, min(lengths), lambda i: tuple(part.at(i) for part in parts))
+
+
+def _product(*iterables: Any, repeat: int = 1) -> Indexed | None:
+    parts = _of_fixed_length(iterables) * repeat
+    sizes = [part.bound or 0 for part in parts]
+
+    def at(i: Any) -> tuple[Any, ...]:
+        divide, remainder = (ops.divide, ops.remainder) if isinstance(i, Value) else _ON_INTS
+        digits = (remainder(divide(i, math.prod(sizes[k + 1 :])), n) for k, n in enumerate(sizes))
+        return tuple(part.at(digit) for part, digit in zip(parts, digits, strict=True))
+
+    return _together(parts, math.prod(sizes), at) if parts else None
+
+
+def _ndindex(*shape: Any) -> Indexed | None:
+    sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    is_fixed = all(isinstance(n, (int, np.integer)) and not isinstance(n, ArrayLike) for n in sizes)
+    return _product(*map(range, sizes)) if is_fixed and min(sizes, default=0) > 0 else None
+
+
+def _ndenumerate(array: Any) -> Indexed | None:
+    indices = _ndindex(array.shape) if isinstance(array, np.ndarray) and indexed(array) else None
+
+    def at(i: Any) -> Any:
+        assert indices is not None
+        index = indices.at(i)
+        return index, (as_array(array) if isinstance(i, Value) else array)[index]
+
+    return indices and indices._replace(at=at)
+
+
+def _pairwise(iterable: Any) -> Indexed | None:
+    for inner in _of_fixed_length([iterable]):
+        count = max((inner.bound or 0) - 1, 0)
+        return _together([inner], count, lambda i: (inner.at(i), inner.at(i + 1)))  # noqa: B023
+    return None
+
+
+def _combinations(iterable: Any, r: Any) -> Indexed | None:
+    for inner in _of_fixed_length([iterable]):
+        if type(r) is int and 0 < math.comb(size := inner.bound or 0, r) * r <= _MOST_INDICES:
+            chosen = np.array(list(itertools.combinations(range(size), r)))
+
+            def at(i: Any) -> Any:
+                if not isinstance(i, Value):
+                    return tuple(map(inner.at, chosen[i].tolist()))  # noqa: B023
+                row = ops.item_of(as_value(chosen), i)  # noqa: B023
+                picks = [ops.item_of(row, ops.integer(k)) for k in range(r)]
+                for pick in picks:
+                    current_scope().trace.ranges.assume(pick, 0, size - 1)
+                return tuple(map(inner.at, picks))  # noqa: B023
+
+            return _together([inner], len(chosen), at)
+    return None
+
+
+def _count(start: Any = 0, step: Any = 1) -> Indexed | None:
+    if type(start) is not int or type(step) is not int:
+        return None
+    return Indexed(ops.integer(ops.UNLIMITED), None, lambda i: _number(start + step * i))
+
+
+def _list(items: Any) -> Indexed:
+    length = len(items)
+
+    def at(i: Any) -> Any:
+        is_traced = isinstance(i, Value) and type(items) not in lists.GUARDED
+        return list_reads.item_at(items, _number(i)) if is_traced else items[_number(i)]
+
+    def require_same_length() -> None:
+        if type(now := lists.length(items)) is not int or now != length:
+            raise CannotRoll("it appends to the list that it runs over")
+
+    return Indexed(length, length, at, True, [require_same_length])
 
 
 def _reversed(sequence: Any) -> Indexed | None:
     is_reversible = not isinstance(sequence, Lazy) or sequence.function is range
+    is_reversible = is_reversible and not messages.is_progress_bar(sequence)
     inner = indexed(sequence) if is_reversible else None
     return inner and inner._replace(at=lambda i: inner.at(inner.length - 1 - i))
 
@@ -97,6 +233,12 @@ WRAPPERS: dict[Any, Callable[..., Indexed | None]] = {
     enumerate: _enumerate,
     zip: _zip,
     reversed: _reversed,
+    itertools.product: _product,
+    itertools.pairwise: _pairwise,
+    itertools.combinations: _combinations,
+    itertools.count: _count,
+    np.ndindex: _ndindex,
+    np.ndenumerate: _ndenumerate,
 }
 
 
@@ -105,6 +247,12 @@ def indexed(iterable: Any) -> Indexed | None:
         return WRAPPERS[iterable.function](*iterable.args, **iterable.kwargs)
     if type(iterable) is range:
         return _range(iterable.start, iterable.stop, iterable.step)
+    if type(iterable) in (list, tuple):
+        return _list(iterable)
+    if messages.is_progress_bar(iterable) and (
+        inner := indexed(getattr(iterable, "iterable", None))
+    ):
+        return inner._replace(bars=[*inner.bars, iterable])
     is_array = isinstance(iterable, ArrayLike) or type(iterable) is np.ndarray
     if not is_array or not iterable.ndim or iterable.dtype not in dtypes.KINDS:
         return None
@@ -113,3 +261,23 @@ def indexed(iterable: Any) -> Indexed | None:
         return as_array(iterable)[_number(i)] if isinstance(i, Value) else iterable[i]
 
     return Indexed(len(iterable), len(iterable), at)
+
+
+def is_finite(iterable: Any) -> bool:
+    if isinstance(iterable, Lazy):
+        sizes = (range, np.ndindex)
+        return iterable.function in sizes or (
+            iterable.function is not itertools.count
+            and all(is_finite(x) or type(x) is int for x in iterable.args)
+        )
+    return isinstance(iterable, (Sized, np.ndarray))
+
+
+def is_long(iterable: Any) -> bool:
+    """Or of a length that is not known."""
+    if type(iterable) is Lazy:
+        if iterable.function is range and all(type(x) is int for x in iterable.args):
+            return is_long(range(*iterable.args))
+        return iterable.function not in (zip, enumerate, reversed) or is_long(iterable.args[0])
+    is_sized = type(iterable) in _SIZED or (isinstance(iterable, np.ndarray) and iterable.ndim)
+    return not is_sized or len(iterable) > host.PATIENCE

@@ -15,6 +15,7 @@ from tracer.arrays.layout import Order
 from tracer.arrays.merged import MergedScalar, Variant, tag_among, variants_of
 from tracer.arrays.traced import Traced, fresh_in_order
 from tracer.base import dtypes
+from tracer.base.dtypes import NDArray
 from tracer.base.places import UNBOUND, Cell, Place
 from tracer.ir import Tensor, Value
 from tracer.recording.journal import UnstableState
@@ -28,6 +29,8 @@ class Variables(NamedTuple):
     cells: Sequence[Cell]
     live: Sequence[Cell]
     """Those that may be read after the block, or in the next iteration."""
+    promises_purity: bool = False
+    """Whether the block is a function that was given to a combinator."""
 
     @classmethod
     def of(cls, assigned: Callable[[], Any], live: Callable[[], Any]) -> Variables:
@@ -37,15 +40,6 @@ class Variables(NamedTuple):
 def cells_of(function: Callable[[], Any]) -> list[Cell]:
     """The variables that a lambda captures."""
     return list(map(Cell, function.__closure__ or (), function.__code__.co_freevars))
-
-
-def is_numeric(x: Any) -> bool:
-    is_array = type(x) is np.ndarray or issubclass(type(x), np.generic)
-    return (
-        type(x) in PYTHON_NUMBERS
-        or isinstance(x, ArrayLike)
-        or (is_array and x.dtype.kind in "biufcV")
-    )
 
 
 class CarriedType(NamedTuple):
@@ -96,6 +90,12 @@ class CarriedType(NamedTuple):
             return [ops.full(type.shape, 0, type.dtype) for type in self.types]
         value = as_value(leaf, dtypes.supported(self.type.dtype))
         return [value, tag_among(self.variants, leaf)] if len(self.variants) > 1 else [value]
+
+    def on_host(self, arrays: Iterator[NDArray]) -> Any:
+        """The real object for the next of `arrays`, which are the contents of those values."""
+        array = np.array(next(arrays))
+        tag = int(next(arrays)) if len(self.variants) > 1 else 0
+        return self.variants[tag].given(array) if self.variants else array
 
     def holding(self, values: Iterator[Value]) -> Traced:
         """A stand-in for the next of `values`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, TypeVar
@@ -12,20 +11,19 @@ import numpy as np
 
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat
 from tracer.base.places import Attribute, Item, Place
-from tracer.control import captured
 from tracer.control.state import cells_of
 from tracer.recording.journal import CannotRoll
-from tracer.recording.trace import active_scope, active_trial
+from tracer.recording.trace import active_scope, active_trial, is_policed
 
 T = TypeVar("T")
 
 IMMUTABLE = (*PYTHON_NUMBERS, str, bytes, tuple, frozenset, range, np.generic, type(None))
-_PLAIN_SETTERS: tuple[Any, ...] = (object.__setattr__, SimpleNamespace.__setattr__)
+PLAIN_SETTERS: tuple[Any, ...] = (object.__setattr__, SimpleNamespace.__setattr__)
 
 
-def refuse_effect(what: str) -> None:
-    if active_trial():
-        raise CannotRoll(what)
+def refuse_effect(what: str, way_out: str = "") -> None:
+    if is_policed():
+        raise CannotRoll(what, way_out)
 
 
 def note_created(x: T) -> T:
@@ -44,8 +42,24 @@ def is_local(x: object) -> bool:
 def require_local(x: T) -> T:
     """Return `x`, which is about to change in a way that the journal cannot record."""
     if not is_local(x):
-        raise CannotRoll(f"it changes a `{type(x).__name__}` from outside")
+        way_out = "Make that inside it, or use attributes, existing items and `append`."
+        refuse_effect(f"it changes a `{x.__class__.__name__}` from outside", way_out)
     return x
+
+
+def is_borrowed(x: object) -> bool:
+    """Whether `x` is a copy of a mutable item of a list, for the one at a traced position."""
+    scope = active_scope()
+    return scope is not None and any(id(x) in trial.borrowed for trial in scope.trace.trials)
+
+
+def require_own_identity(*objects: object) -> None:
+    if any(map(is_borrowed, objects)):
+        raise CannotRoll("it tells the items of a list apart by identity", "Compare their indices.")
+
+
+def require_own_equality(*objects: object) -> None:
+    require_own_identity(*(x for x in objects if type(x).__eq__ is object.__eq__))
 
 
 def consumed(x: T) -> T:
@@ -70,8 +84,7 @@ def note_outer_writes(capturing: Callable[[], Any], *global_names: str) -> None:
 def _attribute_place(owner: Any, name: str) -> Place | None:
     member = inspect.getattr_static(type(owner), name, None)
     is_stored = type(member) is MemberDescriptorType or not hasattr(type(member), "__get__")
-    is_plain = type(owner).__setattr__ in _PLAIN_SETTERS
-    return Attribute(owner, name) if is_plain and is_stored else None
+    return Attribute(owner, name) if is_stored else None
 
 
 def _item_place(owner: Any, key: Any) -> Place | None:
@@ -82,77 +95,27 @@ def _item_place(owner: Any, key: Any) -> Place | None:
     return None
 
 
-def _note_write(owner: Any, place: Place | None) -> None:
+def _note_write(owner: Any, find_place: Callable[[], Place | None]) -> None:
     trial = active_trial()
-    assert trial is not None
-    if place is None:
+    if trial is None or is_local(owner):
+        return
+    require_not_borrowed(owner)
+    if (place := find_place()) is None:
         require_local(owner)
     else:
         trial.note_write(place)
 
 
-class _Target:
-    """Takes the place of `owner` in `owner.x = y`, `owner[k] = y` and their augmented forms.
-
-    An array is updated in place and then stored back, which does not change `owner`.
-    """
-
-    __slots__ = ("_owner", "_read")
-
-    def __init__(self, owner: Any) -> None:
-        object.__setattr__(self, "_owner", owner)
-        object.__setattr__(self, "_read", [])
-
-    def __getattribute__(self, name: str) -> Any:
-        owner, read = _fields(self)
-        read.append(require_local(getattr(owner, name)))
-        return read[0]
-
-    def __getitem__(self, key: Any) -> Any:
-        owner, read = _fields(self)
-        read.append(require_local(indexed(owner)[key]))
-        return read[0]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        owner, read = _fields(self)
-        if not (read and value is read[0]):
-            if not is_local(owner):
-                _note_write(owner, _attribute_place(owner, name))
-            setattr(owner, name, value)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        owner, read = _fields(self)
-        if not (read and value is read[0]) or isinstance(owner, tuple):
-            if not is_local(owner):
-                _note_write(owner, _item_place(owner, key))
-            owner[key] = consumed(value) if isinstance(key, slice) else value
+def require_not_borrowed(owner: object) -> None:
+    if is_borrowed(owner):
+        way_out = "Keep that state in arrays, with one row for each item."
+        raise CannotRoll("it changes the items of a list that it runs over", way_out)
 
 
-def _fields(target: _Target) -> tuple[Any, list[Any]]:
-    return object.__getattribute__(target, "_owner"), object.__getattribute__(target, "_read")
+def note_attribute_write(owner: Any, name: str, setter: Any) -> None:
+    """`setter` is the `__setattr__` that is about to run."""
+    _note_write(owner, lambda: _attribute_place(owner, name) if setter in PLAIN_SETTERS else None)
 
 
-def storing(owner: Any) -> Any:
-    """What to store into in place of `owner`."""
-    scope = active_scope()
-    if scope is None or isinstance(owner, (ArrayLike, Flat)):
-        return owner
-    scope.aliases.forget_unreachable()
-    if type(owner) is np.ndarray:
-        scope.trace.escapes.note_store(owner)
-    return _Target(owner) if scope.trace.trials else owner
-
-
-def indexed(x: Any) -> Any:
-    """Prepare `x` for `x[key]`. On a `defaultdict` that may add a key."""
-    return _Reading(x) if isinstance(x, defaultdict) and active_trial() else captured.indexable(x)
-
-
-class _Reading:
-    def __init__(self, table: defaultdict[Any, Any]) -> None:
-        self._table = table
-
-    def __getitem__(self, key: Any) -> Any:
-        if key not in self._table:
-            raise CannotRoll("it calls the default factory of a dictionary")
-        return self._table[key]
+def note_item_write(owner: Any, key: Any) -> None:
+    _note_write(owner, lambda: _item_place(owner, key))

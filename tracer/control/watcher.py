@@ -18,7 +18,7 @@ from typing import Any
 from tracer.base import bytecode
 from tracer.base.source import BUSIEST_PACKAGES, is_standard_library, treatment_of
 from tracer.recording.journal import CannotRoll, Trial, UnstableState
-from tracer.recording.trace import active_trial, current_scope
+from tracer.recording.trace import active_trial, is_policed
 
 _STORES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF"})
 _CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
@@ -66,11 +66,16 @@ def _is_importing(frame: FrameType | None) -> bool:
 
 
 def _inspect(frame: FrameType) -> None:
-    if (trial := active_trial()) and _may_have_effects(frame) and not _is_importing(frame):
+    if (
+        (trial := active_trial())
+        and is_policed()
+        and _may_have_effects(frame)
+        and not _is_importing(frame)
+    ):
         name = frame.f_code.co_qualname
         # What fills a cache has no effect once the first trip has done so.
         kind = UnstableState if "cached_property" in name else CannotRoll
-        trial.refusal = kind(f"it runs `{name}` implicitly")
+        trial.refusal = kind(f"it runs `{name}` implicitly", "Call a plain function in its place.")
         raise trial.refusal
 
 
@@ -100,10 +105,10 @@ def _slot() -> tuple[Callable[[], Any], Callable[[Any], None]]:
 
 @contextlib.contextmanager
 def watching(trial: Trial) -> Iterator[None]:
-    """Under `ad.trace`. The functions of the combinators alone are promised to be pure."""
+    """Unless its code has promised to be pure."""
     get, install = _slot()
     before = get()
-    if not _is_ours(before) and current_scope().trace.context.rewrite:
+    if not _is_ours(before) and is_policed():
         install(_hook if before is None else functools.partial(_chained, before))
     was_collecting = gc.isenabled()
     gc.disable()  # the hook would take a finaliser for the block's own code

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_value, result_type
-from tracer.arrays.merged import MergedScalar, either
+from tracer.arrays.merged import MergedScalar, either, is_merged
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
 from tracer.frontend.registry import Function
@@ -60,7 +60,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 
 
 def _isinstance(x: Any, classes: Any, /) -> Any:
-    if type(x) is not MergedScalar:
+    if not is_merged(x):
         return isinstance(x, classes)
     if not active_trial():
         return x.decided(lambda variant: issubclass(variant.cls, classes))

@@ -6,6 +6,7 @@ import functools
 import inspect
 import itertools
 import operator
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,7 +17,9 @@ from tracer.arrays.base import ArrayLike, Flat
 from tracer.arrays.conversion import as_array, as_value, astype
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.merged import is_mixed
-from tracer.arrays.traced import Traced, adopted, array_or_scalar
+from tracer.arrays.stacking import packed
+from tracer.arrays.takeover import must_take_over, taken_over
+from tracer.arrays.traced import Traced, adopted, array_or_scalar, fresh
 from tracer.base import trees
 from tracer.base.errors import TracingError
 from tracer.base.settings import config
@@ -28,6 +31,7 @@ from tracer.ir import Value
 from tracer.recording.trace import active_scope, active_trial, current_scope
 
 _is_known = operator.attrgetter("is_known")
+_TELL_LISTS_FROM_ARRAYS = {np.block}
 _TAKE_THEIR_DTYPE = {np.array, np.asarray, np.full, np.zeros_like, np.ones_like, np.empty_like}
 
 
@@ -50,9 +54,13 @@ def any_array(x: Any) -> Any:
 
 
 def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    is_ufunc = type(function) is np.ufunc and not kwargs and active_scope()
+    scope = active_scope()
+    is_ufunc = type(function) is np.ufunc and not kwargs and scope
     if is_ufunc and (result := direct.call(function, args)) is not None:  # type: ignore[arg-type]
         return result
+    args = tuple([list(x) if issubclass(type(x), deque) else x for x in args])
+    if scope and scope.trace.has_rows and function not in _TELL_LISTS_FROM_ARRAYS:
+        args, kwargs = tuple(map(packed, args)), {k: packed(x) for k, x in kwargs.items()}
     arrays: list[Any] = []
     _find_arrays((*args, *kwargs.values()) if kwargs else args, arrays)
     stand_ins = [array for array in arrays if isinstance(array, ArrayLike)]
@@ -183,5 +191,7 @@ def _store(result: Any, out: Any) -> Any:
     value = as_value(result)
     if not np.can_cast(value.dtype, target.dtype, "same_kind"):
         raise TypeError(f"Cannot cast the output from {value.dtype} to {target.dtype}")
-    target.write(astype(value, target.dtype))
+    if type(out) is np.ndarray and must_take_over(fresh(value)):
+        target = out = taken_over(out)
+    as_array(target).write(astype(value, target.dtype))
     return out

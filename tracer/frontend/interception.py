@@ -22,7 +22,7 @@ import scipy.linalg
 import scipy.special
 
 from tracer.arrays.base import PythonKind
-from tracer.arrays.kept import take_over
+from tracer.arrays.takeover import take_over_former
 from tracer.arrays.traced import scalar
 from tracer.base import bytecode
 from tracer.base.errors import refusals_kept
@@ -180,11 +180,20 @@ class _Patches:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.traces = 0
+        self.functions: list[tuple[int, object]] = []
+        """Those that are being traced, each with its thread."""
         self._user_modules = _UserModules()
         self._redirected: set[int] = set()
         self._undo: list[tuple[Any, ...]] = []
         """The undo log: each entry is a function, then its arguments."""
+
+    def apply(self, functions: list[tuple[int, object]]) -> None:
+        with self.lock:
+            if type(np) is ModuleType:
+                self.apply_to_modules()
+            seen: set[int] = set()
+            for _, function in functions:
+                self.apply_to_function(function, seen)
 
     def apply_to_modules(self) -> None:
         for module in _MODULES:
@@ -254,19 +263,29 @@ _PATCHES = _Patches()
 @contextlib.contextmanager
 def intercepting(function: object) -> Iterator[None]:
     """Intercept while `function` is being traced."""
+    entry = threading.get_ident(), function
     with _PATCHES.lock:
-        _PATCHES.traces += 1
+        _PATCHES.functions.append(entry)
     try:
-        with _PATCHES.lock:
-            if type(np) is ModuleType:
-                _PATCHES.apply_to_modules()
-            _PATCHES.apply_to_function(function, set())
+        _PATCHES.apply([entry])
         yield
     finally:
         with _PATCHES.lock:
-            _PATCHES.traces -= 1
-            if not _PATCHES.traces:
+            _PATCHES.functions = [x for x in _PATCHES.functions if x is not entry]
+            if not _PATCHES.functions:
                 _PATCHES.undo()
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Let code that uses no traced value run at full speed, unless another thread is tracing."""
+    with _PATCHES.lock:
+        if {thread for thread, _ in _PATCHES.functions} == {threading.get_ident()}:
+            _PATCHES.undo()
+    try:
+        yield
+    finally:
+        _PATCHES.apply(_PATCHES.functions)
 
 
 def is_intercepted(function: object) -> bool:
@@ -282,6 +301,10 @@ def intercepted(function: Function) -> Function:
     return _wrappers().get(id(function), function)
 
 
+def _is_rewritten(frame: FrameType) -> bool:
+    return bytecode.is_rewritten(frame.f_code)
+
+
 def run_traced(function: Function, *args: Any, **kwargs: Any) -> Any:
     """Run the user's `function` on traced arguments."""
     with intercepting(function), refusals_kept():
@@ -290,7 +313,9 @@ def run_traced(function: Function, *args: Any, **kwargs: Any) -> Any:
             return dispatch.call(wrapper.__wrapped__, args, kwargs)
         trace = current_scope().trace
         if trace.taken_over is None:
-            take_over(trace, function, *args, *kwargs.values())
+            take_over_former(trace, function, *args, *kwargs.values())
         result = bytecode.call_user_function(prepared(traced_form(function)), *args, **kwargs)
+        if trace.output.pending and not all(map(_is_rewritten, bytecode.traced_frames()[:1])):
+            trace.flush_output()  # since the caller's own `print` would not wait
         value = trace.escapes.settle(result)
         return result if value is None else scalar(value, PythonKind.NUMBER)

@@ -48,6 +48,15 @@ class Builder:
     def __exit__(self, *_: object) -> None:
         _ACTIVE.builder, self._outer = self._outer, None
 
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Emit into this builder again, while one inside it is still open."""
+        inner, _ACTIVE.builder = _ACTIVE.builder, self
+        try:
+            yield
+        finally:
+            _ACTIVE.builder = inner
+
     def locate(self) -> Origin:
         """The origin of the next node."""
         return self.origin

@@ -10,6 +10,7 @@ from tracer.ops.factorising import *
 from tracer.ops.fourier import *
 from tracer.ops.idioms.arranging import *
 from tracer.ops.idioms.common import *
+from tracer.ops.idioms.dead_state import *
 from tracer.ops.idioms.loops import *
 from tracer.ops.idioms.matrices import *
 from tracer.ops.idioms.stacks import *

@@ -14,7 +14,7 @@ from typing import Any
 
 from tracer import ops
 from tracer.base import trees
-from tracer.base.errors import TracingError
+from tracer.base.errors import MergeError
 from tracer.base.source import Source, user_line
 from tracer.ir import Value
 
@@ -29,17 +29,22 @@ def _contents(container: Any) -> tuple[Any, list[Any]]:
     return label, list(children)
 
 
-class _Watched:
+class Snapshot:
     def __init__(self, container: Any) -> None:
         self.container = container
         self._label, self._items = _contents(container)
-        self.partners: dict[_Watched, tuple[Value, Source]] = {}
-        """For each, whether it is the same object, and the line that decides that."""
 
     def has_changed(self) -> bool:
         label, items = _contents(self.container)
         is_alike = label == self._label and len(items) == len(self._items)
         return not (is_alike and all(map(operator.is_, items, self._items)))
+
+
+class _Watched(Snapshot):
+    def __init__(self, container: Any) -> None:
+        super().__init__(container)
+        self.partners: dict[_Watched, tuple[Value, Source]] = {}
+        """For each, whether it is the same object, and the line that decides that."""
 
 
 class PossibleAliases:
@@ -71,7 +76,7 @@ class PossibleAliases:
     def emit_checks(self) -> None:
         for watched in filter(_Watched.has_changed, self._watched.values()):
             for are_one, source in watched.partners.values():
-                failure = ops.Failure(TracingError, _CAUSE, source)
+                failure = ops.Failure(MergeError, _CAUSE, source)
                 ops.check.emit(are_one, ops.integer(0), failure=failure)
 
     def clear(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+import zlib
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from tracer import ops
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
+from tracer.base.errors import TracingError
 from tracer.ir import Constant, Tensor, Trait, Value
 from tracer.recording.escapes import Escapes
 
@@ -34,6 +36,9 @@ class Inputs:
         """The `InputBuffer`s: those whose final contents the caller must get to know."""
         self._snapshots: dict[Hashable, _Snapshot] = {}
         self._host_constants: set[Value] = set()
+        self._interned: dict[Hashable, NDArray] = {}
+        self.stale: dict[int, NDArray] = {}
+        """By identity, the memory of each array that a stand-in has replaced."""
 
     def add(self, array: Any) -> Value:
         """A parameter for `array`, which nobody may change from now on."""
@@ -41,9 +46,26 @@ class Inputs:
         self.arrays[value] = array
         return value
 
+    def bind(self, parameter: Value, array: NDArray, *, is_host_constant: bool) -> None:
+        """Give its array to a parameter that was made before that was known."""
+        self.arrays[parameter] = array
+        self._host_constants.update([parameter] * is_host_constant)
+
+    def interned(self, array: NDArray) -> NDArray:
+        """An earlier array with the same contents, so that each trial captures the same one."""
+        earlier = self._interned.setdefault(
+            (array.shape, array.dtype, zlib.crc32(array.tobytes())), array
+        )
+        return earlier if same_bits(earlier, array) else array
+
     def capture(self, array: NDArray) -> Value:
         """The present contents of a host array: a literal if it is 0-d, else a parameter."""
         dtype = dtypes.supported(array.dtype)
+        if self.stale and id(owner_of(array)) in self.stale:
+            raise TracingError.at_line(
+                "this ndarray has missed a traced value that was stored into it by another name.",
+                "Make the array inside the function, or pass it as an argument.",
+            )
         if array.ndim == 0:
             return self._escapes.watch(Constant(array.astype(dtype)))
         order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
@@ -79,7 +101,14 @@ class Inputs:
         return isinstance(value, Constant) or value in self._host_constants
 
     def clear(self) -> None:
-        for held in (self.arrays, self.stand_ins, self.buffers, self._snapshots):
+        for held in (
+            self.arrays,
+            self.stand_ins,
+            self.buffers,
+            self._snapshots,
+            self._interned,
+            self.stale,
+        ):
             held.clear()
 
 

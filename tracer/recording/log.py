@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tracer.base.errors import TracingError, warn_of_slow_path
@@ -12,7 +12,12 @@ from tracer.ir import Node
 
 LONG_TRACE = 20_000
 LONGEST_TRACE = 500_000
-NOT_UNDER_TRACE = "it is not under `ad.trace`, which compiles a loop once"
+AUTO_TRACE_IS_OFF = "`auto_trace` is off. Put it under `ad.trace`, which compiles a loop once."
+IS_SHORT = "it is short."
+NO_SOURCE = (
+    "its source was not found or has been edited, or compiled code calls it. `ad.fori_loop`, "
+    "`ad.while_loop` and `ad.cond` need no source."
+)
 
 
 @dataclass(eq=False)
@@ -31,9 +36,14 @@ class Log:
 
     def __init__(self, *, warns: bool = True) -> None:
         self._warns_of_values = self._warns_of_length = warns
-        self._length = 0
+        self.length = 0
         self.open_loops: list[LoopRun] = []
-        """The loops under `ad.trace` that are running just now, outer ones first."""
+        """The loops of rewritten code that are running just now, outer ones first."""
+        self.why_branch_is_python = ""
+        """For the condition whose value Python is about to need."""
+        self.idle_steps = 0
+        """How many trips and calls of rewritten code have passed since the last operation."""
+        self.rolled_loops = 0
 
     @contextlib.contextmanager
     def loop(self) -> Iterator[LoopRun]:
@@ -43,25 +53,35 @@ class Log:
         finally:
             self.open_loops.pop()
 
-    def note_needed_value(self, purpose: str, may_warn: bool) -> None:
+    @property
+    def wants_needed_values(self) -> bool:
+        return self._warns_of_values
+
+    def note_needed_value(self, purpose: str, may_warn: bool, advice: str) -> None:
         if self._warns_of_values and may_warn:
             self._warns_of_values = False
             warn_of_slow_path(
-                f"{purpose} needs a traced value, so it was computed in NumPy as well, and each "
-                "new outcome compiles a new program. `np.where` or `ad.trace` may avoid both.",
+                f"{purpose} needs a traced value, so it was computed while tracing as well, and "
+                f"each new outcome compiles a new program. {advice}",
                 user_line(),
             )
 
-    def note_node(self, node: Node, in_trial: bool) -> None:
-        self._length += 1
-        if self._length <= LONG_TRACE:
+    def note_node(self, node: Node, in_trial: bool, why_plain: Callable[[], str]) -> None:
+        """`why_plain()` tells why a loop that never calls us is not compiled."""
+        self.length += 1
+        self.idle_steps = 0
+        if self.length <= LONG_TRACE:
             return
-        unrolled = (loop for loop in self.open_loops if loop.why_unrolled)
-        loop = next(unrolled, LoopRun(node.source, NOT_UNDER_TRACE))
-        advice = f"This loop is unrolled: {loop.why_unrolled}."
-        if self._length > LONGEST_TRACE:
+        if self.length > LONGEST_TRACE:
             cause = f"the trace has passed its limit of {LONGEST_TRACE:,} operations."
-            raise TracingError.at_line(cause, advice, loop.source)
+            raise TracingError.at_line(cause, *self._culprit(node, why_plain))
         if self._warns_of_length and not in_trial:
             self._warns_of_length = False
-            warn_of_slow_path(f"over {LONG_TRACE:,} operations were traced. {advice}", loop.source)
+            advice, source = self._culprit(node, why_plain)
+            warn_of_slow_path(f"over {LONG_TRACE:,} operations were traced. {advice}", source)
+
+    def _culprit(self, node: Node, why_plain: Callable[[], str]) -> tuple[str, Source]:
+        unrolled = [loop for loop in self.open_loops if loop.why_unrolled]
+        unrolled.sort(key=lambda loop: loop.why_unrolled == IS_SHORT)
+        loop = unrolled[0] if unrolled else LoopRun(node.source, why_plain())
+        return f"This loop is unrolled: {loop.why_unrolled}", loop.source

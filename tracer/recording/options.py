@@ -45,6 +45,7 @@ class Options(TypedDict, total=False):
     reassociate: _Flag
     debug_nans: _Flag
     tape_budget_bytes: int | np.integer[Any]
+    auto_trace: _Flag
 
 
 class ConfigScope:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import itertools
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from tracer import ops
@@ -13,8 +14,8 @@ from tracer.base import bytecode
 from tracer.base.dtypes import NDArray
 from tracer.base.errors import TracingError
 from tracer.base.places import Place
-from tracer.base.settings import Settings, current_settings
-from tracer.base.source import user_line
+from tracer.base.settings import Settings, config, current_settings
+from tracer.base.source import user_frame, user_line
 from tracer.ir import (
     Attributes,
     Builder,
@@ -25,19 +26,20 @@ from tracer.ir import (
     Trait,
     Value,
     active_builder,
+    evaluate,
 )
 from tracer.ir.graph import NOWHERE, Origin
 from tracer.recording.aliases import PossibleAliases
 from tracer.recording.escapes import Escapes
 from tracer.recording.inputs import Inputs
-from tracer.recording.journal import CannotRoll, Trial
-from tracer.recording.log import Log
-from tracer.recording.values import KnownValues
+from tracer.recording.journal import CannotRoll, Construct, Trial
+from tracer.recording.log import AUTO_TRACE_IS_OFF, NO_SOURCE, Log
+from tracer.recording.output import Output
+from tracer.recording.values import KnownValues, Runner
 
 _NO_VALUE_YET = (
     "Under `compile` and `vmap`, and in the `back` of a custom adjoint, only shapes and dtypes "
-    "are known. Use `ad.trace` for a branch, a loop or an index into a captured array, "
-    "or call the function without them."
+    "are known, so call the function without them."
 )
 
 
@@ -53,6 +55,9 @@ class Scope(Builder):
         self.trace = trace
         self.is_open = True
         self.is_batched = False
+        self.is_trial = False
+        self.passes_output_on = False
+        """Whether the values of its messages will be made available to the scope around it."""
         self.aliases = PossibleAliases()
         self._checked = 0
 
@@ -83,7 +88,7 @@ class Scope(Builder):
         node, trace = self.nodes[-1], self.trace
         if trace.is_eager:
             trace.values.run_eagerly(node)
-        trace.log.note_node(node, bool(trace.trials))
+        trace.log.note_node(node, bool(trace.trials), _why_not_compiled)
         return results
 
     def finish(self, results: Sequence[Value]) -> Region:
@@ -139,11 +144,30 @@ def current_scope() -> Scope:
     return scope
 
 
+def is_policed() -> bool:
+    """Whether a trial is running that must end before any host effect."""
+    trial = active_trial()
+    return trial is not None and not trial.construct.is_trusted
+
+
+def is_rewriting() -> bool:
+    """Whether the user's functions that are called now get compiled control flow."""
+    if (scope := active_scope()) is None:
+        return False
+    trace = scope.trace
+    if trace.context.is_under_trace:
+        return True
+    is_trusted = bool(trace.trials) and trace.trials[-1].construct.is_trusted
+    return config().auto_trace and not (trace.is_eager or is_trusted)
+
+
 def prepared(function: Callable[..., Any]) -> Any:
-    """What to call for one of the user's functions: under `ad.trace`, its rewritten form."""
-    scope = active_scope()
-    rewrite = scope.trace.context.rewrite if scope else None
-    return rewrite(function) if rewrite else function
+    """What to call for one of the user's functions: mostly its rewritten form."""
+    return current_scope().trace.rewrite(function) if is_rewriting() else function
+
+
+def _why_not_compiled() -> str:
+    return NO_SOURCE if is_rewriting() else AUTO_TRACE_IS_OFF
 
 
 def assign(place: Place, value: Any) -> None:
@@ -156,8 +180,8 @@ def assign(place: Place, value: Any) -> None:
 class Context(NamedTuple):
     """What holds for a stretch of the user's code, and is put back after it."""
 
-    rewrite: Callable[[Any], Any] | None = None
-    """Set under `ad.trace`, for each function that is called."""
+    is_under_trace: bool = False
+    """Whether `ad.trace` has asked for control flow, whatever `auto_trace` says."""
     schedule: ops.Schedule = None
     """For the next loops that are rolled, but not for those inside them."""
     in_library_call: bool = False
@@ -175,8 +199,17 @@ def _enclosing_context() -> Context:
 class Trace(Scope):
     """The outermost scope. Its parameters are the arguments and every captured array."""
 
-    def __init__(self, log: Log, *, is_eager: bool = False) -> None:
+    def __init__(
+        self,
+        log: Log,
+        rewrite: Callable[[Any], Any],
+        run_compiled: Runner,
+        *,
+        is_eager: bool = False,
+    ) -> None:
+        """`rewrite` and `run_compiled` come from the layers above."""
         super().__init__(None, self)
+        self.rewrite = rewrite
         self.is_eager = is_eager
         """Whether each op runs at once, in NumPy."""
         self.log = log
@@ -184,15 +217,31 @@ class Trace(Scope):
         self.escapes = Escapes()
         self.inputs = Inputs(self.parameter, self.escapes)
         self.values = KnownValues(
-            self.inputs.arrays, self.escapes.bindings, lambda: self.has_all_values
+            self.inputs,
+            self.escapes.bindings,
+            lambda: self.has_all_values,
+            evaluate if is_eager else run_compiled,
         )
+        self.output = Output()
         self.ranges = Ranges()
         self.trials: list[Trial] = []
+        self.constructs: list[Construct] = []
+        self.outcomes: Counter[Hashable] = Counter()
+        """How often each loop or branch statement has met each fate."""
         self.checkpoint_numbers = itertools.count()
         self.open_handlers = 0
         """How many context managers are open that may swallow an exception."""
         self.stand_ins: list[weakref.ref[Any]] = []
         """Every one that was made, to find those that the function keeps."""
+        self.producers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        """The push form of each generator that has one."""
+        self.has_rows = False
+        """Whether a compiled loop has filled a list."""
+        self.roots: tuple[Any, ...] = ()
+        """The outermost function and its arguments."""
+        self.replaced: dict[int, Any] = {}
+        """By the identity of an ndarray's memory, the buffer that has taken it over on a store."""
+        self.on_exit = contextlib.ExitStack()
         self.taken_over: list[tuple[Place, NDArray, Any]] | None = None
         """Each place whose ndarray has made way for a stand-in; None before the function runs."""
 
@@ -203,7 +252,10 @@ class Trace(Scope):
         self.escapes.clear()
         self.aliases.clear()
         self.stand_ins.clear()
-        self.taken_over = []
+        self.producers.clear()
+        self.output = Output()
+        self.taken_over, self.roots, self.replaced = [], (), {}
+        self.on_exit.close()
         super().__exit__()
 
     @contextlib.contextmanager
@@ -227,15 +279,35 @@ class Trace(Scope):
     def compute(self, value: Value, purpose: str, *, may_warn: bool = True) -> NDArray:
         """Work out `value` in NumPy now, because the user's Python needs it for `purpose`."""
         if self.trials:
-            raise CannotRoll(f"{purpose} needs a traced value")
+            way_out = "Keep it in arrays of fixed shape, and index those."
+            raise CannotRoll(f"{purpose} needs a traced value", way_out)
         array = self.values.find(value)
         if array is None:
-            raise TracingError.at_line(f"{purpose} needs a traced value now.", _NO_VALUE_YET)
+            way_out = f"{_NO_VALUE_YET} {self._advice()}"
+            raise TracingError.at_line(f"{purpose} needs a traced value now.", way_out)
         # Python must not go on with a value that came from a clamped index.
         for scope in reversed(list(current_scope().outwards())):
             scope.run_new_checks()
-        self.log.note_needed_value(purpose, may_warn)
+        self.note_needed(value, purpose, may_warn=may_warn)
         return array
+
+    def note_needed(self, value: Value, purpose: str, *, may_warn: bool = True) -> None:
+        if self.log.wants_needed_values:
+            may_warn = may_warn and not self.values.is_host_only(value)
+            self.log.note_needed_value(purpose, may_warn, self._advice())
+
+    def _advice(self) -> str:
+        if reason := self.log.why_branch_is_python:
+            return f"It is not compiled, since {reason}"
+        frame = user_frame()
+        if frame is not None and not bytecode.is_rewritten(frame.f_code):
+            return f"This function's control flow is not compiled, since {_why_not_compiled()}"
+        return "`np.where`, and arrays of fixed shape, need no value."
+
+    def flush_output(self) -> None:
+        """Call this before Python does something that a waiting message may have to precede."""
+        if self.output.pending and not self.trials:
+            self.output.flush(self.values.find)
 
 
 def may_catch_errors() -> bool:

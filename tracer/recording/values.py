@@ -1,27 +1,38 @@
-"""Concretisation: work out a traced value in NumPy, from just the nodes that it needs."""
+"""Concretisation: work out a traced value while tracing, from just the nodes that it needs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from tracer import ops
 from tracer.base.dtypes import NDArray
-from tracer.ir import Constant, Node, Value, evaluate_node
+from tracer.ir import Constant, Node, Region, Value, closed, evaluate, evaluate_node
+from tracer.recording.inputs import Inputs
+
+Runner = Callable[[Region, Sequence[NDArray]], Sequence[NDArray]]
+"""Runs a region that captures nothing."""
+
+_MOST_WORK_IN_NUMPY = 2000
+"""With more ops to run than this, a loop is worth compiling."""
+_PROBE = 400
+"""How many ops to spend on finding out whether a loop stops early."""
 
 
 class KnownValues:
     def __init__(
         self,
-        inputs: Mapping[Value, Any],
+        inputs: Inputs,
         bindings: Mapping[Value, Value],
         has_all_values: Callable[[], bool],
+        run_compiled: Runner,
     ) -> None:
         self._inputs, self._bindings, self._has_all_values = inputs, bindings, has_all_values
+        self._run_compiled = run_compiled
         self._arrays: dict[Value, NDArray] = {}
-        self._from_minimal_loops: dict[Value, Value | None] = {}
+        self._slices: dict[Value, Value] = {}
+        self._is_host_only: dict[Value, bool] = {}
 
     def find(self, goal: Value) -> NDArray | None:
         """None if it depends on a parameter that has no value, such as a loop's counter."""
@@ -32,11 +43,11 @@ class KnownValues:
                 pending.pop()
             elif isinstance(value, Constant):
                 arrays[value] = value.array
-            elif value in self._inputs:
-                given = self._inputs[value]  # reading the result of a failed run would abort
+            elif (given := self._inputs.arrays.get(value)) is not None:
+                # Reading the result of a failed run would abort.
                 ready = given if type(given) is np.ndarray else given.block_until_ready()
                 arrays[value] = np.asarray(ready)
-            elif (equal := self._equal_value(value)) is not None:
+            elif (equal := self._equal_value(value)) is not value:
                 if equal in arrays:
                     arrays[value] = arrays[equal]
                 else:
@@ -46,8 +57,23 @@ class KnownValues:
             elif missing := [x for x in value.producer.inputs if x not in arrays]:
                 pending += missing
             else:
-                evaluate_node(value.producer, arrays)
+                self._evaluate(value.producer)
         return arrays[goal]
+
+    def is_host_only(self, goal: Value) -> bool:
+        """Whether it depends on no argument, so that plain Python had it, as a counter's value."""
+        known, pending = self._is_host_only, [goal]
+        while goal not in known:
+            node = self._slice(value := pending[-1]).producer
+            if node is None:
+                known[pending.pop()] = self._inputs.is_host_constant(value)
+            elif not all(known.get(x, True) for x in node.inputs):
+                known[pending.pop()] = False
+            elif missing := next(([x] for x in node.inputs if x not in known), None):
+                pending += missing
+            else:
+                known[pending.pop()] = True
+        return known[goal]
 
     def has_computed(self, value: Value) -> bool:
         return value in self._arrays
@@ -55,22 +81,49 @@ class KnownValues:
     def run(self, node: Node) -> None:
         """Evaluate `node`, if its inputs can be found."""
         if all(self.find(x) is not None for x in node.inputs):
-            evaluate_node(node, self._arrays)
+            self._evaluate(node)
 
     def run_eagerly(self, node: Node) -> None:
         """The same, without a search. Inside `vmap` or a loop body it would find nothing."""
         if all(x in self._arrays or not x.producer for x in node.inputs):
             self.run(node)
 
-    def _equal_value(self, value: Value) -> Value | None:
-        """Another value that is equal to this one, and may be easier to compute."""
-        if value.producer and value.producer.op is ops.loop and not self._has_all_values():
-            if value not in self._from_minimal_loops:  # a counter is known even if the rest is not
-                minimal = ops.from_minimal_loop(value)
-                self._from_minimal_loops |= {value: minimal, minimal: None}
-            return self._from_minimal_loops[value]
-        bound = self._bindings.get(value)
-        return bound if bound is not None and bound.type == value.type else None
+    def _evaluate(self, node: Node) -> None:
+        if not node.regions or ops.work_in([node]) <= _MOST_WORK_IN_NUMPY:
+            return evaluate_node(node, self._arrays)
+        region = Region((), [node], node.results)
+        inputs = [self._arrays[x] for x in region.captures]
+        results = self._if_it_stops_soon(node) or self._run_compiled(closed(region), inputs)
+        return self._arrays.update(zip(node.results, results, strict=True))
+
+    def _if_it_stops_soon(self, node: Node) -> list[NDArray] | None:
+        if node.op is not ops.loop or not ops.may_stop_early(node.regions[0]):
+            return None
+        most = _PROBE // (1 + ops.work_in(node.regions[0].nodes))
+        count, known = node.operands[0], {x: self._arrays[x] for x in node.inputs}
+        if known[count] < most or count in node.inputs[1:]:
+            return None
+        region = closed(Region([count], [node], node.results))
+        others = (x for x in dict.fromkeys(node.inputs[1:]) if type(x) is not Constant)
+        results = evaluate(region, [most, *map(known.get, others)])
+        return results if results[0] < most else None
+
+    def _slice(self, value: Value) -> Value:
+        """`value`, from a loop or a branch that computes nothing else."""
+        if value.producer is None or value.producer.op not in (ops.loop, ops.case):
+            return value
+        if value not in self._slices:
+            alone = self._slices[value] = ops.DropDeadState(keeps_effects=False).only(value)
+            self._slices[alone] = alone
+        return self._slices[value]
+
+    def _equal_value(self, value: Value) -> Value:
+        """One that may be easier to compute: a counter is known even if the rest is not."""
+        if value.producer and value.producer.regions:
+            wants_all = self._has_all_values() and not self.is_host_only(value)
+            return value if wants_all else self._slice(value)
+        bound = self._bindings.get(value, value)
+        return bound if bound.type == value.type else value
 
     def clear(self) -> None:
         self._arrays.clear()

@@ -6,38 +6,9 @@ import ast
 import itertools
 from typing import Any
 
-from tracer.base.bytecode import RUNTIME
+from tracer.control.syntax.nodes import SCOPES, Block, call, copied, load, walk_scope
 
 RESULT, RETURNED = "_ad_result", "_ad_returned"
-SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_LEAVES = frozenset({ast.Name, ast.Constant})
-Block = list[ast.stmt]
-
-
-def walk(*nodes: ast.AST, stop_at: tuple[type, ...] = ()) -> list[Any]:
-    """Like `ast.walk`, in a third of its time. It lists a node of `stop_at`, but not its parts."""
-    found: list[Any] = list(nodes)
-    for node in found:
-        if type(node) not in stop_at and type(node) not in _LEAVES:
-            for name in node._fields:
-                if type(part := getattr(node, name, None)) is list:
-                    found += [x for x in part if isinstance(x, ast.AST)]
-                elif isinstance(part, ast.AST):
-                    found.append(part)
-    return found
-
-
-def walk_scope(*nodes: ast.AST) -> list[Any]:
-    """Not into nested functions and classes."""
-    return walk(*nodes, stop_at=SCOPES)
-
-
-def load(name: str) -> ast.Name:
-    return ast.Name(name, ast.Load())
-
-
-def call(function: str, *args: ast.expr) -> ast.Call:
-    return ast.Call(ast.Attribute(load(RUNTIME), function, ast.Load()), list(args), [])
 
 
 def _assign(name: str, value: ast.expr, at: ast.AST) -> ast.stmt:
@@ -46,6 +17,36 @@ def _assign(name: str, value: ast.expr, at: ast.AST) -> ast.stmt:
 
 def _set(flag: str, value: bool, at: ast.AST) -> ast.stmt:
     return _assign(flag, ast.Constant(value), at)
+
+
+def _returning(node: ast.Return) -> Block:
+    result = _assign(RESULT, node.value or ast.Constant(None), node)
+    if hasattr(node, "is_implicit"):
+        result.__dict__["is_implicit"] = True
+    return [result, _set(RETURNED, True, node)]
+
+
+def _with_real_exits(statements: Block, broke: str | None) -> Block:
+    """For a loop in a function of its own, which leaves the flags as the lowered loop would."""
+    new: Block = []
+    for node in statements:
+        if isinstance(node, ast.Return):
+            new += *_returning(node), ast.copy_location(ast.Return(None), node)
+        elif isinstance(node, ast.Break) and broke:
+            new += _set(broke, True, node), node
+        else:
+            is_declaration = isinstance(node, (ast.Global, ast.Nonlocal))
+            new.append(ast.copy_location(ast.Pass(), node) if is_declaration else node)
+            parts = (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ()))
+            for part, name in itertools.product(parts, ("body", "orelse", "finalbody")):
+                if hasattr(part, name) and not isinstance(node, SCOPES):
+                    is_inner = name == "body" and isinstance(node, (ast.For, ast.While))
+                    setattr(
+                        part,
+                        name,
+                        _with_real_exits(getattr(part, name), None if is_inner else broke),
+                    )
+    return new
 
 
 def may_swallow_errors(statement: ast.With) -> bool:
@@ -71,8 +72,9 @@ def _never_falls_through(block: Block) -> bool:
 class _Lowering:
     """Replaces exits by flags, and leaves attributes on the nodes for later passes.
 
-    `stops` lists the flags that end a loop, `is_guard` marks an `if` that tests flags, and
-    `took_the_rest` one whose `else` has absorbed the statements after it.
+    `stops` lists the flags that end a loop, and `as_written` is a copy of it. `is_guard` marks an
+    `if` that tests flags, and `took_the_rest` one whose `else` has absorbed the statements after
+    it. `is_implicit` marks the result of falling off the function's end.
     """
 
     def __init__(self) -> None:
@@ -104,8 +106,7 @@ class _Lowering:
 
     def _statement(self, node: Any) -> tuple[Block, set[str]]:
         if isinstance(node, ast.Return):
-            result = _assign(RESULT, node.value or ast.Constant(None), node)
-            return [result, _set(RETURNED, True, node)], {RETURNED}
+            return _returning(node), {RETURNED}
         if isinstance(node, (ast.Break, ast.Continue)):
             flag = f"_ad_{type(node).__name__.lower()}_{self._loops[-1]}"
             return [_set(flag, True, node)], {flag}
@@ -132,6 +133,9 @@ class _Lowering:
     def _loop(self, node: Any) -> tuple[Block, set[str]]:
         self._loops.append(next(self._numbers))
         broke, skipped = (f"_ad_{kind}_{self._loops[-1]}" for kind in ("break", "continue"))
+        plain = copied(node)
+        plain.body, plain.orelse = _with_real_exits(plain.body, broke), []
+        node.as_written = plain
         node.body, flags = self.block(node.body)
         self._loops.pop()
         if skipped in flags:
@@ -151,7 +155,9 @@ def lower_exits(body: Block) -> Block:
     inner = [*first, *([] if isinstance(last, ast.Return) else [last])]
     if not any(isinstance(node, ast.Return) for node in walk_scope(*inner)):
         return [*_Lowering().block(inner)[0], *body[len(inner) :]]
-    ending = [] if _never_falls_through(body) else [ast.copy_location(ast.Return(None), last)]
+    implicit: Any = ast.copy_location(ast.Return(None), last)
+    implicit.is_implicit = True
+    ending = [] if _never_falls_through(body) else [implicit]
     lowered, _ = _Lowering().block([*body, *ending])
     return [
         _set(RETURNED, False, body[0]),

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from tracer.control.syntax.exits import SCOPES, Block, may_swallow_errors, walk, walk_scope
+from tracer.control.syntax.exits import may_swallow_errors
+from tracer.control.syntax.nodes import SCOPES, Block, walk, walk_scope
 
 
 def assigned(*nodes: ast.AST) -> set[str]:

@@ -6,23 +6,31 @@ import __future__
 import ast
 import contextlib
 import dis
+import enum
 import functools
 import linecache
+import pickle
 import re
 import sys
 import threading
+import weakref
+from collections import Counter
 from collections.abc import Hashable, Iterator
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from tracer.base.bytecode import RUNTIME, code_within
-from tracer.control.syntax.rewriting import define, rewrite_function
+from tracer.base.bytecode import RUNTIME, code_within, is_rewritten
+from tracer.control.syntax import pushing
+from tracer.control.syntax.nodes import Block, copied, define
+from tracer.control.syntax.rewriting import rewrite_function
 
 _FUTURE_ANNOTATIONS = __future__.annotations.compiler_flag
 _FRAMES_FOR_DEEP_SYNTAX = 50_000
 """A sum of n terms is a tree n deep, and our passes take several frames for each level."""
 # Python 3.11 shares one AST depth counter among all threads, and fails if two parse at once.
 _PARSING = threading.RLock()
+_ORIGINALS: dict[int, CodeType] = {}
+"""By the identity of rewritten code."""
 
 
 @contextlib.contextmanager
@@ -118,26 +126,39 @@ def _syntax_of(code: CodeType) -> tuple[Any, str] | None:
     return _syntax_in(linecache.getlines(code.co_filename), code)
 
 
+class Form(enum.Enum):
+    WHOLE = "with the same parameters and result"
+    PUSH = "of a generator, with a function for its items as a new first parameter"
+
+
 @functools.lru_cache(maxsize=2048)
-def _rewritten_code(code: CodeType, file: str) -> CodeType | None:
+def _rewritten_code(code: CodeType, file: str, form: Form, pickled: bytes) -> CodeType | None:
     """`file` is in the key because code objects compare equal without it."""
     for frames in (0, _FRAMES_FOR_DEEP_SYNTAX):  # the limit is every thread's, so first try without
         with _PARSING, _deeper_stack(frames), contextlib.suppress(RecursionError):
-            syntax = _syntax_of(code)
-            return syntax and _rewrite(code, _copied(syntax[0]), syntax[1])
+            syntax = pickle.loads(pickled) if pickled else _syntax_of(code)
+            return syntax and _rewrite(code, copied(syntax[0]), syntax[1], form)
     return None  # it is deeper than Python's own syntax trees may be
 
 
-def _rewrite(code: CodeType, node: Any, owner: str) -> CodeType:
-    body: list[Any] = (
-        node.body
-        if isinstance(node, ast.FunctionDef)
-        else [ast.copy_location(ast.Return(node.body), node.body)]
-    )
+def _body_of(node: Any, form: Form) -> Block | None:
+    is_lambda = isinstance(node, ast.Lambda)
+    if form is Form.WHOLE:
+        return [ast.copy_location(ast.Return(node.body), node.body)] if is_lambda else node.body
+    node.args.posonlyargs.insert(0, ast.arg(pushing.CONSUME))
+    if not is_lambda:
+        return pushing.of_generator(node.body)
+    return pushing.of_comprehension(node.body) if hasattr(node.body, "generators") else None
+
+
+def _rewrite(code: CodeType, node: Any, owner: str, form: Form) -> CodeType | None:
+    if (body := _body_of(node, form)) is None:
+        return None
     for argument in ast.walk(node.args):
         argument.__dict__.pop("annotation", None)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
-    function = rewrite_function(ast.copy_location(define("_ad_function", node.args, body), node))
+    function = ast.copy_location(define("_ad_function", node.args, body), node)
+    function = rewrite_function(function, owner)
     # The wrappers are never run. They make the free variables free, and mangle private names.
     hidden = "" if owner in code.co_freevars else f"    global {owner}\n"
     free = ", ".join([RUNTIME, *(name for name in code.co_freevars if name != "__class__")])
@@ -146,42 +167,62 @@ def _rewrite(code: CodeType, node: Any, owner: str) -> CodeType:
     file, flags = code.co_filename, code.co_flags & _FUTURE_ANNOTATIONS
     compiled = compile(ast.fix_missing_locations(module), file, "exec", flags, dont_inherit=True)
     new = next(inner for inner in code_within(compiled) if inner.co_name == function.name)
-    renamed: CodeType = _renamed(new, new.co_qualname, code.co_qualname)
-    return renamed.replace(co_name=code.co_name)
+    renamed: CodeType = _renamed(new, new.co_qualname, code.co_qualname, code.co_name)
+    _note_originals(renamed, code)
+    return renamed
 
 
-def _copied(node: Any) -> Any:
-    """Several times as fast as `copy.deepcopy`."""
-    if type(node) is list:
-        return [_copied(x) for x in node]
-    if not isinstance(node, ast.AST) or not vars(node):
-        return node
-    new = ast.AST.__new__(type(node))
-    new.__dict__ = {name: _copied(x) for name, x in vars(node).items()}
-    return new
-
-
-def _renamed(x: Any, ours: str, theirs: str) -> Any:
-    """Give the functions and classes that the code defines their own qualified names."""
+def _renamed(x: Any, ours: str, theirs: str, name: str) -> Any:
+    """Give what the code defines its own qualified name, and each block its function's name."""
     if isinstance(x, CodeType):
-        constants = tuple(_renamed(constant, ours, theirs) for constant in x.co_consts)
-        return x.replace(co_consts=constants, co_qualname=_renamed(x.co_qualname, ours, theirs))
+        name = name if x.co_name.startswith("_ad_") else x.co_name
+        constants = tuple(_renamed(constant, ours, theirs, name) for constant in x.co_consts)
+        qualified = _renamed(x.co_qualname, ours, theirs, name)
+        return x.replace(co_consts=constants, co_name=name, co_qualname=qualified)
     if type(x) is str and x.startswith(ours):
         return theirs + re.sub(r"\._ad_block_\d+\.<locals>", "", x.removeprefix(ours))
     return x
 
 
-def rewritten(function: FunctionType, runtime: ModuleType) -> FunctionType | None:
-    """`function` with its control flow routed through `runtime`; None if it has no source."""
-    original = function.__code__
-    if RUNTIME in original.co_freevars:
-        return function
-    code = _rewritten_code(original, original.co_filename)
-    cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
-    cells[RUNTIME] = CellType(runtime)
+def _note_originals(new: CodeType, old: CodeType) -> None:
+    """Pair the inner functions, where nothing else could be taken for one."""
+
+    def identity(code: CodeType) -> Hashable:
+        return code.co_qualname, code.co_firstlineno, code.co_varnames[: code.co_argcount]
+
+    originals = [x for x in code_within(old) if x.co_name != "<lambda>" or x.co_argcount]
+    counts = Counter(map(identity, originals))
+    unique = {identity(x): x for x in originals if counts[identity(x)] == 1}
+    for code in filter(is_rewritten, code_within(new)):
+        if original := unique.get(identity(code)):
+            _ORIGINALS[id(code)] = original
+            weakref.finalize(code, _ORIGINALS.pop, id(code), None).atexit = False
+
+
+def _with_code(function: FunctionType, code: CodeType | None) -> FunctionType | None:
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    cells[RUNTIME] = CellType(sys.modules["tracer.control.runtime"])  # which imports this module
     if code is None or not cells.keys() >= set(code.co_freevars):
         return None
     closure = tuple(cells[name] for name in code.co_freevars)
     new = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
     new.__kwdefaults__ = function.__kwdefaults__
     return new
+
+
+def rewritten(
+    function: FunctionType, form: Form = Form.WHOLE, pickled: bytes = b""
+) -> FunctionType | None:
+    """`function` with its control flow routed through `runtime`; None if it has no source.
+
+    That of a comprehension, which we have made a function, comes `pickled`.
+    """
+    code = function.__code__
+    if is_rewritten(code) and not pickled:
+        return function if form is Form.WHOLE else None
+    return _with_code(function, _rewritten_code(code, code.co_filename, form, pickled))
+
+
+def as_written(function: FunctionType) -> FunctionType:
+    """For one that rewritten code has defined."""
+    return _with_code(function, _ORIGINALS.get(id(function.__code__))) or function

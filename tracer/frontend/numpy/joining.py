@@ -9,10 +9,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tracer import ops
+from tracer.arrays.base import ArrayLike
 from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.frontend.registry import (
     Array,
-    Arrays,
     Function,
     Raw,
     Returns,
@@ -23,10 +23,25 @@ from tracer.frontend.registry import (
 from tracer.ir import Value
 
 
+def _parts(arrays: Any) -> list[Array]:
+    return [as_array(a) for a in arrays]
+
+
+def _is_one_array(arrays: Any, ndim: int) -> bool:
+    """As a long list of rows has become. It is joined whole, and not row by row."""
+    return isinstance(arrays, ArrayLike) and arrays.ndim > ndim and len(arrays) > 0
+
+
 @implements(np.concatenate)
 def concatenate(
-    arrays: Arrays, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind"
+    arrays: Raw, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Value:
+    if _is_one_array(arrays, 1) and axis is not None:
+        count, *shape = arrays.shape
+        axis = normalize_axis_index(axis, len(shape))
+        shape[axis] *= count
+        arrays = [np.moveaxis(arrays, 0, axis).reshape(shape)]
+    arrays = [arrays] if _is_one_array(arrays, 0) and axis is None else _parts(arrays)
     if axis is None:
         arrays, axis = [a.reshape(-1) for a in arrays], 0
     np.concatenate([np.empty(a.shape, "V0") for a in arrays], axis)  # for NumPy's own errors
@@ -37,17 +52,23 @@ def concatenate(
 
 
 @implements(np.stack)
-def stack(arrays: Arrays, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Value:
-    if len({a.shape for a in arrays}) > 1:
+def stack(arrays: Raw, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Value:
+    if _is_one_array(arrays, 0):
+        return concatenate([np.moveaxis(arrays, 0, axis)], dtype=dtype, casting=casting)
+    parts = _parts(arrays)
+    if len({a.shape for a in parts}) > 1:
         raise ValueError("all input arrays must have the same shape")
-    slabs = [np.expand_dims(a, axis) for a in arrays]
+    slabs = [np.expand_dims(a, axis) for a in parts]
     return concatenate(slabs, axis, dtype=dtype, casting=casting)
 
 
 def _implement_stacking(function: Function, widen: Function, axis: int) -> None:
     @implements(function)
-    def stacking(tup: Arrays, *, dtype: Any = None, casting: Any = "same_kind") -> Value:
-        parts = [widen(a) for a in tup]
+    def stacking(tup: Raw, *, dtype: Any = None, casting: Any = "same_kind") -> Value:
+        if _is_one_array(tup, 0):
+            parts = tup.reshape(len(tup), *widen(tup[0]).shape)
+        else:
+            parts = [widen(a) for a in _parts(tup)]
         return concatenate(parts, min(axis, parts[0].ndim - 1), dtype=dtype, casting=casting)
 
 

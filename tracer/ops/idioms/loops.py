@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from tracer.base import dtypes
-from tracer.ir import Builder, Region, Value, build_region
+from tracer.ir import Node, Region, Value, build_region
 from tracer.ops.constants import constant, integer, uniform_element
 from tracer.ops.control import COUNTER, UNLIMITED, Schedule, loop
 from tracer.ops.pointwise import select
@@ -13,6 +13,15 @@ from tracer.ops.pointwise import select
 
 def may_stop_early(body: Region) -> bool:
     return not uniform_element(body.results[0])
+
+
+def work_in(nodes: Iterable[Node]) -> int:
+    """At most how many ops run."""
+    total = 0
+    for node in nodes:
+        inner = max((work_in(region.nodes) for region in node.regions), default=0)
+        total += 1 + inner * ((node.attrs["bound"] or UNLIMITED) if node.op is loop else 1)
+    return total
 
 
 def state_fixed_point(
@@ -27,26 +36,6 @@ def state_fixed_point(
     while more := set(one_trip(sorted(reached))) - reached:
         reached |= more
     return sorted(reached)
-
-
-def from_minimal_loop(result: Value) -> Value:
-    """Recompute a loop's `result` by a loop that carries only the state that it depends on."""
-    node = result.producer
-    assert node is not None
-    (body,), place = node.regions, node.results.index(result)
-
-    def part(places: list[int]) -> Region:
-        parameters, results = ([xs[i] for i in places] for xs in (body.parameters, body.results))
-        return Region(parameters, body.nodes, results).only_for_results()
-
-    def needed_by(places: list[int]) -> Iterable[int]:
-        missing = part(places).captures
-        return (i for i, x in enumerate(body.parameters) if x in missing)
-
-    kept = state_fixed_point({0, place}, needed_by)
-    with Builder():
-        found = loop.emit(*(node.operands[i] for i in kept), regions=(part(kept),), **node.attrs)
-    return found[kept.index(place)]
 
 
 def repeat(
