@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import CellType
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from tracer import ops
 from tracer.base import trees
@@ -53,7 +53,7 @@ def _prepared_late(function: Function) -> Function:
     """Whether it is rewritten depends on the trial that it runs in."""
     late: Any = functools.partial(lambda: prepared(function)())
     late.__code__ = getattr(function, "__code__", None)  # by which recursion is recognised
-    return late
+    return cast("Callable[..., Any]", late)
 
 
 def cond(p: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:

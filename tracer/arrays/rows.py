@@ -54,11 +54,11 @@ class _Row(Traced):
 
     stack: Stack
     position: int
-    buffer = cached_property(lambda self: self.stack.array.buffer)  # type: ignore[assignment]
-    type = cached_property(lambda self: self.stack.row_type)  # type: ignore[assignment]
-    python_kind = cached_property(lambda self: self.stack.python_kind)  # type: ignore[assignment]
-    writeable = cached_property(lambda self: self.stack.array.writeable)  # type: ignore[assignment]
-    steps = cached_property(lambda self: _window(self.position, self.shape))  # type: ignore[assignment]
+    buffer = cached_property(lambda self: self.stack.array.buffer)
+    type = cached_property(lambda self: self.stack.row_type)
+    python_kind = cached_property(lambda self: self.stack.python_kind)
+    writeable = cached_property(lambda self: self.stack.array.writeable)
+    steps = cached_property(lambda self: _window(self.position, self.shape))
 
 
 class ArrayRow(_Row, TracedArray):
@@ -66,8 +66,8 @@ class ArrayRow(_Row, TracedArray):
 
 
 class NumberRow(_Row, MergedScalar):  # type: ignore[misc]
-    variants = cached_property(lambda self: self.stack.variants)  # type: ignore[assignment]
-    tag = cached_property(lambda self: _Tag(self.stack.tags, self.position))  # type: ignore[assignment]
+    variants = cached_property(lambda self: self.stack.variants)
+    tag = cached_property(lambda self: _Tag(self.stack.tags, self.position))
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:

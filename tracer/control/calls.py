@@ -137,8 +137,8 @@ def _is_a_plain_setter(function: Any) -> bool:
 
 def _with_plain_setter(function: Any) -> Function:
     setter = None if function is setattr else object.__setattr__
-    bound = [function.__self__] if type(function) is MethodWrapperType else []
-    return functools.partial(objects.set_attribute, *bound, setter=setter)
+    bound: Any = [function.__self__] if type(function) is MethodWrapperType else []
+    return functools.partial(functools.partial(objects.set_attribute, setter=setter), *bound)
 
 
 def _is_list_sort(function: Any) -> bool:

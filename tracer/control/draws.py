@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import functools
 import random
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -233,7 +233,7 @@ def _plain(x: Any) -> Any:
     return x.copy() if isinstance(x, np.ndarray) else x
 
 
-def _key(x: Any) -> Hashable:
+def _key(x: Any) -> tuple[Any, ...]:
     return (x.shape, x.dtype, x.tobytes()) if isinstance(x, np.ndarray) else (type(x), x)
 
 

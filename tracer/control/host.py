@@ -48,7 +48,7 @@ def _some_contents(holder: Any) -> _Found:
         return ((Item(holder, key), holder[key]) for key in keys)
     if isinstance(holder, Iterator) and cls.__module__ in ("builtins", "itertools"):
         return ((None, x) for x in gc.get_referents(holder) if not isinstance(x, ModuleType))
-    if cls.__module__.startswith("tracer.control"):  # a deferred `range`, say
+    if str(cls.__module__).startswith("tracer.control"):  # a deferred `range`, say
         return ((None, x) for x in vars(holder).values())
     return contents_of(holder)
 
@@ -81,7 +81,7 @@ def _is_traced(x: Any) -> bool:
     """Or gives traced values."""
     if isinstance(x, ArrayLike):
         return not x.is_known
-    is_api = type(x) is FunctionType and x.__module__.startswith(("autodiff", "lowering"))
+    is_api = type(x) is FunctionType and str(x.__module__).startswith(("autodiff", "lowering"))
     return is_api or issubclass(type(x), (Transformed, Recorded, Deferred))
 
 

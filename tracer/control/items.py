@@ -89,12 +89,14 @@ def _joined(a: CarriedType | Same, b: CarriedType | Same) -> CarriedType | Same:
 
 
 def kind_of(column: Column) -> CarriedType | Same:
+    kinds: Iterable[CarriedType | Same]
     if not is_numeric(column[0]):
-        return functools.reduce(_joined, map(Same, {id(x): x for x in column}.values()))
-    samples = stacking.samples(column)
-    if not all(map(is_numeric, samples)):
+        kinds = map(Same, {id(x): x for x in column}.values())
+    elif all(map(is_numeric, samples := stacking.samples(column))):
+        kinds = map(CarriedType.of, samples)
+    else:
         raise unlike()
-    return functools.reduce(_joined, map(CarriedType.of, samples))
+    return functools.reduce(_joined, kinds)
 
 
 def stacks_of(column: Column, kind: CarriedType) -> list[Value]:

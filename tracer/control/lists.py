@@ -272,7 +272,7 @@ class ListTable(tables.Table):
             raise CannotRoll(
                 "a traced value decides which items of a list it sets", "Use an array."
             )
-        return np.flatnonzero(states[:count] == _STORED).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(states[:count] == _STORED).tolist()
 
     def commit(self) -> None:
         start = max(len(self._before), self._count - (self._most or self._count))
@@ -337,7 +337,7 @@ def _guarded(cls: type) -> type:
 
     def fixed_size(items: Any) -> int:
         size = table_for(items).size()
-        return size if type(size) is int else refusal("__len__")()  # type: ignore[no-any-return]
+        return size if type(size) is int else refusal("__len__")()
 
     kept = ("__new__", "__getattribute__", "append", "extend")
     names = [name for name, x in vars(cls).items() if callable(x) and name not in kept]
@@ -399,11 +399,9 @@ def length(items: Any) -> Any:
 
 def growing(function: Any, otherwise: Any) -> Any:
     """What to call for `append` and `extend`."""
-    items, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-    if (
-        type(function) is BuiltinFunctionType
-        and name in ("append", "extend")
-        and needs_table(items)
-    ):
-        return functools.partial(getattr(_GUARDED[items.__class__], name), items)
-    return otherwise
+    if type(function) is not BuiltinFunctionType or function.__name__ not in ("append", "extend"):
+        return otherwise
+    items: Any = function.__self__
+    if not needs_table(items):
+        return otherwise
+    return functools.partial(getattr(_GUARDED[items.__class__], function.__name__), items)

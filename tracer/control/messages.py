@@ -7,6 +7,7 @@ import logging
 import math
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tracer import ops
@@ -22,6 +23,7 @@ from tracer.control.deferred import forced, holds_traced, snapshot
 from tracer.control.items import Columns, Layout
 from tracer.control.merging import Same
 from tracer.control.state import CarriedType
+from tracer.ir import Value
 from tracer.recording.journal import CannotRoll, Construct
 from tracer.recording.output import Messages
 from tracer.recording.trace import active_trial, current_scope, is_policed
@@ -113,7 +115,8 @@ class _Turns(tables.Table):
 
     def commit(self) -> None:
         own = [x for x in self.construct.tables.values() if isinstance(x, _Statement)]
-        values, statements = [], []
+        values: list[Value] = []
+        statements = []
         for x in own:
             assert x.layout is not None
             stacks = [stack for i, _ in x.layout.numeric() for stack in x.stacks(i)]
@@ -122,7 +125,7 @@ class _Turns(tables.Table):
         current_scope().trace.output.add(Messages(values, functools.partial(_replay, statements)))
 
 
-def _form(kind: CarriedType | Same) -> Hashable:
+def _form(kind: CarriedType | Same) -> tuple[Any, ...]:
     return (type(kind.value), kind.value) if isinstance(kind, Same) else kind.type
 
 
@@ -155,6 +158,11 @@ def _can_wait(kwargs: dict[str, Any]) -> bool:
     return not trace.is_eager and (is_standard or trace.has_all_values)
 
 
+def _stays_as_it_is(x: Any) -> bool:
+    """What is not hashable may change, and we cannot copy it."""
+    return is_numeric(x) or isinstance(x, Hashable)
+
+
 def _message(function: Function, otherwise: Function, /, *args: Any, **kwargs: Any) -> Any:
     trace = current_scope().trace
     if function is print and kwargs.get("file") is None and sys.stdout is not trace.output.stdout:
@@ -162,18 +170,17 @@ def _message(function: Function, otherwise: Function, /, *args: Any, **kwargs: A
     if function is print and not trace.trials:
         args = tuple([x if holds_traced(x) else str(x) for x in args])
     try:
-        is_open = lambda column: column[0] is not kwargs.get("file")  # noqa: E731
-        arguments = Columns([(args, kwargs)], is_open) if _can_wait(kwargs) else None
+        arguments = Columns([(args, kwargs)], lambda column: column[0] is not kwargs.get("file"))
     except CannotRoll:
         arguments = None
-    # What is not hashable may change, and we cannot copy it.
-    if arguments and all(is_numeric(x) or isinstance(x, Hashable) for (x,) in arguments.leaves):
+    if arguments and _can_wait(kwargs) and all(_stays_as_it_is(x) for (x,) in arguments.leaves):
         return _record(function, arguments)
     trace.flush_output()
     return otherwise(*map(forced, args), **kwargs)
 
 
-class _Log(NamedTuple):
+@dataclass(frozen=True)
+class _Log:
     """`logger.log`, as if called from the user's line."""
 
     logger: logging.Logger
@@ -218,10 +225,13 @@ def showing(function: Function, otherwise: Function) -> Function:
         return functools.partial(_message, function, otherwise)
     if name not in NAMES:
         return otherwise
-    logger = logging.root if function is vars(logging).get(name) else owner
+    logger: Any = logging.root if function is vars(logging).get(name) else owner
     if not issubclass(type(logger), logging.Logger) or name == "write":
         return otherwise
     if name == "log":
-        return functools.partial(_log, logger, otherwise)  # type: ignore[arg-type]
-    without_level = lambda _, *args, **kwargs: otherwise(*args, **kwargs)  # noqa: E731
-    return functools.partial(_log, logger, without_level, _LEVELS[name])  # type: ignore[arg-type]
+        return functools.partial(_log, logger, otherwise)
+
+    def without_level(_: int, *args: Any, **kwargs: Any) -> None:
+        otherwise(*args, **kwargs)
+
+    return functools.partial(_log, logger, without_level, _LEVELS[name])

@@ -31,6 +31,9 @@ from tracer.recording.trace import active_scope, active_trial, assign, current_s
 
 Function = Callable[..., Any]
 
+_FEW = 8
+"""Fewer items than this are cheaper to take one by one."""
+
 
 class Producer(NamedTuple):
     plain: Function
@@ -150,7 +153,7 @@ def _extreme(builtin: Function, otherwise: Function, *args: Any, **kwargs: Any) 
 def _whole(items: Any) -> Any:
     """A long sequence of traced numbers or arrays, as one array that adds up in the same way."""
     whole = packed(items) if current_scope().trace.has_rows else items
-    if not isinstance(whole, ArrayLike) or whole.is_known or not whole.ndim or len(whole) < 8:
+    if not isinstance(whole, ArrayLike) or whole.is_known or whole.shape[:1] < (_FEW,):
         return None
     is_nested = whole is not items and not isinstance(
         items[-1], (ArrayLike, np.ndarray, float, int)

@@ -177,28 +177,31 @@ def _ndenumerate(array: Any) -> Indexed | None:
 
 
 def _pairwise(iterable: Any) -> Indexed | None:
-    for inner in _of_fixed_length([iterable]):
-        count = max((inner.bound or 0) - 1, 0)
-        return _together([inner], count, lambda i: (inner.at(i), inner.at(i + 1)))  # noqa: B023
-    return None
+    if not (parts := _of_fixed_length([iterable])):
+        return None
+    (inner,) = parts
+    count = max((inner.bound or 0) - 1, 0)
+    return _together(parts, count, lambda i: (inner.at(i), inner.at(i + 1)))
 
 
 def _combinations(iterable: Any, r: Any) -> Indexed | None:
-    for inner in _of_fixed_length([iterable]):
-        if type(r) is int and 0 < math.comb(size := inner.bound or 0, r) * r <= _MOST_INDICES:
-            chosen = np.array(list(itertools.combinations(range(size), r)))
+    if not (parts := _of_fixed_length([iterable])) or type(r) is not int:
+        return None
+    (inner,), size = parts, parts[0].bound or 0
+    if not 0 < math.comb(size, r) * r <= _MOST_INDICES:
+        return None
+    chosen = np.array(list(itertools.combinations(range(size), r)))
 
-            def at(i: Any) -> Any:
-                if not isinstance(i, Value):
-                    return tuple(map(inner.at, chosen[i].tolist()))  # noqa: B023
-                row = ops.item_of(as_value(chosen), i)  # noqa: B023
-                picks = [ops.item_of(row, ops.integer(k)) for k in range(r)]
-                for pick in picks:
-                    current_scope().trace.ranges.assume(pick, 0, size - 1)
-                return tuple(map(inner.at, picks))  # noqa: B023
+    def at(i: Any) -> Any:
+        if not isinstance(i, Value):
+            return tuple(map(inner.at, chosen[i].tolist()))
+        row = ops.item_of(as_value(chosen), i)
+        picks = [ops.item_of(row, ops.integer(k)) for k in range(r)]
+        for pick in picks:
+            current_scope().trace.ranges.assume(pick, 0, size - 1)
+        return tuple(map(inner.at, picks))
 
-            return _together([inner], len(chosen), at)
-    return None
+    return _together(parts, len(chosen), at)
 
 
 def _count(start: Any = 0, step: Any = 1) -> Indexed | None:

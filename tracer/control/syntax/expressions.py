@@ -217,7 +217,7 @@ class Expressions(ast.NodeTransformer):
         first.iter = ast.copy_location(load(ITEMS), first.iter)
         plain = ast.copy_location(ast.Lambda(parameters(ITEMS), node), node)
         syntax = pickle.dumps((plain, self._owner))
-        constants = map(ast.Constant, (syntax, _COMPREHENSIONS[type(node)]))
+        constants = ast.Constant(syntax), ast.Constant(_COMPREHENSIONS[type(node)])
         return call("comprehension", plain, *constants, iterable)
 
     def _creation(self, node: Any) -> Any:

@@ -182,8 +182,8 @@ class _Function(Expressions):
         if not self._outlines_blocks:
             return self.generic_visit(node)
         goes_on, *state = self._loop_parts(node, node.body)
-        test = ast.copy_location(call("truth", self.test(node.test)), node.test)
-        test = thunk(call("both", goes_on, thunk(test)))
+        holds = ast.copy_location(call("truth", self.test(node.test)), node.test)
+        test = thunk(call("both", goes_on, thunk(holds)))
         body, plain = self._closure(node.body), self._as_written(node.as_written)
         run = call("while_loop", test, load(body.name), *state, load(plain.name))
         return [body, plain, ast.Expr(run)]

@@ -29,7 +29,7 @@ def _parts(arrays: Any) -> list[Array]:
 
 def _is_one_array(arrays: Any, ndim: int) -> bool:
     """As a long list of rows has become. It is joined whole, and not row by row."""
-    return isinstance(arrays, ArrayLike) and arrays.ndim > ndim and len(arrays) > 0
+    return isinstance(arrays, ArrayLike) and arrays.ndim > ndim and arrays.shape[0] > 0
 
 
 @implements(np.concatenate)
