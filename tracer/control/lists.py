@@ -47,6 +47,8 @@ _FEW = 4
 """So many earlier items go into the table at once, as the construct is apt to read them."""
 _LONGEST_WINDOW = 64
 _GROWTH = 8
+_MOST_BYTES_GUESSED = 2**27
+"""A loop's bound may be far above its count, as in `for _ in range(10**9)` with a `break`."""
 _NONE, _EARLIER, _STORED = range(3)
 """What a row holds, in the column `"state"`."""
 
@@ -184,8 +186,8 @@ class ListTable(tables.Table):
     def _first_guess(self) -> int:
         if self._most:
             return self._most
-        runs = self._runs if self._runs < ops.UNLIMITED else tables.SPARE_BYTES // self.row_bytes
-        appends = 0 if self._has_stores else max(runs, 1)
+        room = _MOST_BYTES_GUESSED if self._runs < ops.UNLIMITED else tables.SPARE_BYTES
+        appends = 0 if self._has_stores else max(min(self._runs, room // self.row_bytes), 1)
         return len(self._before) - self._first + appends
 
     def _take_earlier_items(self) -> None:
