@@ -10,8 +10,10 @@ from tests.support.references import leaves
 
 X = np.array([1.0, 2.0, 3.0])
 CALLS = {
-    "bare": lambda f: ad.value_and_grad(ad.trace(f)),
-    "compiled": lambda f: ad.compile(ad.value_and_grad(ad.trace(f))),
+    "bare": ad.value_and_grad,
+    "compiled": lambda f: ad.compile(ad.value_and_grad(f)),
+    "bare, traced": lambda f: ad.value_and_grad(ad.trace(f)),
+    "compiled, traced": lambda f: ad.compile(ad.value_and_grad(ad.trace(f))),
 }
 
 

@@ -111,8 +111,13 @@ def taken_over(array: NDArray) -> Any:
         if trace.trials:  # whose rollback would put the ndarray back
             raise Restart(trace.constructs[0], functools.partial(_replace_once, array))
         _replace(array)
-    buffer = trace.replaced[id(memory)]
-    return _view_of(buffer, memory, array)
+    return stand_in_if_taken_over(array)
+
+
+def stand_in_if_taken_over(x: Any) -> Any:
+    memory = _memory_of(x) if type(x) is np.ndarray else None
+    buffer = current_scope().trace.replaced.get(id(memory))
+    return x if buffer is None or memory is None else _view_of(buffer, memory, x)
 
 
 def _memory_of(array: NDArray) -> NDArray:

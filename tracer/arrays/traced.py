@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
@@ -19,6 +18,7 @@ from tracer.base import dtypes
 from tracer.base.bytecode import result_is_returned_at_once, site_of
 from tracer.base.dtypes import DType, NDArray
 from tracer.base.errors import TracingError, TracingValueError
+from tracer.base.source import calling_frame
 from tracer.ir import Shape, Tensor, Value
 from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import active_scope, active_trial, current_scope
@@ -299,7 +299,7 @@ class TracedArray(Traced, Sized):
 
     def __getitem__(self, key: Any) -> Any:
         item = super().__getitem__(key)
-        if type(key) is int and self.ndim > 1 and "shuffle" in site_of(sys._getframe(1)).callee:
+        if type(key) is int and self.ndim > 1 and "shuffle" in site_of(calling_frame()).callee:
             return item.copy()  # NumPy's shuffle treats this as a list, and would swap two views
         return item
 

@@ -134,13 +134,14 @@ def _guarded_ranges(code: CodeType, instructions: list[dis.Instruction]) -> list
                 break
             visited.add(offset)
             start = bisect.bisect_left(instructions, offset, key=lambda i: i.offset)
-            first, *rest = [i.opname for i in instructions[start : start + 8]]
+            first, *rest = [i.opname for i in instructions[start:]]
             if first != "PUSH_EXC_INFO":
                 continue
+            own = itertools.takewhile(lambda name: name not in ("PUSH_EXC_INFO", "RERAISE"), rest)
             if rest[0] == "WITH_EXCEPT_START":
                 if _start(instructions[start])[0] in suppressing:
                     return True
-            elif rest[0] == "POP_TOP" or {"CHECK_EXC_MATCH", "CHECK_EG_MATCH"} & set(rest):
+            elif rest[0] == "POP_TOP" or {"CHECK_EXC_MATCH", "CHECK_EG_MATCH"} & set(own):
                 return True
         return False
 

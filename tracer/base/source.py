@@ -118,6 +118,14 @@ def user_frame() -> FrameType | None:
     return frame
 
 
+def calling_frame() -> FrameType:
+    """That of the current function's caller. Rewritten code makes its calls through `control`."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__package__") == "tracer.control":
+        frame = frame.f_back
+    return frame
+
+
 def user_line() -> Source:
     frame = user_frame()
     if frame is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
@@ -11,6 +12,7 @@ from tracer.arrays.base import ArrayLike
 from tracer.arrays.traced import adopted, borrowed
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
+from tracer.frontend import dispatch
 from tracer.recording.trace import lacks_values
 
 _COPYING = {"astype", "copy", "flatten"}
@@ -29,7 +31,13 @@ def method(function: Any) -> Any:
     owner: Any = getattr(function, "__self__", None)
     if _is_captured(owner) and function.__name__ in _COPYING | _TAKING_ARRAYS:
         return getattr(borrowed(owner), function.__name__)
+    if _is_captured(owner) and function.__name__ == "fill":
+        return functools.partial(_fill, owner)
     return function
+
+
+def _fill(array: NDArray, value: Any) -> None:
+    dispatch.call(np.ndarray.fill, (array, value), {})
 
 
 def _is_traced(key: Any) -> bool:

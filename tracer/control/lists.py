@@ -46,6 +46,7 @@ from tracer.recording.trace import active_scope, current_scope, is_policed, rais
 _FEW = 4
 """So many earlier items go into the table at once, as the construct is apt to read them."""
 _LONGEST_WINDOW = 64
+_LONGEST_LIST = 2**24
 _GROWTH = 8
 _MOST_BYTES_GUESSED = 2**27
 """A loop's bound may be far above its count, as in `for _ in range(10**9)` with a `break`."""
@@ -253,6 +254,8 @@ class ListTable(tables.Table):
         if count is None:
             way_out = "Store into an array of fixed size, and count the rows that are used."
             raise CannotRoll("the length of a list depends on a traced value", way_out)
+        if count > _LONGEST_LIST and not self._most:
+            raise tables.too_many(count)
         self._count, needed = count, count - self._first
         if self._is_read and needed > self.capacity and self._runs == ops.UNLIMITED:
             self.capacity *= _GROWTH

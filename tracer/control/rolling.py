@@ -281,6 +281,7 @@ class Loop:
     def _emit(self, body: Region, path: Path) -> None:
         state = self._state
         initial, final = state.leaves(self._initial), state.leaves(path.values)
+        self._require_an_end(body)
         self._require_traced_input(body)
         candidates = self._alias_candidates(initial, final, isinstance(self.count, Constant))
         self._require_no_borrowed_result(candidates)
@@ -316,6 +317,11 @@ class Loop:
                 else:
                     check()
         write_back(values, self.variables)
+
+    def _require_an_end(self, body: Region) -> None:
+        is_unlimited = isinstance(self.count, Constant) and self.count.array == ops.UNLIMITED
+        if is_unlimited and not ops.may_stop_early(body):
+            raise CannotRoll("nothing but an error can end it", "Give it a `break`.")
 
     def _require_traced_input(self, body: Region) -> None:
         trace = current_scope().trace

@@ -27,6 +27,7 @@ from tracer.recording.trace import active_trial, assign, current_scope
 
 SPARE_BYTES = 2**22
 """So much unused room is cheaper than to trace the construct again."""
+_MOST_BYTES = 2**32
 
 T = TypeVar("T", bound="Table")
 
@@ -48,6 +49,11 @@ def table_of(construct: Construct, key: Hashable, make: Callable[[], T]) -> T:
         construct.tables[key] = make()
     table: T = construct.tables[key]
     return table
+
+
+def too_many(count: int) -> CannotRoll:
+    cause = f"it appends, prints or draws {count:,} times, which takes too much memory"
+    return CannotRoll(cause, "Keep a running total, or split the call into shorter ones.")
 
 
 def position(index: Any) -> Value:
@@ -103,6 +109,8 @@ class Table:
 
     def fit(self, count: int) -> None:
         """Restart unless the capacity suits `count` rows."""
+        if count * self.row_bytes > _MOST_BYTES:
+            raise too_many(count)
         spare = self.capacity - max(count, 1)
         if spare < 0 or spare * self.row_bytes > SPARE_BYTES:
             self.capacity = max(count, 1)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from tracer.arrays.conversion import as_value, result_type
 from tracer.arrays.merged import MergedScalar, either, is_merged
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
+from tracer.base.source import calling_frame
 from tracer.frontend.registry import Function
 from tracer.ir import Value
 from tracer.recording.trace import active_scope, active_trial
@@ -55,7 +55,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and isinstance(x := args[0], Traced):
         return x.exact_class() if isinstance(x, MergedScalar) else x.__class__
     if len(args) == 3 and type(args[2]) is dict:  # a new class belongs to its caller's module
-        args = (*args[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
+        args = (*args[:2], {"__module__": calling_frame().f_globals.get("__name__"), **args[2]})
     return type(*args, **kwargs)
 
 

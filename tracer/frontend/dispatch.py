@@ -18,8 +18,8 @@ from tracer.arrays.conversion import as_array, as_value, astype
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.merged import is_mixed
 from tracer.arrays.stacking import packed
-from tracer.arrays.takeover import must_take_over, taken_over
-from tracer.arrays.traced import Traced, adopted, array_or_scalar, fresh
+from tracer.arrays.takeover import must_take_over, stand_in_if_taken_over, taken_over
+from tracer.arrays.traced import Traced, adopted, array_or_scalar
 from tracer.base import trees
 from tracer.base.errors import TracingError
 from tracer.base.settings import config
@@ -32,6 +32,7 @@ from tracer.recording.trace import active_scope, active_trial, current_scope
 
 _is_known = operator.attrgetter("is_known")
 _TELL_LISTS_FROM_ARRAYS = {np.block}
+_WRITE_INTO_THE_FIRST = {np.copyto, np.fill_diagonal, np.ndarray.fill, np.place, np.put, np.putmask}
 _TAKE_THEIR_DTYPE = {np.array, np.asarray, np.full, np.zeros_like, np.ones_like, np.empty_like}
 
 
@@ -76,6 +77,8 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             return native.call(function, args, kwargs)
     elif active_scope() is None:
         return unknown.call_untraced(function, args, kwargs)
+    if len(stand_ins) < len(arrays) and _takes_over_a_target(function, args, kwargs, stand_ins):
+        args, kwargs = trees.map_leaves(stand_in_if_taken_over, (args, kwargs))
     if function in _TAKE_THEIR_DTYPE and _may_be_an_integer_array(args, kwargs, arrays):
         return _route(function, trees.map_leaves(_in_its_own_class, args), kwargs)
     require_bare_operands(function, (*args, *kwargs.values()))
@@ -95,6 +98,18 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         result = _as_new(result, implementation.returns is Returns.NEW and _in_c_order(arrays))
         result = result[...] if implementation.keeps_0d and not result.ndim else result
     return result if out is None else _store(result, out)
+
+
+def _takes_over_a_target(function: Any, args: Any, kwargs: dict[str, Any], given: Any) -> bool:
+    """Do so for each plain ndarray that the call writes into, if that cannot take the result."""
+    out = kwargs.get("out")
+    targets = [*(out if type(out) is tuple else [out])]
+    if type(function) is np.ufunc:
+        targets += args[function.nin :]
+    elif function in _WRITE_INTO_THE_FIRST or getattr(function, "__name__", "") == "at":
+        targets += args[:1]
+    plain = [x for x in targets if type(x) is np.ndarray]
+    return bool(plain and must_take_over(given) and list(map(taken_over, plain)))
 
 
 def _may_be_an_integer_array(args: Any, kwargs: dict[str, Any], arrays: list[Any]) -> bool:
@@ -191,7 +206,5 @@ def _store(result: Any, out: Any) -> Any:
     value = as_value(result)
     if not np.can_cast(value.dtype, target.dtype, "same_kind"):
         raise TypeError(f"Cannot cast the output from {value.dtype} to {target.dtype}")
-    if type(out) is np.ndarray and must_take_over(fresh(value)):
-        target = out = taken_over(out)
-    as_array(target).write(astype(value, target.dtype))
+    target.write(astype(value, target.dtype))
     return out

@@ -26,7 +26,7 @@ from tracer.arrays.takeover import take_over_former
 from tracer.arrays.traced import scalar
 from tracer.base import bytecode
 from tracer.base.errors import refusals_kept
-from tracer.base.source import treatment_of
+from tracer.base.source import calling_frame, treatment_of
 from tracer.base.transformed import Transformed
 from tracer.frontend import dispatch
 from tracer.frontend.builtin_functions import traced_form
@@ -54,7 +54,7 @@ class _Wrapper:
         self.__wrapped__ = original
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if _is_tracing(sys._getframe(1)):
+        if _is_tracing(calling_frame()):
             return dispatch.call(self.__wrapped__, args, kwargs)
         return self.__wrapped__(*args, **kwargs)
 

@@ -16,7 +16,6 @@ def facts(f, *args, of=None):
     return found
 
 
-@ad.trace
 def three_fates(u):
     for _ in range(100):
         u[:] = np.sin(u)
@@ -38,7 +37,7 @@ def test_each_loop_has_its_fate(wrap):
     ]
     assert found["for v in u:"][0].startswith("loop batched")
     (unrolled,) = found['for name in ("real", "imag"):']
-    assert "unrolled" in unrolled and "does not run over a range or an array" in unrolled
+    assert "unrolled" in unrolled and "it is short" in unrolled
     assert (u == 1).all()
 
 
@@ -58,7 +57,8 @@ def test_checkpoints_are_counted_in_bytes():
 
 
 def test_a_plain_python_loop_is_reported():
-    (found,) = facts(decay, np.ones(2)).values()
+    with ad.with_config(auto_trace=False):
+        (found,) = facts(decay, np.ones(2)).values()
     assert found[0].startswith("loop unrolled into 1,000 operations") and "ad.trace" in found[0]
 
 

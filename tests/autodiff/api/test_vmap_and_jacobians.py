@@ -54,7 +54,7 @@ def test_per_example_gradients():
         (lambda: ad.vmap(np.add)(X, M), ValueError, r"\[3, 4\]"),
         (lambda: ad.vmap(np.add)(X, 1.0), ValueError, "scalar"),
         (lambda: ad.vmap(np.add, (0,))(X, X), ValueError, "in_axes"),
-        (lambda: ad.vmap(lambda x: x if x > 0 else -x)(X), ad.TracingError, "np.where"),
+        (lambda: ad.vmap(lambda x: {0: x}[int(x)])(X), ad.TracingError, "np.where"),
         (lambda: ad.vmap(lambda i: np.take(X, i))(np.array([0, 5, 1])), IndexError, "index 5"),
         (lambda: ad.jacobian(lambda x: (x, x), X), TypeError, "one array"),
         (lambda: ad.jacobian(np.sin, X + 1j), TypeError, "y.real"),

@@ -88,6 +88,7 @@ def test_the_cache_keeps_no_user_array_alive():
 
 
 def test_thousands_of_tiny_ops_are_right_without_xla(monkeypatch):
+    @ad.with_config(auto_trace=False)
     def relax(u, order):
         for _ in range(40):
             for i in range(1, 5):

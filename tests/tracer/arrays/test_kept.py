@@ -220,8 +220,9 @@ def test_a_view_made_between_calls_never_misses_a_write():
     f, state = workspace_with_a_view()
     ad.gradient(f, X)
     view = state()[0][:2]
-    with pytest.raises(ad.TracingError):
-        ad.gradient(lambda x: f(x) + view.sum(), X)
+    value, gradient = ad.value_and_grad(lambda x: f(x) + view.sum())(X)
+    assert_same((value, gradient), (2 * X @ X + 2 * X[0] ** 2, 2 * X + [2 * X[0], 0, 0]))
+    assert view[1] == 2 * X[0] ** 2 and view.base is state()[0]
 
 
 def test_a_compiled_method_keeps_no_object_alive():

@@ -513,17 +513,16 @@ def test_a_captured_array_is_read_afresh_and_no_write_to_it_is_lost(compiles):
         ad.grad(f)(np.ones(2), True)
 
 
-def test_an_array_with_another_name_is_not_taken_over():
-    kept = [np.zeros(2)]
+def test_a_captured_array_is_written_through_another_name():
+    kept = [array := np.zeros(2)]
 
-    @ad.trace
     def f(x):
         y = kept[0]
         y += x
-        return y.sum()
+        return y @ array
 
-    with pytest.raises(ad.TracingError, match="plain ndarray"):
-        ad.grad(f)(np.ones(2))
+    assert_same(ad.grad(f)(np.ones(2)), [2.0, 2.0] * np.ones(2))
+    assert kept[0] is array and array.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(("bad", "error"), [(np.nan, ValueError), (np.inf, OverflowError)])
@@ -551,16 +550,22 @@ def test_under_compile_the_error_gives_the_reason():
             log.append(1)
         return x
 
-    with pytest.raises(ad.TracingError, match=r"test_control_flow.py:\d+: .*calls `append`"):
+    with pytest.raises(ad.TracingError, match=r"test_control_flow.py:\d+: .*length of a list"):
         ad.compile(lambda x: ad.trace(f)(x, []))(X)
 
 
 def test_a_long_unrolled_trace_warns_once(monkeypatch):
-    monkeypatch.setattr("tracer.recording.log.LONG_TRACE", 3)
-    line = appends.__code__.co_firstlineno + 1
-    with pytest.warns(ad.PerformanceWarning, match=rf"py:{line}: .*calls `append`") as caught:
-        ad.compile(ad.trace(appends))(X, Noisy())
-    assert len(caught) == 1
+    def f(x, seen):
+        for i in range(100):
+            x = np.sin(x)
+            seen.add(i)
+        return x
+
+    monkeypatch.setattr("tracer.recording.log.LONG_TRACE", 50)
+    line = f.__code__.co_firstlineno + 1
+    with pytest.warns(ad.PerformanceWarning, match=rf"py:{line}: .*calls `add`") as caught:
+        ad.compile(lambda x: f(x, set()))(X)
+    assert len(caught) == 1 and "ad.trace" not in str(caught[0].message)
 
 
 def test_errors_in_compiled_branches_and_loops():

@@ -328,7 +328,7 @@ def test_a_loop_that_changes_what_it_replaces_is_given_up_early(monkeypatch):
 
     rounds, traced_body = [], Loop._traced_body
     monkeypatch.setattr(Loop, "_traced_body", lambda loop: rounds.append(1) or traced_body(loop))
-    agrees(lambda: f, "bare")
+    agrees(lambda: f, "bare, traced")
     assert 0 < len(rounds) <= 6
 
 

@@ -12,9 +12,11 @@ import scipy.interpolate
 from scipy import special
 
 import autodiff as ad
+from tests.support.capture import CALLS, agrees
 from tests.support.references import assert_gradients, assert_same, check, wave
 
 X = wave(4)
+HERE = r"test_any_python.py:\d+"
 
 
 def branch(x):
@@ -48,8 +50,8 @@ def foreign_without_derivative(x):
 @pytest.mark.parametrize(
     "f",
     [
-        branch,
-        until_large,
+        ad.with_config(auto_trace=False)(branch),
+        ad.with_config(auto_trace=False)(until_large),
         by_position,
         lambda x: x[x > 0] ** 2,
         lambda x: sorted(x)[1],
@@ -57,10 +59,10 @@ def foreign_without_derivative(x):
     ],
 )
 def test_it_works_with_one_warning_that_names_the_line(f):
-    with pytest.warns(ad.PerformanceWarning, match=r"test_any_python.py:\d+") as caught:
+    with pytest.warns(ad.PerformanceWarning, match=HERE) as caught:
         check(f, X)
     assert [warning.filename for warning in caught] == [__file__]
-    with pytest.raises(ad.TracingError, match=r"test_any_python.py:\d+"):
+    with pytest.raises(ad.TracingError, match=HERE):
         ad.compile(f)(X)
 
 
@@ -79,6 +81,7 @@ def test_a_loop_that_runs_off_the_end_stops():
     def f(x, i):
         while x[i] < 5:
             i = i + 1
+        return x.sum()
 
     with pytest.raises(IndexError, match="index 4 is out of bounds"):
         ad.gradient(f, X, np.int64(0))
@@ -135,17 +138,44 @@ def test_harmless_conversions_to_float():
     assert log[0] == (pytest.approx(loss := 0.5 * np.sum((X / X.max()) ** 2)), f"{loss:.2f}")
 
 
+def store_element(x, outside):
+    outside[0] = x[0]
+    return np.sum(outside * x)
+
+
+def store_slice(x, outside):
+    outside[:] = x
+    return np.sum(outside * x)
+
+
+def store_as_out(x, outside):
+    return np.sum(np.add(outside, x, out=outside))
+
+
+def store_by_functions(x, outside):
+    np.add.at(outside, [0, 0, 2], x)
+    np.copyto(outside[1:], outside[:2] * x[1])
+    return np.sum(outside * x)
+
+
+def fill(x, outside):
+    outside.fill(x[0])
+    return np.sum(outside * x)
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize(
+    "store", [store_element, store_slice, store_as_out, store_by_functions, fill]
+)
+def test_a_captured_array_takes_traced_values(store, call):
+    def make():
+        outside = np.zeros(3)
+        return lambda x: store(x, outside), lambda: outside
+
+    agrees(make, call, times=3)
+
+
 OUTSIDE = np.zeros(4)
-
-
-def store_element(x):
-    OUTSIDE[0] = x[0]
-    return np.sum(OUTSIDE * x)
-
-
-def store_slice(x):
-    OUTSIDE[:] = x
-    return np.sum(OUTSIDE * x)
 
 
 def store_the_same_again(x):
@@ -172,16 +202,8 @@ def store_where_others_look(x):
 @pytest.mark.parametrize(
     "f",
     [
-        store_element,
-        store_slice,
-        store_the_same_again,
         swallow_the_refusal,
         store_where_others_look,
-        lambda x: np.sum(np.add(OUTSIDE, x, out=OUTSIDE)),
-        lambda x: 2 * float(x[0]),
-        lambda x: x[1] * (float(x[0]) + 1),
-        lambda x: np.sum(x * np.full(4, float(x[0]))),
-        lambda x: sum(map(objective, [x, 2 * x])),
         lambda x: math.remainder(x[0], 2),
         lambda x: special.j0(x).sum(),
         lambda x: scipy.interpolate.CubicSpline(np.arange(4), x)(0.5),
@@ -190,8 +212,29 @@ def store_where_others_look(x):
 )
 def test_a_derivative_is_never_dropped_unnoticed(f):
     for call in (ad.grad(f), ad.compile(ad.grad(f))):
-        with pytest.raises(ad.TracingError, match=r"test_any_python.py:\d+"):
+        with pytest.raises(ad.TracingError, match=HERE):
             call(X)
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
+@pytest.mark.parametrize(
+    "f",
+    [
+        store_the_same_again,
+        lambda x: 2 * float(x[0]),
+        lambda x: x[1] * (float(x[0]) + 1),
+        lambda x: np.sum(x * np.full(4, float(x[0]))),
+        lambda x: sum(map(objective, [x, 2 * x])),
+    ],
+)
+def test_a_conversion_to_float_is_refused_or_keeps_its_derivative(f):
+    def afresh(x):
+        OUTSIDE[:] = 0
+        return f(x)
+
+    with pytest.raises(ad.TracingError, match=HERE):
+        ad.grad(afresh)(X)
+    assert_gradients([ad.compile(ad.grad(afresh))(X)], afresh, [X])
 
 
 @pytest.mark.parametrize(
