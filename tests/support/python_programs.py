@@ -1,4 +1,4 @@
-"""A generator of Python programs: objects, aliases, iterators, closures, early exits and effects.
+"""A generator of Python programs: objects, aliases, lists, draws, early exits and effects.
 
 Each is compared with plain Python in its value, its gradient, its output and the state that it
 leaves. Our side runs in NumPy, so a program takes milliseconds.
@@ -11,6 +11,7 @@ import functools
 import io
 import itertools
 import linecache
+import logging
 import random
 import re
 import textwrap
@@ -18,6 +19,7 @@ import warnings
 from unittest import mock
 
 import numpy as np
+from tqdm import tqdm
 
 import autodiff as ad
 from lowering.passes.optimiser import optimise
@@ -50,6 +52,40 @@ class Body:
 
     def __add__(self, other):
         return Body(np.sin(self.level + other.level))
+
+    def __rmul__(self, factor):
+        return Body(factor * self.level)
+
+    def __lt__(self, other):
+        return self.level < other.level - 0.0123
+
+    @double.setter
+    def double(self, value):
+        self.level = value / 2
+
+
+class Tank:
+    def __init__(self, level):
+        self.body, self.history = Body(level), [level]
+
+    def step(self, inflow):
+        self.body.fill(inflow)
+        self.history.append(self.body.level)
+
+
+Sample = collections.namedtuple("Sample", "time value")
+TIMES = [0.1 * n for n in range(17)]
+SAMPLES = [Sample(n, np.cos(n)) for n in range(17)]
+ROWS = [{"w": 0.1 * n, "row": np.full(3, np.sin(n))} for n in range(17)]
+
+
+class _ToStdout(logging.Handler):
+    def emit(self, record):
+        print(record.levelname, record.getMessage())
+
+
+LOG = logging.Logger("generated", logging.INFO)
+LOG.addHandler(_ToStdout())
 
 
 @dataclasses.dataclass
@@ -104,6 +140,13 @@ NAMES = {
     "add": ("def add(z):\n    nonlocal tally\n    tally += z\n    return tally", ""),
     "find": ("def find(y):\n for z in u:\n  if z > y:\n   return z\n return False", ""),
     "ordered": ('def ordered(s, t):\n if s["v"] > t["v"] + 0.01:\n  return s, t\n return t, s', ""),
+    "ys": ("ys = [a]", "np.mean(ys) + 0.01 * len(ys)"),
+    "zs": ("zs = []", "np.sum([z[0] * z[1].sum() for z in zs])"),
+    "slots": ("slots = [0.0] * 3", "np.array(slots) @ x"),
+    "last": ("last = collections.deque([0.1, a], maxlen=3)", "last[0] + sum(last)"),
+    "queue": ("queue = collections.deque([0.2, a])", "queue[0] - queue[-1]"),
+    "tank": ("tank = Tank(x[0])", "np.stack(tank.history).mean()"),
+    "series": ('series = {"y": []}', 'sum(series["y"])'),
     "halves": ("def halves(n):\n    for m in range(n):\n        yield a / (m + 2)", ""),
 }
 
@@ -113,6 +156,12 @@ GRAMMAR = {
         *("a", "b", "c", "a", "b", "0.37", "x[<INDEX>]", "<ARRAY>[<INDEX>]", "0.1 * k", "0.1 * i"),
         *('<DICT>["v"]', "<OBJECT>.level", "<OBJECT>.double", "items[-1]", "items[0]", "tally"),
         *("host.level", "host.row[<INDEX>]", "<ARRAY>.sum()", "r.level", "o.drag"),
+        *("ys[-1]", "<LISTED>"),
+    ],
+    "LISTED": [
+        *("ys[0]", "0.1 * len(ys)", "slots[<INDEX>]", "last[0]", "last[-1]", "np.mean(last)"),
+        *("tank.body.level", "tank.history[-1]", "TIMES[i % 17]", "SAMPLES[j % 17].value"),
+        *("queue[0]", "np.mean(ys[-2:])"),
     ],
     "VALUE": [
         *("<NUMBER>", "np.sin(<NUMBER> + <NUMBER>)", "np.tanh(<NUMBER> * <NUMBER> + 0.2)"),
@@ -126,6 +175,10 @@ GRAMMAR = {
         *("0.1 * np.fromiter(host.stream, float, 2).sum()", "np.sin(host.grid(3) @ <ARRAY>)"),
         *("min(z * z for z in (a, c + 0.013))", "np.sin(sum(map(abs, items)))", "(c := <NUMBER>)"),
         *("float(<TEST>)", "sorted([a, c + 0.0171])[0]", '<DICT>.get("w", 0.1)'),
+        *("host.rng.normal(<NUMBER>, 0.1 + a * a)", "host.rng.uniform(-1 - a * a, 1 + c * c)"),
+        *("host.rng.exponential(0.1 + a * a)", "host.rng.lognormal(np.sin(a), 0.1, 2).mean()"),
+        *("np.sin(sum(t * <NUMBER> for t in TIMES))", "np.mean(list(halves(10)))"),
+        "np.mean([np.sin(s.value * <NUMBER>) for s in SAMPLES if s.time % 2])",
     ],
     "INDEX": ["0", "-1", "i % 3", "j % 3", "k % 3"],
     "TEST": [
@@ -142,6 +195,7 @@ GRAMMAR = {
         ),
         *("p is q", "u is v", "o is w", "host.scratch is None", "-0.456 < <NUMBER> < 0.567"),
         *("isinstance(a, np.floating)", "0.75 in it", "any(z > 0.456 for z in <ARRAY>)"),
+        *("o < w", "len(ys) > 2"),
     ],
     "VARIABLE": ["a", "b", "c"],
     "ARRAY": ["u", "v"],
@@ -149,11 +203,21 @@ GRAMMAR = {
     "OBJECT": ["o", "w", "host.body"],
     "PLACE": [
         *("<VARIABLE>", "<VARIABLE>", "<VARIABLE>", "<ARRAY>[<INDEX>]", '<DICT>["v"]'),
-        *("<OBJECT>.level", "items[0]", "r.level", "host.level"),
+        *("<OBJECT>.level", "items[0]", "r.level", "host.level", "<RARE_PLACE>"),
     ],
+    "RARE_PLACE": ["slots[<INDEX>]", "o.double", "tank.body.level", "ys[-1]", "host.row[<INDEX>]"],
     "SIMPLE": [
         *("<PLACE> = <VALUE>", "<PLACE> = <VALUE>", "<PLACE> += <VALUE>", "<PLACE> *= <VALUE>"),
         *("k += 1", "flag = <TEST>", "a, b = b, <VALUE>", "<ALIASING>", "<ALIASING>", "<EFFECT>"),
+        *("<GATHERING>", "<GATHERING>"),
+    ],
+    "GATHERING": [
+        *("ys.append(<VALUE>)", "ys.append(<VALUE>)", "ys.extend([<VALUE>, a])", "ys += [<VALUE>]"),
+        *("zs.append((<VALUE>, <ARRAY>))", "zs.append((a, <ARRAY>.copy()))", "tank.step(<VALUE>)"),
+        *("last.append(<VALUE>)", "queue.append(<VALUE>)\nc = queue.popleft()", "queue.rotate()"),
+        *('series["y"].append(<VALUE>)', "ys.append(a)\nif len(ys) > 3:\n    ys.pop(0)"),
+        *("print(f'{i}: {<NUMBER>:.3f}', end=' ')", 'LOG.info("%d %.3f", k, <NUMBER>)'),
+        *("w = 0.5 * o", "np.multiply(<ARRAY>, 0.5, out=host.row)"),
     ],
     "ALIASING": [
         *("p = q", "p, q = q, p", 'p = {"v": <VALUE>}', "q = dict(p)", "p, q = ordered(p, q)"),
@@ -177,7 +241,8 @@ GRAMMAR = {
     ],
     "ITEMS": [
         *("range(3)", "range(3)", "range(4, 0, -2)", "range(i)", "range(k % 4)", "(0, 2)"),
-        *("range(2)", "itertools.islice(host.stream, 2)"),
+        *("range(2)", "itertools.islice(host.stream, 2)", "range(10)", "range(10)", "range(9)"),
+        *("list(range(17))", "tqdm(range(9), disable=True)"),
     ],
     "COMPOUND": [
         *("for <COUNTER> in <ITEMS>:\n<LOOP>", "for <COUNTER> in <ITEMS>:\n<LOOP>"),
@@ -188,6 +253,14 @@ GRAMMAR = {
         "if <TEST>:\n<BLOCK>\nelif <TEST>:\n<BLOCK>",
         "for <COUNTER> in <ITEMS>:\n<LOOP>\nelse:\n<BLOCK>",
         "<FUEL> = 0\nwhile <FUEL> < 3 and <TEST>:\n    <FUEL> += 1\n<LOOP>",
+        "for i, j in itertools.product(range(3), range(3)):\n<LOOP>",
+        "for i, j in np.ndindex(3, 3):\n<LOOP>",
+        "for <COUNTER>, c in SAMPLES:\n<LOOP>",
+        'for row in ROWS:\n    c = row["w"] * row["row"] @ x\n<LOOP>',
+        "for c in halves(9):\n<LOOP>",
+        "<FUEL> = 0.0\nwhile <FUEL> < 0.55:\n    <FUEL> += 0.1\n<LOOP>",
+        "if i % 2 == 0:\n    z = <VALUE>\nelif i % 2 == 1:\n    z = <VALUE>\nc = z",
+        "try:\n    c = TIMES[k + 5 * i]\n<BLOCK>\nexcept IndexError:\n<BLOCK>",
         "for c, <COUNTER> in zip(it, range(2)):\n<LOOP>",
         "with contextlib.suppress(KeyError):\n    c = {0: c}[i]\n<BLOCK>",
         "with contextlib.suppress(ValueError):\n    if <TEST>:\n        raise ValueError\n<BLOCK>",
@@ -242,7 +315,7 @@ def _names_in(code):
 
 @contextlib.contextmanager
 def defined(source, name):
-    namespace = {**globals(), "__name__": "generated"}
+    namespace = {**globals(), "__name__": "generated", "tqdm": tqdm}
     linecache.cache[name] = len(source), None, source.splitlines(True), name
     try:
         exec(compile(source, name, "exec"), namespace)
@@ -268,17 +341,17 @@ def _assert_same_state(got, expected):
         np.testing.assert_allclose(got, expected, rtol=1e-7, atol=1e-9)
 
 
-def compare(f, is_compiled=False):
+def compare(f, is_compiled=False, wrap=lambda f: f):
     """Raise if we differ from Python. Returns "same", "refused", or "unfit" for a poor program."""
 
     def plain(step):
         return _observed(lambda host: f(X + step * DIRECTION, host))
 
     def bare(host):
-        return ad.value_and_grad(ad.trace(f))(X, host)
+        return ad.value_and_grad(wrap(f))(X, host)
 
     def compiled(host):  # which has no values to fall back on
-        region = traced_region(lambda x: ad.value_and_grad(ad.trace(f))(x, host), (X,))
+        region = traced_region(lambda x: ad.value_and_grad(wrap(f))(x, host), (X,))
         return evaluate(optimise(region), [X])
 
     with (
@@ -286,7 +359,7 @@ def compare(f, is_compiled=False):
         mock.patch.object(back_ends, "_is_better_interpreted", lambda region: True),
     ):
         try:
-            (ahead, *_), (value, output, state), (behind, *_) = map(plain, (1e-6, 0, -1e-6))
+            (ahead, *_), (value, output, state), (behind, *_) = [plain(x) for x in (1e-6, 0, -1e-6)]
         except StopIteration:
             return "unfit"
         if not abs(ahead - 2 * value + behind) < 1e-9:  # a kink, a jump or a huge slope
@@ -308,11 +381,11 @@ def compare(f, is_compiled=False):
 
 
 def outcome_of(seed):
-    """Every fourth program is traced as under `compile`."""
+    """Every fourth program is traced as under `compile`, and every third under `ad.trace`."""
     source = source_of(seed)
     with defined(source, f"<program {seed}>") as f:
         try:
-            return compare(f, is_compiled=seed % 4 == 3)
+            return compare(f, seed % 4 == 3, *[ad.trace] * (seed % 3 == 2))
         except Exception as error:
             error.add_note(f"Program {seed}:\n{source}")
             raise

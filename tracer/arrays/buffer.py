@@ -19,6 +19,9 @@ from tracer.recording.inputs import owner_of, same_bits
 from tracer.recording.journal import CannotRoll, Contents, next_serial
 from tracer.recording.trace import Scope, Trace, active_scope, active_trial, current_scope
 
+_MOST_ALIASES = 8
+"""A write costs an op for each."""
+
 
 class Buffer:
     """Holds a real ndarray while its contents are known, and an IR value once they are not."""
@@ -35,6 +38,10 @@ class Buffer:
     """Emits a check, for a variable that may not have been set."""
     _loans: weakref.WeakSet[_Loan] | None = None
     _possible_aliases: tuple[Buffer, ...] = ()
+    _choice: tuple[Value, Buffer, Buffer] | None = None
+    """In Python this is the first buffer if the condition holds, or else the second."""
+    _is_loosely_aliased = False
+    """Whether it has a possible alias that no choice explains."""
     _host_aliases: tuple[tuple[NDArray, NDArray], ...] = ()
     """Each captured ndarray that this may be, with what it held when that was decided."""
     _aliased_write: Source | str | None = None
@@ -74,7 +81,35 @@ class Buffer:
         return trace.inputs.capture(contents)
 
     def write(self, value: Value) -> None:
-        self.note_write()
+        if not (self._possible_aliases and self._write_through(value)):
+            self.note_write()
+        self._store(value)
+
+    def _write_through(self, value: Value) -> bool:
+        """Write each possible alias if it is one, provided that the program can tell."""
+        scope, related = current_scope(), self.possible_aliases()
+        is_exact = len(related) <= _MOST_ALIASES and not any(
+            x._is_loosely_aliased or x.is_borrowed or x._loans or x._aliased_write for x in related
+        )
+        conditions = (x._choice[0] for x in related if x._choice)
+        if scope.trace.trials or not (is_exact and all(map(_is_in_scope, conditions))):
+            return False
+        for other in sorted(related - {self}, key=lambda x: x.serial):
+            if not isinstance(other.contents, Value) or _is_in_scope(other.contents):
+                are_one = ops.equal(self._identity(), other._identity())
+                other._store(
+                    ops.select(ops.broadcast_to(are_one, value.shape), value, other.read())
+                )
+        return True
+
+    def _identity(self) -> Value:
+        """The position of the array that this is in Python, among those that it may be."""
+        if self._choice:
+            condition, first, second = self._choice
+            return ops.select(condition, first._identity(), second._identity())
+        return ops.integer(sum(x.serial < self.serial for x in self.possible_aliases()))
+
+    def _store(self, value: Value) -> None:
         trace = current_scope().trace
         if trace.trials and trace.trials[-1].predates(self):
             trace.trials[-1].note_write(Contents(self, None))
@@ -103,10 +138,18 @@ class Buffer:
 
     def may_alias(self, other: Buffer) -> None:
         """Note that NumPy may alias the two buffers: a write to one makes the other unreadable."""
-        self._possible_aliases, other._possible_aliases = (
-            (*self._possible_aliases, other),
-            (*other._possible_aliases, self),
-        )
+        self._link(other)
+        self._is_loosely_aliased = other._is_loosely_aliased = True
+
+    def is_one_of(self, condition: Value, first: Buffer, second: Buffer) -> None:
+        """The same for a copy of one of two whole buffers, to which a write can be passed on."""
+        self._choice = condition, first, second
+        self._link(first)
+        self._link(second)
+
+    def _link(self, other: Buffer) -> None:
+        self._possible_aliases += (other,)
+        other._possible_aliases += (self,)
 
     def may_alias_host(self, array: NDArray) -> None:
         """The same for a captured ndarray, whose writes show only in its contents."""
@@ -209,11 +252,15 @@ def stored_into_ndarray() -> TracingError:
     )
 
 
-def require_in_scope(value: Value) -> None:
+def _is_in_scope(value: Value) -> bool:
     home, here = value.scope, active_scope()
-    if here is None or (
-        isinstance(home, Scope) and not (home.is_open and home.trace is here.trace)
-    ):
+    return here is not None and (
+        not isinstance(home, Scope) or (home.is_open and home.trace is here.trace)
+    )
+
+
+def require_in_scope(value: Value) -> None:
+    if not _is_in_scope(value):
         raise out_of_scope(value)
 
 

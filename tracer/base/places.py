@@ -79,6 +79,20 @@ class Item(Place):
         return f"the item `{self.key!r}` of a `{type(self.owner).__name__}`"
 
 
+class Items(Place):
+    """All the items of a list or a deque, as a tuple."""
+
+    def get(self) -> Any:
+        return tuple(self.owner)
+
+    def set(self, value: Any) -> None:
+        self.owner.clear()
+        self.owner.extend(value)
+
+    def __str__(self) -> str:
+        return f"a `{type(self.owner).__name__}` that it takes items out of"
+
+
 class Attribute(Place):
     """An attribute that an object or a class stores, and so not a property."""
 

@@ -17,7 +17,7 @@ from tracer.base.source import Source, user_line
 from tracer.control.constructs import settle, taken_back_on_failure
 from tracer.control.merging import Path, Pattern, Same, State, note_possible_aliases
 from tracer.control.speculation import speculate
-from tracer.control.state import Variables, note_aliases
+from tracer.control.state import Variables, buffer_of, note_aliases
 from tracer.ir import Region, Value
 from tracer.recording.journal import CannotRoll, Contents
 from tracer.recording.trace import assign, current_scope
@@ -94,17 +94,32 @@ def _merged_state(arms: Sequence[_Arm], may_be_unbound: bool) -> State:
         state.require_no_copies(path, path.trial.listed.containers)
         state.require_no_second_names(path, lambda i, x: x is former[i])
         state.require_unchanged(state.containers(path.values))
-    _require_objects_keep_their_arrays(state, paths)
+    _require_arrays_keep_their_names(state, paths)
     return state
 
 
-def _require_objects_keep_their_arrays(state: State, paths: Sequence[Path]) -> None:
-    """An object's array is apt to have other names, so let Python choose it if it can."""
+def _require_arrays_keep_their_names(state: State, paths: Sequence[Path]) -> None:
+    """Let Python choose, if it can, where a later write might miss another name of the array."""
     trace = current_scope().trace
     for path in paths if trace.has_all_values and not trace.trials else ():
         for place, x in zip(state.places, state.leaves(path.values), strict=True):
-            if type(place) is not Cell and isinstance(x, np.ndarray) and not path.is_new(x):
+            if not isinstance(x, np.ndarray):
+                continue
+            if type(place) is not Cell and not path.is_new(x):
                 raise CannotRoll(f"{place} may or may not become a new array")
+            if not trace.context.is_under_trace and _is_vaguely_older(x, path):
+                way_out = "Give it a new array in every branch, as with `.copy()`."
+                raise CannotRoll(f"{place} may or may not be an older array", way_out)
+
+
+def _is_vaguely_older(x: Any, path: Path) -> bool:
+    """As a view of one is, or what an inner branch chose. A write to that cannot be passed on."""
+    buffer = buffer_of(x)
+    if buffer is None or path.trial.construct.is_trusted:
+        return False
+    if path.trial.predates(buffer):
+        return bool(x.steps)
+    return any(map(path.trial.predates, buffer.possible_aliases()))
 
 
 def _arm_region(arm: _Arm, state: State, buffers: Sequence[Buffer]) -> Region:
@@ -150,7 +165,8 @@ def branch(
         settle(node, {**merged, **contents})
     for buffer, value in contents.items():
         buffer.write(value)
-    note_aliases(leaves, list(zip(*(state.leaves(arm.path.values) for arm in arms), strict=True)))
+    candidates = zip(*(state.leaves(arm.path.values) for arm in arms), strict=True)
+    note_aliases(leaves, list(candidates), lambda: condition)
     for arm in arms:
         arm.path.trial.construct.listed.update(arm.path.trial.listed)
     for arm, is_taken in zip(arms, (lambda: condition, lambda: ~condition), strict=True):

@@ -25,6 +25,7 @@ from tracer.control import (
     objects,
     producers,
     purity,
+    queues,
 )
 from tracer.control.merging import is_plain_class
 from tracer.control.overloads import is_rewritable, own_method, special
@@ -50,6 +51,7 @@ _TAKE_A_FUNCTION = {
 
 _SPECIAL_CALLS = (
     lists.growing,
+    queues.rearranging,
     deferred.formatting,
     messages.showing,
     draws.drawing,

@@ -25,7 +25,7 @@ from tracer.control.state import Variables
 from tracer.control.stores import consumed, require_own_equality
 from tracer.ir import Value
 from tracer.recording.journal import CannotRoll
-from tracer.recording.trace import active_scope, current_scope, may_catch_errors
+from tracer.recording.trace import active_scope, current_scope
 
 Block = Callable[..., Any]
 
@@ -34,11 +34,9 @@ _MOST_COPIES = 64
 
 
 def can_compile() -> bool:
-    """Whether IR control flow is allowed: not on the eager tape, nor if an `except` may catch."""
+    """Whether IR control flow is allowed. It is not on the eager tape."""
     scope = active_scope()
-    if scope is None or (scope.trace.is_eager and scope is scope.trace):
-        return False
-    return not scope.trace.has_all_values or not may_catch_errors()
+    return scope is not None and not (scope.trace.is_eager and scope is scope.trace)
 
 
 def is_traced(x: Any) -> bool:

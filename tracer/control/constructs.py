@@ -9,9 +9,9 @@ from typing import Any
 
 from tracer import ops
 from tracer.base.errors import MergeError, refusals_ignored
-from tracer.ir import Node
+from tracer.ir import Constant, Node
 from tracer.recording.journal import CannotRoll, Construct, Restart
-from tracer.recording.trace import active_trial, current_scope, is_rewriting
+from tracer.recording.trace import active_trial, current_scope, is_rewriting, may_catch_errors
 
 _MOST_RESTARTS = 16
 _ASSUMPTIONS = (MergeError, OverflowError)
@@ -39,7 +39,7 @@ def _compile(emit: Callable[[], None], *, is_trusted: bool) -> None:
     scope.trace.constructs.append(construct)
     try:
         for restarts in itertools.count():
-            if restarts > _MOST_RESTARTS + 3 * len(construct.tables):
+            if restarts > _MOST_RESTARTS + 3 * len(construct.tables) + len(construct.queues):
                 raise CannotRoll("the types in its lists keep changing")
             try:
                 emit()
@@ -63,7 +63,8 @@ def taken_back_on_failure(node: Node) -> Iterator[None]:
     try:
         yield
     except (CannotRoll, Restart):
-        current_scope().nodes.remove(node)
+        nodes = current_scope().nodes
+        del nodes[nodes.index(node) :]
         raise
 
 
@@ -74,20 +75,48 @@ def settle(node: Node, final: Mapping[Any, Any]) -> None:
     """
     for table in list(current_scope().trace.constructs[-1].tables.values()):
         table.settle(final)
-    _require_assumptions_hold(node)
+    _require_checks_to_pass(node)
 
 
-def _require_assumptions_hold(node: Node) -> None:
-    """Where Python could run the code instead, do not leave it to fail at run time."""
+def _require_checks_to_pass(node: Node) -> None:
+    """Where Python would go on after a failed check, do not leave that to fail at run time."""
     trace = current_scope().trace
-    if trace.trials or not trace.has_all_values:
+    if trace.trials:  # the outermost construct sees to it
         return
-    checks = (inner.attrs["failure"] for inner in node.walk() if inner.op is ops.check)
-    if any(issubclass(failure.error, _ASSUMPTIONS) for failure in checks):
-        try:
-            with refusals_ignored():
-                trace.values.run(node)
-        except _ASSUMPTIONS as error:
-            raise CannotRoll(str(error).partition("\n")[0].partition(": ")[2].rstrip(".")) from None
-        except Exception:  # the program raises it, in its turn
-            pass
+    errors = [inner.attrs["failure"].error for inner in node.walk() if inner.op is ops.check]
+    construct = trace.constructs[-1]
+    is_caught = bool(errors) and (construct.has_try or may_catch_errors())
+    if trace.has_all_values:
+        if is_caught or any(issubclass(error, _ASSUMPTIONS) for error in errors):
+            _run_checks(node, is_caught)
+    elif is_caught and (construct.has_try or _may_as_well_unroll(node)):
+        raise _may_be_caught()
+
+
+def _run_checks(node: Node, is_caught: bool) -> None:
+    has_passed = False
+    try:
+        with refusals_ignored():
+            has_passed = current_scope().trace.values.run(node)
+    except _ASSUMPTIONS as error:
+        cause = str(error).partition("\n")[0].partition(": ")[2].rstrip(".")
+        cause, _, way_out = cause.partition(". ")
+        raise CannotRoll(cause, way_out and f"{way_out}.") from None
+    except Exception:  # the program raises it, in its turn
+        pass
+    if is_caught and not has_passed:
+        raise _may_be_caught()
+
+
+def _may_as_well_unroll(node: Node) -> bool:
+    """Then an error that depends on the counter alone comes in time for the handler."""
+    trace = current_scope().trace
+    if node.op is not ops.loop or trace.context.is_under_trace or trace.constructs[-1].is_trusted:
+        return False
+    count = node.operands[0]
+    return isinstance(count, Constant) and count.array < ops.UNLIMITED
+
+
+def _may_be_caught() -> CannotRoll:
+    way_out = "Test for the case with `if`, or put the `try` around the whole call."
+    return CannotRoll("it may raise an error inside a `try`", way_out)

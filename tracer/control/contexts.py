@@ -1,4 +1,4 @@
-"""`with` statements in rewritten code."""
+"""`with` and `try` statements in rewritten code."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import dis
 import functools
 import itertools
+import sys
 from types import CodeType
 from typing import Any
 
@@ -13,8 +14,9 @@ import numpy as np
 
 from tracer.base import bytecode
 from tracer.control.stores import refuse_effect
+from tracer.recording.journal import CannotRoll, Restart
 from tracer.recording.options import ConfigScope
-from tracer.recording.trace import active_scope, current_scope
+from tracer.recording.trace import active_scope, current_scope, is_policed
 
 _PURE = (np.errstate, ConfigScope, contextlib.nullcontext)
 
@@ -59,3 +61,16 @@ class _Managed:
         self._trace.open_handlers -= self._handlers
         self._trace.flush_output()
         return type(self._manager).__exit__(self._manager, *error)
+
+
+def note_try() -> None:
+    if is_policed():
+        current_scope().trace.constructs[0].has_try = True
+
+
+def note_handler() -> None:
+    """An error in a trial may be due to a stand-in, and so tells nothing of what Python does."""
+    if is_policed():
+        if isinstance(error := sys.exception(), (CannotRoll, Restart)):
+            raise error
+        raise CannotRoll("it runs an `except` block", "Test for the case with `if`.")

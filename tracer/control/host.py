@@ -19,7 +19,7 @@ import numpy as np
 from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.traced import Traced
 from tracer.base.bytecode import RUNTIME
-from tracer.base.places import Attribute, Cell, Item, Place
+from tracer.base.places import Attribute, Cell, Item, Place, attributes_of
 from tracer.base.reach import ATOMS, contents_of, names_in
 from tracer.base.source import treatment_of
 from tracer.base.transformed import Transformed
@@ -49,7 +49,7 @@ def _some_contents(holder: Any) -> _Found:
     if isinstance(holder, Iterator) and cls.__module__ in ("builtins", "itertools"):
         return ((None, x) for x in gc.get_referents(holder) if not isinstance(x, ModuleType))
     if str(cls.__module__).startswith("tracer.control"):  # a deferred `range`, say
-        return ((None, x) for x in vars(holder).values())
+        return ((None, x) for x in attributes_of(holder).values())
     return contents_of(holder)
 
 

@@ -31,7 +31,7 @@ from tracer.control.deferred import Deferred
 from tracer.control.items import Columns, Layout, is_immutable, stacks_of, unlike
 from tracer.control.merging import Same, always
 from tracer.control.state import buffer_of, note_aliases
-from tracer.control.stores import consumed, is_borrowed, is_local, require_not_borrowed
+from tracer.control.stores import consumed, is_borrowed, is_local, is_queue, require_not_borrowed
 from tracer.ir import Value
 from tracer.recording.journal import (
     CannotRoll,
@@ -338,6 +338,7 @@ def _guarded(cls: type) -> type:
         def refuse(*_: Any, **__: Any) -> Any:
             raise _unsupported(f"a call of `{name}`", cls)
 
+        refuse.__name__ = name
         return refuse
 
     def fixed_size(items: Any) -> int:
@@ -375,17 +376,23 @@ GUARDED = frozenset(_GUARDED.values())
 
 def needs_table(items: object) -> bool:
     """Whether `items` is a list or a deque that the running trial cannot simply change."""
-    is_plain = type(items) in _GUARDED and getattr(items, "maxlen", None) != 0
-    return type(items) in GUARDED or (is_plain and is_policed() and not is_local(items))
+    if type(items) not in _GUARDED or getattr(items, "maxlen", None) == 0:
+        return type(items) in GUARDED
+    return is_policed() and not (is_local(items) or is_queue(items))
+
+
+def outermost_after(items: object) -> Construct:
+    """The outermost construct that `items` is older than."""
+    trials = current_scope().trace.trials
+    depth = max((i + 1 for i, trial in enumerate(trials) if id(items) in trial.created), default=0)
+    return trials[depth].construct
 
 
 def table_for(items: Any) -> ListTable:
-    """It belongs to the outermost construct that `items` is older than."""
     scope = active_scope()
     trials = scope.trace.trials if scope else []
     if type(items) in GUARDED and not any(id(items) in t.construct.tables for t in trials):
         raise MergeError.at_line("another thread is compiling a loop that fills this list.", "")
-    depth = max((i + 1 for i, trial in enumerate(trials) if id(items) in trial.created), default=0)
     if type(items) not in GUARDED:
         require_not_borrowed(items)
         places = (place for trial in trials for place in trial.written if type(place) is Item)
@@ -393,7 +400,7 @@ def table_for(items: Any) -> ListTable:
             raise _unsupported("a store at a fixed position", list)
         if any(x is items for trial in trials for x in trial.carried):
             raise UnstableState("it appends to a list, and also replaces that list")
-    construct = trials[depth].construct
+    construct = outermost_after(items)
     return tables.table_of(construct, id(items), lambda: ListTable(construct, items))
 
 

@@ -51,10 +51,7 @@ _NOT_INDEXED = (
     "it does not run over a range, an array, a list or a simple generator. Make a list of the "
     "items first."
 )
-_MUST_BE_PYTHON = (
-    "it is on the eager tape, or inside a `try` whose `except` may catch its errors. Put the `try` "
-    "around the whole call."
-)
+_MUST_BE_PYTHON = "it is on the eager tape."
 
 
 def carry_on() -> bool:

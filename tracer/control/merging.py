@@ -22,11 +22,11 @@ from tracer.arrays.base import PYTHON_NUMBERS
 from tracer.arrays.stacking import is_numeric
 from tracer.arrays.traced import Traced
 from tracer.base import trees
-from tracer.base.places import UNBOUND, Place
+from tracer.base.places import UNBOUND, Items, Place
 from tracer.base.source import treatment_of
 from tracer.control.state import CarriedType
 from tracer.ir import Value
-from tracer.recording.journal import CannotRoll, Trial, UnstableState
+from tracer.recording.journal import CannotRoll, FillingUp, Trial, UnstableState
 from tracer.recording.trace import Scope, active_trial, current_scope
 
 _DEEPEST = 32
@@ -120,6 +120,8 @@ class Path(NamedTuple):
             return pattern if wider == pattern else wider
         parts = _opened(x)
         if not parts or (*parts[:2], len(parts[2])) != (*pattern[:2], len(pattern.children)):
+            if type(place) is Items and not depth:
+                raise FillingUp(f"{place} changes its length", "Put in as many as it takes out.")
             raise UnstableState(f"{place} changes its structure")
         pairs = zip(pattern.children, parts[2], strict=True)
         children = tuple(self._joined(old, item, place, depth + 1) for old, item in pairs)

@@ -13,8 +13,7 @@ from tracer.arrays.base import ArrayLike, Flat
 from tracer.arrays.takeover import must_take_over, taken_over
 from tracer.control import captured, list_reads, lists
 from tracer.control.overloads import ARITHMETIC, is_rewritable, operation, own_method, special
-from tracer.control.stores import consumed, note_attribute_write, note_item_write
-from tracer.recording.journal import CannotRoll
+from tracer.control.stores import consumed, new_key, note_attribute_write, note_item_write
 from tracer.recording.trace import active_scope, active_trial, current_scope, is_policed
 
 
@@ -157,7 +156,7 @@ def _item_of_sequence(items: Any, key: Any) -> Any:
 
 def _existing_item(table: defaultdict[Any, Any], key: Any) -> Any:
     if key not in table:
-        raise CannotRoll("it calls the default factory of a dictionary", "Add the key beforehand.")
+        raise new_key()
     return table[key]
 
 

@@ -10,8 +10,8 @@ import functools
 import itertools
 import math
 import operator
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -20,7 +20,14 @@ import numpy as np
 from tracer.arrays.base import ArrayLike, Flat
 from tracer.base.source import is_ours, treatment_of
 from tracer.base.transformed import Transformed
-from tracer.control.stores import IMMUTABLE, consumed, is_local, note_created, require_own_equality
+from tracer.control.stores import (
+    IMMUTABLE,
+    consumed,
+    is_local,
+    new_key,
+    note_created,
+    require_own_equality,
+)
 from tracer.frontend import dispatch
 from tracer.frontend.interception import is_intercepted, original
 from tracer.recording.journal import CannotRoll
@@ -47,11 +54,13 @@ _PURE |= _ids(operator.add, operator.sub, operator.mul, operator.truediv, operat
 _PURE |= _ids(np.dtype, np.errstate, np.finfo, np.iinfo, np.isscalar, np.issubdtype, np.ix_)
 _PURE |= _ids(ascii, format, repr, str, itertools.count, np.ndenumerate, math.prod)
 _PURE |= _ids(np.ndindex, np.diag_indices, np.tril_indices, np.triu_indices, np.broadcast_shapes)
-_READING_METHODS = {
-    dict: {"copy", "get", "items", "keys", "values"},
-    list: {"copy", "count", "index"},
+_READING_METHODS: dict[type, Collection[str]] = {
+    **dict.fromkeys(
+        (dict, defaultdict, OrderedDict), frozenset({"get", "items", "keys", "values"})
+    ),
+    **dict.fromkeys((list, deque), frozenset({"count", "index"})),
     np.ndarray: {
-        *("all", "any", "astype", "conj", "copy", "dot", "flatten", "item", "max", "mean", "min"),
+        *("all", "any", "astype", "conj", "dot", "flatten", "item", "max", "mean", "min"),
         *("ravel", "reshape", "squeeze", "std", "sum", "swapaxes", "tolist", "transpose"),
     },
 }
@@ -72,7 +81,9 @@ def _is_pure(function: Any) -> bool:
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if owner is None or name in _WRITE_TO_FILES:
         return False
-    is_reading = name in _READING_METHODS.get(type(owner), ()) or isinstance(owner, IMMUTABLE)
+    is_copy = name == "copy" and type(owner) in _READING_METHODS
+    is_reading = is_copy or name in _READING_METHODS.get(type(owner), ())
+    is_reading = is_reading or isinstance(owner, IMMUTABLE)
     return is_reading or owner is math or owner is cmath or is_local(owner)
 
 
@@ -128,7 +139,12 @@ def screened(function: Function, implementation: Function) -> Function:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         arguments = [*args, *kwargs.values()]
-        require_pure(function)
+        if type(owner) is dict and name == "setdefault" and not is_local(owner):
+            require_own_equality(*args[:1])
+            if args and args[0] not in owner:
+                raise new_key()
+        else:
+            require_pure(function)
         may_compare = function is id or function is set or name in _COMPARING_METHODS
         _require_harmless(list(arguments), is_numpys, may_compare)
         if is_numpys and name == "at" and args:

@@ -301,7 +301,10 @@ class Loop:
             settle(node, {**provisional, **contents})
         for buffer, value in contents.items():
             buffer.write(value)
-        note_aliases([leaves[i] for i in candidates], list(candidates.values()))
+        for i, found in candidates.items():
+            is_simple = len(found) == 2 - does_run  # no trip passes an earlier array on to it
+            never_ran = functools.partial(ops.equal, trips, 0)
+            note_aliases([leaves[i]], [found], never_ran if is_simple else None)
         if does_run:
             leaves = list(map(_as_the_last_trip_left_it, leaves, final))
         exact |= self._rotation.write_back(leaves, trips, known_trips)

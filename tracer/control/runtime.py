@@ -22,7 +22,7 @@ from tracer.control.conditionals import (
     switch,
     truth,
 )
-from tracer.control.contexts import managed
+from tracer.control.contexts import managed, note_handler, note_try
 from tracer.control.deferred import field, joined
 from tracer.control.identity import IsFalse, IsTrue, identical
 from tracer.control.loops import carry_on, for_loop, while_loop
@@ -66,8 +66,10 @@ __all__ = [
     "negation",
     "none_of",
     "note_created",
+    "note_handler",
     "note_new_cells",
     "note_outer_writes",
+    "note_try",
     "operation",
     "reading",
     "refuse_effect",

@@ -19,6 +19,7 @@ from tracer.base.dtypes import NDArray
 from tracer.base.places import UNBOUND, Cell, Place
 from tracer.ir import Tensor, Value
 from tracer.recording.journal import UnstableState
+from tracer.recording.trace import active_trial
 
 _TAG = Tensor((), dtypes.int32)
 
@@ -112,19 +113,30 @@ def buffer_of(leaf: Any) -> Buffer | None:
     )
 
 
-def note_aliases(results: Sequence[Traced], candidates: Sequence[Sequence[Any]]) -> None:
-    """Note that each result may alias its candidates: in Python it is one of them, not a copy."""
-    first_taker: dict[Buffer, Buffer] = {}
+def note_aliases(
+    results: Sequence[Traced],
+    candidates: Sequence[Sequence[Any]],
+    takes_first: Callable[[], Value] | None = None,
+) -> None:
+    """Note that each result may alias its candidates: in Python it is one of them, not a copy.
+
+    `takes_first()` chooses between the first and the last, where there are no others.
+    """
     for result, leaves in zip(results, candidates, strict=True):
-        for leaf in leaves if result.python_kind is PythonKind.ARRAY else ():
-            buffer = buffer_of(leaf)
+        if result.python_kind is not PythonKind.ARRAY:
+            continue
+        buffers = [buffer for buffer in map(buffer_of, leaves) if buffer]
+        for leaf, buffer in zip(leaves, map(buffer_of, leaves), strict=True):
             host = buffer.contents if buffer and buffer.is_borrowed else leaf
             if type(host) is np.ndarray:
                 result.buffer.may_alias_host(host)
-            if buffer is not None:
+            if buffer:
                 result.buffer.inherit_host_aliases(buffer)
+        are_whole = 0 < len(buffers) == len(leaves) <= 2 and not any(x.steps for x in leaves)
+        if takes_first and are_whole and not active_trial():
+            result.buffer.is_one_of(takes_first(), buffers[0], buffers[-1])
+        else:
+            for buffer in buffers:
                 buffer.may_alias(result.buffer)
-                if first_taker.setdefault(buffer, result.buffer) is not result.buffer:
-                    first_taker[buffer].may_alias(result.buffer)
         if result.buffer.may_be_captured:
             result.writeable = False  # a write would not reach the captured ndarray

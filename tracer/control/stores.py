@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, TypeVar
@@ -10,9 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat
-from tracer.base.places import Attribute, Item, Place
+from tracer.base.places import Attribute, Item, Items, Place
 from tracer.control.state import cells_of
-from tracer.recording.journal import CannotRoll
+from tracer.recording.journal import CannotRoll, UnstableState
 from tracer.recording.trace import active_scope, active_trial, is_policed
 
 T = TypeVar("T")
@@ -24,6 +25,10 @@ PLAIN_SETTERS: tuple[Any, ...] = (object.__setattr__, SimpleNamespace.__setattr_
 def refuse_effect(what: str, way_out: str = "") -> None:
     if is_policed():
         raise CannotRoll(what, way_out)
+
+
+def new_key() -> CannotRoll:
+    return UnstableState("it adds a key to a dictionary", "Add the key beforehand.")
 
 
 def note_created(x: T) -> T:
@@ -41,9 +46,11 @@ def is_local(x: object) -> bool:
 
 def require_local(x: T) -> T:
     """Return `x`, which is about to change in a way that the journal cannot record."""
-    if not is_local(x):
+    if not is_local(x) and is_policed():
+        # A trip in Python may add the missing key, or put a stand-in in the array's place.
+        kind = UnstableState if isinstance(x, (dict, np.ndarray)) else CannotRoll
         way_out = "Make that inside it, or use attributes, existing items and `append`."
-        refuse_effect(f"it changes a `{x.__class__.__name__}` from outside", way_out)
+        raise kind(f"it changes a `{x.__class__.__name__}` from outside", way_out)
     return x
 
 
@@ -51,6 +58,12 @@ def is_borrowed(x: object) -> bool:
     """Whether `x` is a copy of a mutable item of a list, for the one at a traced position."""
     scope = active_scope()
     return scope is not None and any(id(x) in trial.borrowed for trial in scope.trace.trials)
+
+
+def is_queue(x: object) -> bool:
+    """Whether `x` is a list or a deque that a construct carries whole."""
+    scope = active_scope()
+    return scope is not None and any(id(x) in outer.queues for outer in scope.trace.constructs)
 
 
 def require_own_identity(*objects: object) -> None:
@@ -88,8 +101,12 @@ def _attribute_place(owner: Any, name: str) -> Place | None:
 
 
 def _item_place(owner: Any, key: Any) -> Place | None:
-    if type(owner) is dict:
-        return Item(owner, key) if not isinstance(key, ArrayLike) else None
+    if isinstance(key, ArrayLike) and type(owner) is not list:
+        return None
+    if type(owner) is dict or (type(owner) in (defaultdict, OrderedDict) and key in owner):
+        return Item(owner, key)
+    if is_queue(owner):
+        return Items(owner, None)
     if type(owner) is list and not isinstance(key, slice):
         return Item(owner, range(len(owner))[key])
     return None

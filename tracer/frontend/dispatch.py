@@ -24,7 +24,7 @@ from tracer.base import trees
 from tracer.base.errors import TracingError
 from tracer.base.settings import config
 from tracer.base.source import user_line
-from tracer.frontend import direct, native
+from tracer.frontend import direct, float_errors, native
 from tracer.frontend.foreign_arrays import require_bare_operands
 from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
 from tracer.ir import Value
@@ -37,14 +37,17 @@ _TAKE_THEIR_DTYPE = {np.array, np.asarray, np.full, np.zeros_like, np.ones_like,
 
 
 def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    scope = active_scope() if config().debug_nans else None
+    scope = active_scope() if config().debug_nans or float_errors.are_raised() else None
     # Check only the user's own calls: our implementations make and discard NaN on purpose.
     if scope is None or scope.trace.context.in_library_call:
         return _route(function, args, kwargs)
+    operands = float_errors.operands_to_check(function, args, kwargs)
     with scope.trace.within(in_library_call=True):
         result = _route(function, args, kwargs)
+    if operands:
+        float_errors.check(function, operands, result)
     for item in result if isinstance(result, (tuple, list)) else [result]:
-        if isinstance(item, (Traced, np.inexact)):
+        if config().debug_nans and isinstance(item, (Traced, np.inexact)):
             ops.check_for_nan(as_value(item), name_of(function), "primal", user_line())
     return result
 

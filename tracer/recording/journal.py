@@ -81,6 +81,9 @@ class Construct:
         """Whether its code has promised to have no host effects, and so is not policed."""
         self.tables: dict[Hashable, Any] = {}
         """The lists, messages and draws of which it is the outermost construct."""
+        self.queues: dict[int, Any] = {}
+        """By identity, the short lists that it carries whole, as it takes items out of them."""
+        self.has_try = False
         self.hints: dict[Hashable, Any] = {}
         """What each loop inside it carried when it was last traced."""
         self.columns: dict[Hashable, Any] = {}

@@ -39,6 +39,8 @@ class Log:
         self.length = 0
         self.open_loops: list[LoopRun] = []
         """The loops of rewritten code that are running just now, outer ones first."""
+        self._long_loops: list[LoopRun] = []
+        """Unrolled ones that have ended. Their reverse sweep may be what passes a limit."""
         self.why_branch_is_python = ""
         """For the condition whose value Python is about to need."""
         self.idle_steps = 0
@@ -47,11 +49,14 @@ class Log:
 
     @contextlib.contextmanager
     def loop(self) -> Iterator[LoopRun]:
-        self.open_loops.append(LoopRun(user_line()))
+        self.open_loops.append(run := LoopRun(user_line()))
+        start = self.length
         try:
-            yield self.open_loops[-1]
+            yield run
         finally:
             self.open_loops.pop()
+            if run.why_unrolled and self.length - start > LONG_TRACE // 8:
+                self._long_loops.append(run)
 
     @property
     def wants_needed_values(self) -> bool:
@@ -81,7 +86,7 @@ class Log:
             warn_of_slow_path(f"over {LONG_TRACE:,} operations were traced. {advice}", source)
 
     def _culprit(self, node: Node, why_plain: Callable[[], str]) -> tuple[str, Source]:
-        unrolled = [loop for loop in self.open_loops if loop.why_unrolled]
+        unrolled = [loop for loop in (*self.open_loops, *self._long_loops) if loop.why_unrolled]
         unrolled.sort(key=lambda loop: loop.why_unrolled == IS_SHORT)
         loop = unrolled[0] if unrolled else LoopRun(node.source, why_plain())
         return f"This loop is unrolled: {loop.why_unrolled}", loop.source

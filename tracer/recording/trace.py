@@ -185,7 +185,7 @@ class Context(NamedTuple):
     schedule: ops.Schedule = None
     """For the next loops that are rolled, but not for those inside them."""
     in_library_call: bool = False
-    """Whether a NumPy function's implementation is running. Kept only under `debug_nans`."""
+    """Whether a NumPy function's implementation is running. Kept only if results are checked."""
 
 
 def _enclosing_context() -> Context:

@@ -78,10 +78,11 @@ class KnownValues:
     def has_computed(self, value: Value) -> bool:
         return value in self._arrays
 
-    def run(self, node: Node) -> None:
+    def run(self, node: Node) -> bool:
         """Evaluate `node`, if its inputs can be found."""
-        if all(self.find(x) is not None for x in node.inputs):
+        if can_run := all(self.find(x) is not None for x in node.inputs):
             self._evaluate(node)
+        return can_run
 
     def run_eagerly(self, node: Node) -> None:
         """The same, without a search. Inside `vmap` or a loop body it would find nothing."""

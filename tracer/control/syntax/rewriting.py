@@ -110,9 +110,9 @@ class _Function(Expressions):
             return super().visit(node)
         own = [node.test] if isinstance(node, (ast.If, ast.While)) else [node]
         outer = assigned(*own) & self._outer if self._outer else set()
-        first = (
-            [_effect("it has a `try` block")] if isinstance(node, (ast.Try, ast.TryStar)) else []
-        )
+        first: Block = [ast.Expr(call("note_try"))] if isinstance(node, ast.Try) else []
+        if isinstance(node, ast.TryStar) or (first and not self._outlines_blocks):
+            first = [_effect("it has a `try` block")]  # whose `finally` may swallow anything
         if outer:
             names = map(ast.Constant, sorted(outer & self._globals))
             first.append(
@@ -223,6 +223,11 @@ class _Function(Expressions):
             return node
         old = ast.copy_location(load(node.target.id), node.target)
         return ast.Assign([node.target], operation(f"i{OPERATORS[type(node.op)]}", old, node.value))
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        self.generic_visit(node)
+        node.body.insert(0, ast.copy_location(ast.Expr(call("note_handler")), node))
+        return node
 
     def visit_Raise(self, node: ast.Raise) -> Any:
         self.generic_visit(node)

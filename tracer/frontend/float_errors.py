@@ -1,0 +1,64 @@
+"""`np.errstate(over="raise")` and its kin, for a ufunc whose result is traced."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer import ops
+from tracer.arrays.base import PythonKind
+from tracer.arrays.conversion import as_value
+from tracer.arrays.traced import Traced
+from tracer.ir import Value
+from tracer.recording.trace import raise_if
+
+_POLES = {
+    **dict.fromkeys((np.divide, np.floor_divide), (1, 0)),
+    **dict.fromkeys((np.log, np.log2, np.log10, np.power, np.reciprocal), (0, 0)),
+    **dict.fromkeys((np.log1p, np.arctanh), (0, 1)),
+}
+"""Which operand makes a "divide by zero", and at which magnitude."""
+_MAY_UNDERFLOW = {np.multiply, np.divide, np.square, np.power, np.exp, np.exp2}
+
+
+def are_raised() -> bool:
+    return "raise" in np.geterr().values()
+
+
+def operands_to_check(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Value]:
+    """They are read before the call, which may write into them."""
+    if type(function) is not np.ufunc or function.signature or "where" in kwargs:
+        return []
+    is_traced = any(isinstance(x, Traced) and not x.is_known for x in args)
+    operands = list(map(as_value, args[: function.nin])) if is_traced and are_raised() else []
+    return [] if any(x.kind == "c" for x in operands) else operands
+
+
+def check(function: Any, operands: Sequence[Value], result: Any) -> None:
+    is_float = isinstance(result, Traced) and result.dtype.kind == "f" and not result.is_known
+    if not is_float or result.python_kind is PythonKind.NUMBER:
+        return
+    y = as_value(result)
+    xs = [ops.broadcast_to(ops.cast(x, y.dtype), y.shape) for x in operands]
+
+    def for_all(tests: Any) -> Value:
+        return functools.reduce(ops.bit_and, tests)
+
+    are_finite = for_all(ops.absolute(x) < np.inf for x in xs)
+    is_infinite = are_finite & ops.equal(ops.absolute(y), np.inf)
+    cases = {"invalid": ("invalid value", ops.is_nan(y) & for_all(~ops.is_nan(x) for x in xs))}
+    if function in _POLES:
+        position, magnitude = _POLES[function]
+        is_at_pole = ops.equal(ops.absolute(xs[position]), magnitude)
+        cases["divide"] = "divide by zero", is_infinite & is_at_pole
+        is_infinite &= ~is_at_pole
+    cases["over"] = "overflow", is_infinite
+    if function in _MAY_UNDERFLOW:
+        is_tiny = ops.absolute(y) < float(np.finfo(y.dtype).tiny)
+        cases["under"] = "underflow", is_tiny & are_finite & for_all(~ops.equal(x, 0) for x in xs)
+    for name, (what, failed) in cases.items():
+        if np.geterr()[name] == "raise":
+            raise_if(failed, FloatingPointError, f"{what} encountered in {function.__name__}")
