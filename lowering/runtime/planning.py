@@ -19,11 +19,12 @@ from lowering.runtime.program import Recording
 from lowering.runtime.signature import Arguments
 from lowering.runtime.specialisation import Retracing, Specialisation, run_once
 from tracer.base.bytecode import is_rewritten, site_of
-from tracer.base.errors import TracingError
+from tracer.base.errors import MergeError, TracingError
 from tracer.base.source import treatment_of
 from tracer.base.transformed import Transformed
 from tracer.frontend.interception import run_traced
 from tracer.recording.log import Log
+from tracer.recording.options import with_config
 from tracer.recording.trace import current_scope
 
 Function = Callable[..., Any]
@@ -97,6 +98,8 @@ class FirstCall:
         if is_ours and (self._has_state or self._recorder.draws):
             reason = _KEEPS_STATE if self._has_state else _NEEDS_DRAWS
             runner: Runner = Retracing(self._function, reason)
+        elif isinstance(error, MergeError) and not isinstance(self._function, _Unrolled):
+            runner = _Calling(self._compile(_Unrolled(self._function, error)))
         elif _is_from_a_built_in(error) and not isinstance(self._function, _Rewritten):
             runner = _Calling(self._compile(_Rewritten(self._function)))
         else:
@@ -161,3 +164,18 @@ class _Rewritten(Transformed):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with current_scope().trace.within(is_under_trace=True):
             return run_traced(self.__wrapped__, *args, **kwargs)
+
+
+class _Unrolled(Transformed):
+    """As with `auto_trace` off. A loop that is unrolled keeps the identities of its objects."""
+
+    def __init__(self, function: Function, error: MergeError) -> None:
+        super().__init__(_Unrolled, function)
+        self._message = str(error)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with with_config(auto_trace=False):
+                return run_traced(self.__wrapped__, *args, **kwargs)
+        except TracingError:
+            raise MergeError(self._message) from None

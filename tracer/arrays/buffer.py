@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from tracer.recording.inputs import owner_of, same_bits
 from tracer.recording.journal import CannotRoll, Contents, next_serial
 from tracer.recording.trace import Scope, Trace, active_scope, active_trial, current_scope
 
+_OF_ALIASES = "_possible_aliases", "_is_loosely_aliased"
 _MOST_ALIASES = 8
 """A write costs an op for each."""
 
@@ -38,8 +40,8 @@ class Buffer:
     """Emits a check, for a variable that may not have been set."""
     _loans: weakref.WeakSet[_Loan] | None = None
     _possible_aliases: tuple[Buffer, ...] = ()
-    _choice: tuple[Value, Buffer, Buffer] | None = None
-    """In Python this is the first buffer if the condition holds, or else the second."""
+    _choice: tuple[Value, Sequence[Buffer]] | None = None
+    """In Python this is the buffer at that position, or the last if there are not so many."""
     _is_loosely_aliased = False
     """Whether it has a possible alias that no choice explains."""
     _host_aliases: tuple[tuple[NDArray, NDArray], ...] = ()
@@ -91,8 +93,8 @@ class Buffer:
         is_exact = len(related) <= _MOST_ALIASES and not any(
             x._is_loosely_aliased or x.is_borrowed or x._loans or x._aliased_write for x in related
         )
-        conditions = (x._choice[0] for x in related if x._choice)
-        if scope.trace.trials or not (is_exact and all(map(_is_in_scope, conditions))):
+        positions = (x._choice[0] for x in related if x._choice)
+        if scope.trace.trials or not (is_exact and all(map(_is_in_scope, positions))):
             return False
         for other in sorted(related - {self}, key=lambda x: x.serial):
             if not isinstance(other.contents, Value) or _is_in_scope(other.contents):
@@ -105,8 +107,11 @@ class Buffer:
     def _identity(self) -> Value:
         """The position of the array that this is in Python, among those that it may be."""
         if self._choice:
-            condition, first, second = self._choice
-            return ops.select(condition, first._identity(), second._identity())
+            position, (*others, last) = self._choice
+            identity = last._identity()
+            for i, other in enumerate(others):
+                identity = ops.select(ops.equal(position, i), other._identity(), identity)
+            return identity
         return ops.integer(sum(x.serial < self.serial for x in self.possible_aliases()))
 
     def _store(self, value: Value) -> None:
@@ -141,13 +146,17 @@ class Buffer:
         self._link(other)
         self._is_loosely_aliased = other._is_loosely_aliased = True
 
-    def is_one_of(self, condition: Value, first: Buffer, second: Buffer) -> None:
-        """The same for a copy of one of two whole buffers, to which a write can be passed on."""
-        self._choice = condition, first, second
-        self._link(first)
-        self._link(second)
+    def is_one_of(self, position: Value, candidates: Sequence[Buffer]) -> None:
+        """The same for a copy of one of some whole buffers, to which a write can be passed on."""
+        self._choice = position, candidates
+        for candidate in candidates:
+            self._link(candidate)
 
     def _link(self, other: Buffer) -> None:
+        for outermost in current_scope().trace.constructs[:1] if active_trial() else ():
+            for x in self, other:
+                before = {name: getattr(x, name) for name in _OF_ALIASES}
+                outermost.undo.append(functools.partial(vars(x).update, before))
         self._possible_aliases += (other,)
         other._possible_aliases += (self,)
 
@@ -179,6 +188,10 @@ class Buffer:
     @property
     def has_possible_aliases(self) -> bool:
         return bool(self._possible_aliases)
+
+    @property
+    def was_a_candidate(self) -> bool:
+        return any(x._choice for x in self._possible_aliases)
 
     def possible_aliases(self) -> set[Buffer]:
         """With this buffer itself."""

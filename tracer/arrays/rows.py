@@ -65,9 +65,9 @@ class ArrayRow(_Row, TracedArray):
     pass
 
 
-class NumberRow(_Row, MergedScalar):  # type: ignore[misc]
+class NumberRow(_Row, MergedScalar):
     variants = cached_property(lambda self: self.stack.variants)
-    tag = cached_property(lambda self: _Tag(self.stack.tags, self.position))
+    tag: Any = cached_property(lambda self: _Tag(self.stack.tags, self.position))
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:

@@ -142,6 +142,7 @@ def _holders(trace: Trace) -> Iterator[tuple[Place | None, Any]]:
 
 
 def _replace_once(array: NDArray) -> None:
+    current_scope().trace.constructs[0].forget_tables()  # whose lists may hold the array
     if id(_memory_of(array)) not in current_scope().trace.replaced:
         _replace(array)
 

@@ -90,7 +90,7 @@ class Items(Place):
         self.owner.extend(value)
 
     def __str__(self) -> str:
-        return f"a `{type(self.owner).__name__}` that it takes items out of"
+        return f"a `{type(self.owner).__name__}` that it rearranges"
 
 
 class Attribute(Place):

@@ -165,8 +165,8 @@ def branch(
         settle(node, {**merged, **contents})
     for buffer, value in contents.items():
         buffer.write(value)
-    candidates = zip(*(state.leaves(arm.path.values) for arm in arms), strict=True)
-    note_aliases(leaves, list(candidates), lambda: condition)
+    candidates = zip(*(state.leaves(arm.path.values) for arm in reversed(arms)), strict=True)
+    note_aliases(leaves, list(candidates), node.operands[0])
     for arm in arms:
         arm.path.trial.construct.listed.update(arm.path.trial.listed)
     for arm, is_taken in zip(arms, (lambda: condition, lambda: ~condition), strict=True):

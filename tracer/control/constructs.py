@@ -39,7 +39,8 @@ def _compile(emit: Callable[[], None], *, is_trusted: bool) -> None:
     scope.trace.constructs.append(construct)
     try:
         for restarts in itertools.count():
-            if restarts > _MOST_RESTARTS + 3 * len(construct.tables) + len(construct.queues):
+            others = len(construct.queues) + len(scope.trace.replaced)
+            if restarts > _MOST_RESTARTS + 3 * (len(construct.tables) + 1) * (others + 1):
                 raise CannotRoll("the types in its lists keep changing")
             try:
                 emit()
@@ -48,6 +49,10 @@ def _compile(emit: Callable[[], None], *, is_trusted: bool) -> None:
                 if restart.construct is not construct:
                     raise
                 restart.prepare()
+    except CannotRoll:
+        for step in reversed(construct.undo):
+            step()
+        raise
     finally:
         scope.trace.constructs.pop()
         for table in construct.tables.values():
@@ -114,7 +119,7 @@ def _may_as_well_unroll(node: Node) -> bool:
     if node.op is not ops.loop or trace.context.is_under_trace or trace.constructs[-1].is_trusted:
         return False
     count = node.operands[0]
-    return isinstance(count, Constant) and count.array < ops.UNLIMITED
+    return isinstance(count, Constant) and int(count.array) < ops.UNLIMITED
 
 
 def _may_be_caught() -> CannotRoll:

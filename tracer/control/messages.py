@@ -19,7 +19,7 @@ from tracer.base.dtypes import NDArray
 from tracer.base.errors import warn_of_slow_path
 from tracer.base.source import Source, user_frame, user_line
 from tracer.control import tables
-from tracer.control.deferred import forced, holds_traced, snapshot
+from tracer.control.deferred import Deferred, forced, holds_traced, snapshot
 from tracer.control.items import Columns, Layout
 from tracer.control.merging import Same
 from tracer.control.state import CarriedType
@@ -211,6 +211,15 @@ def _log(
         _message(_Log(logger, user_line(), frame.f_code.co_name), otherwise, level, *args, **kwargs)
 
 
+def _to_stream(method: Any, otherwise: Function, /, *text: Any) -> Any:
+    """`write` or `flush` of a standard stream."""
+    if len(text) != (method.__name__ == "write") or not all(isinstance(x, str) for x in text):
+        return otherwise(*text)
+    options = {"end": "", "file": method.__self__, "flush": not text}
+    _message(print, lambda *xs, **_: otherwise(*xs), *text, **options)
+    return Deferred(int, len, text) if holds_traced(text) else len(*text) if text else None
+
+
 def is_progress_bar(x: object) -> bool:
     bars = sys.modules.get("tqdm.std")
     return bars is not None and issubclass(x if type(x) is type else type(x), bars.tqdm)
@@ -223,6 +232,8 @@ def showing(function: Function, otherwise: Function) -> Function:
         return otherwise
     if function is print or (name in _OF_A_BAR and is_progress_bar(owner)):
         return functools.partial(_message, function, otherwise)
+    if name in ("write", "flush") and (owner is sys.stdout or owner is sys.stderr):
+        return functools.partial(_to_stream, function, otherwise)
     if name not in NAMES:
         return otherwise
     logger: Any = logging.root if function is vars(logging).get(name) else owner

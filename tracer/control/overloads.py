@@ -29,6 +29,8 @@ _FUNCTIONS: dict[str, Function] = {
     name: getattr(operator, f"__{name}__")
     for name in (*_REFLECTED, *_IN_PLACE, "neg", "pos", "invert")
 }
+_ON_TEXT: dict[str, Function] = {"add": all, "mul": any, "mod": operator.itemgetter(0)}
+"""Which of the operands have to be strings for the result to be one."""
 
 
 def is_rewritable(function: Any) -> bool:
@@ -102,7 +104,7 @@ def operation(name: str, a: Any, *others: Any) -> Callable[[], Any]:
         return functools.partial(_in_place, name, *operands)
     if name in ("eq", "ne"):
         require_own_equality(*operands)
-    if name in ("add", "mod") and all(isinstance(x, str) for x in operands[: 1 + (name == "add")]):
+    if name in _ON_TEXT and _ON_TEXT[name]([isinstance(x, str) for x in operands]):
         return functools.partial(deferred.text, _FUNCTIONS[name], *operands)
     if not others:
         return own_method(a, name) or functools.partial(_FUNCTIONS[name], *operands)

@@ -24,8 +24,7 @@ _GROWING = frozenset({"append", "extend"})
 
 
 def _carry_whole(construct: Construct, items: Any) -> None:
-    if table := construct.tables.pop(id(items), None):
-        table.close()
+    construct.forget_tables()
     construct.queues[id(items)] = items
 
 

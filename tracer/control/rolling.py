@@ -21,6 +21,7 @@ from tracer.control.branching import Raised, write_back
 from tracer.control.constructs import settle, taken_back_on_failure
 from tracer.control.draws import is_only_on_host
 from tracer.control.hints import Hints
+from tracer.control.histories import Histories
 from tracer.control.lists import ListTable
 from tracer.control.merging import (
     Path,
@@ -283,7 +284,9 @@ class Loop:
         initial, final = state.leaves(self._initial), state.leaves(path.values)
         self._require_an_end(body)
         self._require_traced_input(body)
-        candidates = self._alias_candidates(initial, final, isinstance(self.count, Constant))
+        histories = Histories(self._given, initial, final, path.trial)
+        others = (i for i in range(len(final)) if i not in self._rotation.takes)
+        candidates = {i: histories.candidates(i, isinstance(self.count, Constant)) for i in others}
         self._require_no_borrowed_result(candidates)
         node = self._loop_node(body)
         (count, *_), (trips, *outputs), (body,) = node.operands, node.results, node.regions
@@ -301,10 +304,12 @@ class Loop:
             settle(node, {**provisional, **contents})
         for buffer, value in contents.items():
             buffer.write(value)
-        for i, found in candidates.items():
-            is_simple = len(found) == 2 - does_run  # no trip passes an earlier array on to it
-            never_ran = functools.partial(ops.equal, trips, 0)
-            note_aliases([leaves[i]], [found], never_ran if is_simple else None)
+        for i, history in [(i, histories.of(i)) for i in candidates]:
+            if history and known_trips:
+                history = [history[min(known_trips, len(history) - 1)]]
+            elif history and does_run:
+                history[0] = history[1]
+            note_aliases([leaves[i]], [history or candidates[i]], trips if history else None)
         if does_run:
             leaves = list(map(_as_the_last_trip_left_it, leaves, final))
         exact |= self._rotation.write_back(leaves, trips, known_trips)
@@ -380,25 +385,6 @@ class Loop:
         for inner, x in (*ends, *results):
             if id(inner) in own.containers and x is not UNBOUND:
                 outer.add_container(x)
-
-    def _alias_candidates(
-        self, initial: list[Any], final: list[Any], does_run: bool
-    ) -> dict[int, list[Any]]:
-        """A leaf may end as whatever any trip passes to it, as `b` does in `a, b = new, a`."""
-        positions = {x.buffer: i for i, x in enumerate(self._given)}
-        others = [i for i in range(len(final)) if i not in self._rotation.takes]
-        candidates = {}
-        for i in others:
-            found, pending, seen = [] if does_run else [initial[i]], [i], {i}
-            while pending:
-                found.append(x := final[pending.pop()])
-                related = buffer.possible_aliases() if (buffer := buffer_of(x)) else ()
-                for k in (positions[b] for b in related if b in positions):
-                    found.append(initial[k])
-                    pending += {k} - seen
-                    seen.add(k)
-            candidates[i] = found
-        return candidates
 
     def _note_container_aliases(
         self, values: dict[Place, Any], path: Path, trips: Value | None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
@@ -23,7 +24,8 @@ from tracer.recording.trace import current_scope
 
 _MOST_INDICES = 2**22
 _ON_INTS = operator.floordiv, operator.mod
-_SIZED = (range, list, tuple, dict, set, str, *map(type, ({}.items(), {}.keys(), {}.values())))
+_OF_A_DICT = (dict, *map(type, ({}.items(), {}.keys(), {}.values())))
+_SIZED = (range, list, tuple, set, str, *_OF_A_DICT)
 
 
 class Indexed(NamedTuple):
@@ -224,6 +226,22 @@ def _list(items: Any) -> Indexed:
     return Indexed(length, length, at, True, [require_same_length])
 
 
+def _copy_of(view: Any) -> Indexed:
+    """Of a dictionary, one of its views, or a pandas series."""
+    table = {} if _is_series(view) else getattr(view, "mapping", view)
+    before = list(table.values())
+
+    def require_same_values() -> None:
+        if len(table) != len(before) or not all(map(operator.is_, table.values(), before)):
+            raise CannotRoll("it changes the dictionary that it runs over")
+
+    return _list(list(view))._replace(after_trip=[require_same_values])
+
+
+def _is_series(x: Any) -> bool:
+    return type(x) is getattr(sys.modules.get("pandas"), "Series", None)
+
+
 def _reversed(sequence: Any) -> Indexed | None:
     is_reversible = not isinstance(sequence, Lazy) or sequence.function is range
     is_reversible = is_reversible and not messages.is_progress_bar(sequence)
@@ -252,6 +270,8 @@ def indexed(iterable: Any) -> Indexed | None:
         return _range(iterable.start, iterable.stop, iterable.step)
     if type(iterable) in (list, tuple):
         return _list(iterable)
+    if type(iterable) in _OF_A_DICT or _is_series(iterable):
+        return _copy_of(iterable)
     if messages.is_progress_bar(iterable) and (
         inner := indexed(getattr(iterable, "iterable", None))
     ):

@@ -116,11 +116,11 @@ def buffer_of(leaf: Any) -> Buffer | None:
 def note_aliases(
     results: Sequence[Traced],
     candidates: Sequence[Sequence[Any]],
-    takes_first: Callable[[], Value] | None = None,
+    position: Value | None = None,
 ) -> None:
     """Note that each result may alias its candidates: in Python it is one of them, not a copy.
 
-    `takes_first()` chooses between the first and the last, where there are no others.
+    `position` tells which, if that is known. The last one stands for all later positions.
     """
     for result, leaves in zip(results, candidates, strict=True):
         if result.python_kind is not PythonKind.ARRAY:
@@ -132,9 +132,9 @@ def note_aliases(
                 result.buffer.may_alias_host(host)
             if buffer:
                 result.buffer.inherit_host_aliases(buffer)
-        are_whole = 0 < len(buffers) == len(leaves) <= 2 and not any(x.steps for x in leaves)
-        if takes_first and are_whole and not active_trial():
-            result.buffer.is_one_of(takes_first(), buffers[0], buffers[-1])
+        are_whole = 0 < len(buffers) == len(leaves) and not any(x.steps for x in leaves)
+        if position is not None and are_whole and not active_trial():
+            result.buffer.is_one_of(position, buffers)
         else:
             for buffer in buffers:
                 buffer.may_alias(result.buffer)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from tracer.arrays.traced import Traced
 from tracer.ir import Value
 from tracer.recording.trace import raise_if
 
-_POLES = {
+_POLES: dict[Any, tuple[int, int]] = {
     **dict.fromkeys((np.divide, np.floor_divide), (1, 0)),
     **dict.fromkeys((np.log, np.log2, np.log10, np.power, np.reciprocal), (0, 0)),
     **dict.fromkeys((np.log1p, np.arctanh), (0, 1)),
@@ -44,7 +44,7 @@ def check(function: Any, operands: Sequence[Value], result: Any) -> None:
     y = as_value(result)
     xs = [ops.broadcast_to(ops.cast(x, y.dtype), y.shape) for x in operands]
 
-    def for_all(tests: Any) -> Value:
+    def for_all(tests: Iterable[Value]) -> Value:
         return functools.reduce(ops.bit_and, tests)
 
     are_finite = for_all(ops.absolute(x) < np.inf for x in xs)
@@ -59,6 +59,7 @@ def check(function: Any, operands: Sequence[Value], result: Any) -> None:
     if function in _MAY_UNDERFLOW:
         is_tiny = ops.absolute(y) < float(np.finfo(y.dtype).tiny)
         cases["under"] = "underflow", is_tiny & are_finite & for_all(~ops.equal(x, 0) for x in xs)
-    for name, (what, failed) in cases.items():
-        if np.geterr()[name] == "raise":
+    for name, mode in np.geterr().items():
+        if mode == "raise" and name in cases:
+            what, failed = cases[name]
             raise_if(failed, FloatingPointError, f"{what} encountered in {function.__name__}")

@@ -84,12 +84,20 @@ class Construct:
         self.queues: dict[int, Any] = {}
         """By identity, the short lists that it carries whole, as it takes items out of them."""
         self.has_try = False
+        self.undo: list[Callable[[], object]] = []
+        """For what outlasts a trial, in case the whole construct is given up."""
         self.hints: dict[Hashable, Any] = {}
         """What each loop inside it carried when it was last traced."""
         self.columns: dict[Hashable, Any] = {}
         """The fields of lists of records that are not numbers, kept so as to be one object."""
         self.listed = Listed()
         """Of its last trials."""
+
+    def forget_tables(self) -> None:
+        for table in self.tables.values():
+            table.close()
+        self.tables.clear()
+        self.hints.clear()
 
 
 class Contents(Place):
