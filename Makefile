@@ -46,6 +46,7 @@ docs: $(VENV)/.installed
 # Any of torch, autograd and enzyme-ad that is installed in the environment takes part too.
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/forms.py
 
 fuzz: $(VENV)/.installed
 	$(BIN)/python -m pytest -q -n 2 tests/system/test_whole_programs.py -k test_random_programs --programs $(PROGRAMS)

@@ -233,22 +233,22 @@ WORKLOADS = {
     "matrix_chain": for_all(
         lambda: (*normal(2, 600, 600, scale=0.04), normal(600)), 3, matrix_chain
     ),
-    "rnn": Workload(rnn_inputs, 2, ad.trace(partial(rnn, np)), jax_rnn, rnn),
+    "rnn": Workload(rnn_inputs, 2, partial(rnn, np), jax_rnn, rnn),
     "per_sample": Workload(
         lambda: (normal(64, 128, scale=0.1), normal(4000, 128), normal(4000, 64)),
         1,
-        ad.trace(per_sample),
+        per_sample,
         lambda w, xs, ys: jax.vmap(partial(one_sample, jnp, w))(xs, ys).sum(),
         lambda xp, w, xs, ys: one_sample(xp, w, xs.T, ys.T),
     ),
-    "heat": Workload(partial(grid, 256), 2, ad.trace(heat), jax_heat, eager_heat),
+    "heat": Workload(partial(grid, 256), 2, heat, jax_heat, eager_heat),
     "lorenz96": Workload(
         lambda: (normal(2000), 8 + normal(2000)),
         2,
-        ad.trace(partial(lorenz96, np)),
+        partial(lorenz96, np),
         lambda x, f: jnp.mean(lax.fori_loop(0, 500, lambda _, x: runge_kutta(jnp, x, f), x) ** 2),
         lorenz96,
     ),
-    "sweep": Workload(lambda: tuple(normal(2, 20_000)), 2, ad.trace(sweep), jax_sweep),
-    "gauss_seidel": Workload(partial(grid, 128), 2, ad.trace(gauss_seidel), jax_gauss_seidel),
+    "sweep": Workload(lambda: tuple(normal(2, 20_000)), 2, sweep, jax_sweep),
+    "gauss_seidel": Workload(partial(grid, 128), 2, gauss_seidel, jax_gauss_seidel),
 }

@@ -12,11 +12,10 @@ TRUTH = {"amplitude": 1.5, "eccentricity": 0.6, "periastron": 0.8, "phase": 0.4}
 Orbit = dict[str, float]
 
 
-@ad.trace  # one compiled loop, whose trip count depends on the parameters
 def solve_kepler(mean: np.ndarray, e: float) -> np.ndarray:
     """The angles E for which E - e sin E = `mean`. There is no closed form."""
     angle, error = mean + e * np.sin(mean), 1.0
-    while error > 1e-12:
+    while error > 1e-12:  # one compiled loop, whose trip count depends on the parameters
         step = (angle - e * np.sin(angle) - mean) / (1 - e * np.cos(angle))
         angle -= step
         error = np.max(abs(step))

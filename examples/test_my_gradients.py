@@ -23,7 +23,6 @@ def faulty_softplus(x: np.ndarray) -> tuple:
     return y, lambda dy: (dy * np.exp(-y),)  # right only at 0
 
 
-@ad.trace
 def smooth(signal: np.ndarray, rate: float) -> np.ndarray:
     """An exponential moving average of the softened signal, in place."""
     out = softplus(signal)

@@ -13,6 +13,7 @@ from lowering.platforms import (
     clamps,
     cpu_products,
     fusion,
+    if_conversion,
     interrupts,
     numerics,
     ordering,
@@ -53,6 +54,7 @@ _EXPORTED: Passes = (clamps.ClampSliceStarts, *_SPELLED_FOR_XLA, LowerControlFlo
 _CPU_OPS: Passes = (
     capabilities.RefuseApproxTopK,
     capabilities.EmulateDotAlgorithms,
+    if_conversion.ConvertSmallBranches,
     # XLA 0.12 has faster kernels for convolutions with large windows, and for batched products.
     *([cpu_products.ConvolveByProducts] if _IS_OLD_XLA else []),
     cpu_products.HoistTransposes,

@@ -42,6 +42,10 @@ def test_the_wave_speed_is_recovered(run):
     assert figure(output, "Largest error of the fit") < 0.03
 
 
+def test_a_model_written_as_classes_is_calibrated(run):
+    assert figure(run("catchment.py", plots=True), "Largest relative error") < 0.05
+
+
 def test_the_orbit_is_fitted_through_the_solver(run):
     output = run("implicit_fit.py", needs=["tqdm"], plots=True)
     assert figure(output, "Difference from the implicit derivative") < 1e-12

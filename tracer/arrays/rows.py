@@ -15,6 +15,7 @@ from tracer.arrays.buffer import Buffer
 from tracer.arrays.layout import Order
 from tracer.arrays.merged import MergedScalar, Variant
 from tracer.arrays.traced import Traced, TracedArray, fresh, fresh_in_order
+from tracer.base.collector import collection_paused
 from tracer.base.dtypes import NDArray
 from tracer.ir import Tensor, Value
 from tracer.recording.trace import current_scope
@@ -38,7 +39,8 @@ class Stack:
     def rows(self, positions: Sequence[int]) -> list[Any]:
         """No Python runs for each row, as there may be millions."""
         cls = ArrayRow if self.python_kind is PythonKind.ARRAY else NumberRow
-        rows = list(map(object.__new__, itertools.repeat(cls, len(positions))))
+        with collection_paused():
+            rows = list(map(object.__new__, itertools.repeat(cls, len(positions))))
         deque(map(setattr, rows, itertools.repeat("stack"), itertools.repeat(self)), 0)
         deque(map(setattr, rows, itertools.repeat("position"), positions), 0)
         return rows

@@ -9,13 +9,13 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
-import gc
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 from tracer.base import bytecode
+from tracer.base.collector import collection_paused
 from tracer.base.source import BUSIEST_PACKAGES, is_standard_library, treatment_of
 from tracer.recording.journal import CannotRoll, Trial, UnstableState
 from tracer.recording.trace import active_trial, is_policed
@@ -110,13 +110,10 @@ def watching(trial: Trial) -> Iterator[None]:
     before = get()
     if not _is_ours(before) and is_policed():
         install(_hook if before is None else functools.partial(_chained, before))
-    was_collecting = gc.isenabled()
-    gc.disable()  # the hook would take a finaliser for the block's own code
     try:
-        yield
+        with collection_paused():  # the hook would take a finaliser for the block's own code
+            yield
     finally:
-        if was_collecting:
-            gc.enable()
         if get() is not before:  # Python also removes a hook when it raises
             install(before)
     if trial.refusal:
