@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from autodiff.api.arguments import Function, Variables, distinct
 from tracer.arrays.base import PYTHON_NUMBERS
 from tracer.arrays.conversion import as_array, as_value, python_kind_of
-from tracer.arrays.kept import exporter
+from tracer.arrays.kept import Exports
 from tracer.arrays.result_tree import ResultTree
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import trees
 from tracer.base.errors import TracingTypeError
 from tracer.base.source import definition_line
 from tracer.frontend.interception import run_traced
-from tracer.ir import Region, Value
+from tracer.ir import Region, Value, replay
 from tracer.recording.trace import current_scope
 
 
@@ -40,16 +40,28 @@ def for_later_derivatives(f: Function) -> Function:
     return with_rules
 
 
-def trace_body(run: Function, variables: Variables) -> Body:
-    """Record `run(*arguments)` in a region of its own."""
+def trace_with_exports(run: Function, variables: Variables) -> tuple[Body, Exports]:
+    """Record `run(*arguments)` in a region of its own, whose last results are the exports."""
     with current_scope().nested() as scope:
         scope.passes_output_on = True
         parameters = [scope.stand_in(value, value.type) for value in variables.values]
         with current_scope().trace.escapes.differentiating(parameters):
             result_tree, results = ResultTree.of(run(*variables.arguments(parameters)))
-        region = scope.finish(results)
-        export_kept = exporter(run, variables.leaves, result_tree.leaves)
-    export_kept(variables.values)
+        exports = Exports(run, variables.leaves, result_tree.leaves)
+        return Body(scope.finish([*results, *exports.values]), result_tree), exports
+
+
+def trace_body(run: Function, variables: Variables) -> Body:
+    """The same with only the function's results. The exports are computed beside the transform."""
+    (region, result_tree), exports = trace_with_exports(run, variables)
+    if exports.values:
+        count = len(region.results) - len(exports.values)
+        region, rest = (
+            Region(region.parameters, region.nodes, results)
+            for results in (region.results[:count], region.results[count:])
+        )
+        exports.replace_by(replay(rest.only_for_results(), variables.values))
+        region = region.without_dead_code()
     return Body(region, result_tree)
 
 

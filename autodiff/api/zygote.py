@@ -19,8 +19,8 @@ from autodiff.api.regions import (
     as_loss,
     require_derivatives_kept,
     tape_body,
-    trace_body,
     trace_function,
+    trace_with_exports,
 )
 from autodiff.engine.forward import with_tangents
 from autodiff.engine.reverse import pull_back, with_gradients
@@ -56,12 +56,17 @@ def _value_and_gradients(
 
     def differentiate() -> WithGradient:
         variables = Variables(args)
-        record = trace_body if is_overlaid else tape_body
-        region, result_tree = record(loss_first, variables)
+        if is_overlaid:
+            (region, result_tree), exports = trace_with_exports(loss_first, variables)
+        else:
+            region, result_tree = tape_body(loss_first, variables)
         require_derivatives_kept(region.results[:1])
         seeds = {0: ops.full_like(region.results[0], 1)}
         if is_overlaid:
             results, gradients = with_gradients(region, variables.values, seeds)
+            count = len(results) - len(exports.values)
+            exports.replace_by(results[count:])
+            results = results[:count]
         else:
             results, gradients = region.results, pull_back(region, seeds)
         value = result_tree.unpack(results) if wants_value else None

@@ -142,6 +142,7 @@ NAMES = {
     "ordered": ('def ordered(s, t):\n if s["v"] > t["v"] + 0.01:\n  return s, t\n return t, s', ""),
     "ys": ("ys = [a]", "np.mean(ys) + 0.01 * len(ys)"),
     "zs": ("zs = []", "np.sum([z[0] * z[1].sum() for z in zs])"),
+    "bodies": ("bodies = []", "np.sum([z.level for z in bodies])"),
     "slots": ("slots = [0.0] * 3", "np.array(slots) @ x"),
     "last": ("last = collections.deque([0.1, a], maxlen=3)", "last[0] + sum(last)"),
     "queue": ("queue = collections.deque([0.2, a])", "queue[0] - queue[-1]"),
@@ -217,7 +218,9 @@ GRAMMAR = {
         *("last.append(<VALUE>)", "queue.append(<VALUE>)\nc = queue.popleft()", "queue.rotate()"),
         *('series["y"].append(<VALUE>)', "ys.append(a)\nif len(ys) > 3:\n    ys.pop(0)"),
         *("print(f'{i}: {<NUMBER>:.3f}', end=' ')", 'LOG.info("%d %.3f", k, <NUMBER>)'),
-        *("w = 0.5 * o", "np.multiply(<ARRAY>, 0.5, out=host.row)"),
+        *("w = 0.5 * o", "np.multiply(<ARRAY>, 0.5, out=host.row)", "bodies.append(o)"),
+        *("o = Body(<VALUE>)\nbodies.append(o)", "bodies.append(o)\no = o + w"),
+        *("if bodies:\n    bodies[len(bodies) // 2].level += 0.1", "if zs:\n    zs[0][1][0] += 1"),
     ],
     "ALIASING": [
         *("p = q", "p, q = q, p", 'p = {"v": <VALUE>}', "q = dict(p)", "p, q = ordered(p, q)"),

@@ -36,6 +36,8 @@ class Buffer:
     """The ndarray that gets the final contents, if they outlive the trace."""
     is_borrowed_item = False
     """Whether this is a copy of an array in a list, for the one at a traced position."""
+    may_alias_itself = False
+    """Whether two of its rows may be one array in Python, as in a list that has that twice."""
     on_read: Callable[[], None] | None = None
     """Emits a check, for a variable that may not have been set."""
     _loans: weakref.WeakSet[_Loan] | None = None
@@ -203,9 +205,9 @@ class Buffer:
         return related
 
     def note_write(self) -> None:
-        if not self._possible_aliases:
+        if not (self._possible_aliases or self.may_alias_itself):
             return
-        for other in self.possible_aliases() - {self}:
+        for other in self.possible_aliases() - (set() if self.may_alias_itself else {self}):
             if (trial := active_trial()) and trial.predates(other):
                 raise CannotRoll("it writes into an array that may have another name")
             other._aliased_write = user_line()

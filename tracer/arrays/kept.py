@@ -21,7 +21,7 @@ from tracer.base import trees
 from tracer.base.dtypes import NDArray
 from tracer.base.places import Place
 from tracer.base.reach import ATOMS, reachable
-from tracer.ir import Region, Value, replay
+from tracer.ir import Value
 from tracer.recording.trace import Scope, Trace, current_scope
 
 
@@ -56,28 +56,26 @@ def _detach_from_traced_positions(x: Traced, scope: Scope) -> None:
         x.buffer, x.steps = Buffer(x.read(), x.order), ()
 
 
-def exporter(*roots: Any) -> Callable[[Sequence[Value]], None]:
-    """Call this at the end of a transform's body, and the result with its operands after it."""
-    scope = current_scope()
-    candidates = [x for x in _live_stand_ins(scope.trace) if not x.is_known]
-    inner = [x for x in candidates if x.steps or _traced_buffers([x], scope)]
-    held = [x for _, x in _held(inner, roots)]
-    for x in held:
-        _detach_from_traced_positions(x, scope)
-    buffers = _traced_buffers(held, scope)
-    output = scope.trace.output
-    shown = [value for value in output.values if value.scope is scope]
-    wanted = [*(buffer.read() for buffer in buffers), *shown]
-    region = Region(scope.parameters, scope.nodes, wanted) if wanted else None
+class Exports:
+    """What a transform's body has kept or printed. Make this at the end of that body."""
 
-    def export(operands: Sequence[Value]) -> None:
-        if region is not None:
-            values = iter(replay(region.only_for_results(), operands))
-            for buffer in buffers:
-                buffer.contents = next(values)
-            output.replace_values(dict(zip(shown, values, strict=True)))
+    def __init__(self, *roots: Any) -> None:
+        scope = current_scope()
+        candidates = [x for x in _live_stand_ins(scope.trace) if not x.is_known]
+        inner = [x for x in candidates if x.steps or _traced_buffers([x], scope)]
+        held = [x for _, x in _held(inner, roots)]
+        for x in held:
+            _detach_from_traced_positions(x, scope)
+        self._buffers, self._output = _traced_buffers(held, scope), scope.trace.output
+        self._shown = [value for value in self._output.values if value.scope is scope]
+        self.values = [*(buffer.read() for buffer in self._buffers), *self._shown]
 
-    return export
+    def replace_by(self, copies: Sequence[Value]) -> None:
+        """With `values` as the scope around the body has them."""
+        for buffer, copy in zip(self._buffers, copies, strict=False):
+            buffer.contents = copy
+        shown = zip(self._shown, copies[len(self._buffers) :], strict=True)
+        self._output.replace_values(dict(shown))
 
 
 class Kept:

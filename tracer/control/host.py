@@ -10,7 +10,7 @@ import contextlib
 import gc
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -34,18 +34,28 @@ PATIENCE = 48
 """After so many trips and calls with no traced op, it pays to look whether more can come."""
 _SAMPLE = 8
 """Of a long container, only so many items at each end are searched."""
+_LONGEST = 2**14
+"""Up to this length, so is one item of each class."""
 _SEE_ALL_ATTRIBUTES = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple", "replace"})
 
 _Found = Iterator[tuple[Place | None, Any]]
 
 
+def _one_of_each_class(items: Collection[Any]) -> Iterable[Any]:
+    return (
+        dict(zip(map(type, items), items, strict=True)).values() if len(items) <= _LONGEST else ()
+    )
+
+
 def _some_contents(holder: Any) -> _Found:
     cls = type(holder)
     if cls in (list, tuple, deque) and len(holder) > 2 * _SAMPLE:
-        return ((None, holder[i]) for i in range(-_SAMPLE, _SAMPLE))
+        ends = (holder[i] for i in range(-_SAMPLE, _SAMPLE))
+        return ((None, x) for x in (*ends, *_one_of_each_class(holder)))
     if cls in (dict, defaultdict) and len(holder) > 8 * _SAMPLE:
         keys = (*itertools.islice(holder, _SAMPLE), *itertools.islice(reversed(holder), _SAMPLE))
-        return ((Item(holder, key), holder[key]) for key in keys)
+        others = ((None, x) for x in _one_of_each_class(holder.values()))
+        return itertools.chain(((Item(holder, key), holder[key]) for key in keys), others)
     if isinstance(holder, Iterator) and cls.__module__ in ("builtins", "itertools"):
         return ((None, x) for x in gc.get_referents(holder) if not isinstance(x, ModuleType))
     if str(cls.__module__).startswith("tracer.control"):  # a deferred `range`, say

@@ -10,14 +10,14 @@ from typing import Any
 from tracer import ops
 from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.rows import is_row
-from tracer.arrays.stacking import is_numeric
+from tracer.arrays.stacking import is_numeric, samples
 from tracer.arrays.traced import Traced
 from tracer.base import trees
 from tracer.control import tables
 from tracer.control.deferred import Deferred
 from tracer.control.items import Column, Columns, kind_of, stacks_of, unlike
 from tracer.control.merging import is_same
-from tracer.control.state import CarriedType
+from tracer.control.state import CarriedType, buffer_of
 from tracer.ir import Value
 from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import active_trial, current_scope, raise_if
@@ -77,6 +77,8 @@ def _leaf(column: Column, at: Value, key: Any) -> Any:
         is_large = kind.type.size * kind.type.dtype.itemsize > _LARGEST_COPY
         if is_large and any(isinstance(x, ArrayLike) and not is_row(x) for x in column[1:3]):
             raise CannotRoll("it runs over a list of large arrays", "Keep them in one array.")
+        for buffer in filter(None, map(buffer_of, samples(column))):
+            current_scope().trace.trials[-1].listed.buffers.setdefault(buffer, buffer.contents)
         return leaf_at(kind, stacks_of(column, kind), at)
     if len(set(map(type, column))) > 1:
         raise unlike()

@@ -30,6 +30,7 @@ from tracer.control import list_reads, tables
 from tracer.control.deferred import Deferred
 from tracer.control.items import Columns, Layout, is_immutable, stacks_of, unlike
 from tracer.control.merging import Same, always
+from tracer.control.repeats import note_listed
 from tracer.control.state import buffer_of, note_aliases
 from tracer.control.stores import consumed, is_borrowed, is_local, is_queue, require_not_borrowed
 from tracer.ir import Value
@@ -38,10 +39,11 @@ from tracer.recording.journal import (
     Construct,
     FillingUp,
     Restart,
+    Trial,
     UnstableState,
     changed_while_listed,
 )
-from tracer.recording.trace import active_scope, current_scope, is_policed, raise_if
+from tracer.recording.trace import active_scope, active_trial, current_scope, is_policed, raise_if
 
 _FEW = 4
 """So many earlier items go into the table at once, as the construct is apt to read them."""
@@ -69,6 +71,9 @@ class ListTable(tables.Table):
         self._sources: dict[int, dict[int, Any]] = {}
         """For each leaf that is an array, those that were put in."""
         self._count, self._stored = 0, list[int]()
+        self._latest: tuple[Any, Any] = None, None
+        """The item that was last appended, and the trial that did so."""
+        self._last_row: Any = None
         _class_of(items).set(_GUARDED[self._cls])
 
     def close(self) -> None:
@@ -78,6 +83,13 @@ class ListTable(tables.Table):
         columns = self._taken_apart(item)
         self._require(Layout.of(columns))
         self.write(self._row(self.next_row()), columns)
+        self._latest = item, active_trial()
+
+    def ends_with(self, item: Any, trial: Trial, result: Any) -> bool:
+        """If each such trial ends by appending `item`, let `result`, its copy, be the last row."""
+        if is_last := self._latest[0] is item and self._latest[1] is trial and not self._has_stores:
+            self._last_row = result
+        return is_last
 
     def store(self, key: Any, item: Any) -> None:
         if self._cls is deque or isinstance(key, slice):
@@ -155,15 +167,14 @@ class ListTable(tables.Table):
             return is_immutable(x := column[0]) or (id(x) in new and type(x) is not Deferred)
 
         columns = Columns([item], opens)
-        listed = trace.trials[-1].listed
         for (container,) in columns.mutable:
-            listed.add_container(container)
+            note_listed(container)
         for i, (leaf,) in enumerate(columns.leaves):
             buffer = buffer_of(leaf)
             if is_borrowed(leaf) or id(leaf) in new or (buffer and buffer.may_be_borrowed_item):
                 raise CannotRoll("it puts an object of one trip into a list", "Put in numbers.")
             if buffer:
-                listed.buffers.setdefault(buffer, buffer.contents)
+                note_listed(buffer)
             if isinstance(leaf, np.ndarray):
                 self._sources.setdefault(i, {})[id(leaf)] = leaf
         return columns
@@ -288,13 +299,14 @@ class ListTable(tables.Table):
             rows = self._rows(self._row(np.array(positions)).tolist())
         else:
             rows = self._rows(positions)
+        rows[-1] = rows[-1] if self._last_row is None else self._last_row
+        ends = (rows[0], rows[-1]) if self.construct.listed.containers else ()
+        copies = [x for row in ends for (x,) in Columns([row]).mutable]
         deque(map(self._items.__setitem__, self._stored, rows), 0)
         self._items.extend(rows[len(self._stored) :])
-        aliases = current_scope().aliases
-        for listed in self.construct.listed.containers.values():
-            for row in rows[0], rows[-1]:
-                if type(row) is type(listed.container):
-                    aliases.add(listed.container, row, always())
+        for listed, copy in itertools.product(self.construct.listed.containers.values(), copies):
+            if type(copy) is type(listed.container) and copy is not listed.container:
+                current_scope().aliases.add(listed.container, copy, always())
 
     def _rows(self, positions: list[int]) -> list[Any]:
         assert self.layout is not None
@@ -302,6 +314,8 @@ class ListTable(tables.Table):
         for i, kind in self.layout.numeric():
             stack = Stack(self.stacks(i), kind.python_kind, kind.order, kind.variants)
             note_aliases([stack.array], [list(self._sources.get(i, {}).values())])
+            is_array = kind.python_kind is PythonKind.ARRAY
+            stack.array.buffer.may_alias_itself = is_array and self.construct.lists_an_array_twice
             columns.append(stack.rows(positions))
         if self.layout.structure is None and columns:
             return columns[0]

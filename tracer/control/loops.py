@@ -250,7 +250,8 @@ def _roll_for(
                 return 0
         elif (left := items.length - done) <= 1 or _is_short(statement, items, is_innermost):
             run.why_unrolled = run.why_unrolled if failures else IS_SHORT
-            if done or left <= 2 or items.is_list or goes_on is not carry_on:
+            may_peel = items.can_resume and not items.is_list and goes_on is carry_on
+            if done or left <= 2 or not may_peel:
                 return done
             ops_before, loops_before = trace.log.length, trace.log.rolled_loops
             body(items.at(0))
@@ -264,7 +265,7 @@ def _roll_for(
         if reason is None:
             _finish(items, goes_on)
             return None
-        if not _may_settle(reason, failures) or goes_on() is not True:
+        if not (_may_settle(reason, failures) and items.can_resume) or goes_on() is not True:
             break
         body(items.at(done))
         run.peeled_trips, done, failures = done + 1, done + 1, failures + 1

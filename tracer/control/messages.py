@@ -10,6 +10,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tracer import ops
 from tracer.arrays.base import ArrayLike
 from tracer.arrays.stacking import is_numeric
@@ -22,6 +24,7 @@ from tracer.control import tables
 from tracer.control.deferred import Deferred, forced, holds_traced, snapshot
 from tracer.control.items import Columns, Layout
 from tracer.control.merging import Same
+from tracer.control.overloads import own_method
 from tracer.control.state import CarriedType
 from tracer.ir import Value
 from tracer.recording.journal import CannotRoll, Construct
@@ -44,6 +47,17 @@ _MOST_BYTES = 2**26
 def _call(function: Function, layout: Layout, arrays: Iterator[NDArray]) -> None:
     args, kwargs = layout.item([kind.on_host(arrays) for _, kind in layout.numeric()])
     function(*args, **kwargs)
+
+
+def _later(values: Sequence[Value], show: Callable[[Sequence[NDArray]], object]) -> None:
+    """Arrays are then shown with the print options of now."""
+    options: Any = np.get_printoptions()
+
+    def with_options(arrays: Sequence[NDArray]) -> None:
+        with np.printoptions(**options):
+            show(arrays)
+
+    current_scope().trace.output.add(Messages(values, with_options))
 
 
 class _Statement(tables.Table):
@@ -122,7 +136,7 @@ class _Turns(tables.Table):
             stacks = [stack for i, _ in x.layout.numeric() for stack in x.stacks(i)]
             values += tables.position(x.length.get()), x.columns["turn"].read(), *stacks
             statements.append(_Replay(x.function, x.layout, x.source))
-        current_scope().trace.output.add(Messages(values, functools.partial(_replay, statements)))
+        _later(values, functools.partial(_replay, statements))
 
 
 def _form(kind: CarriedType | Same) -> tuple[Any, ...]:
@@ -139,9 +153,9 @@ def _record(function: Function, arguments: Columns) -> None:
         return statement.add(turns.next_row(), arguments)
     if not any(isinstance(x, ArrayLike) and not x.is_known for (x,) in arguments.leaves):
         args, kwargs = trees.map_leaves(_real, snapshot(arguments))
-        return trace.output.add(Messages((), lambda _: function(*args, **kwargs)))
+        return _later((), lambda _: function(*args, **kwargs))
     values = [x for i, kind in layout.numeric() for x in kind.values_of(arguments.leaves[i][0])]
-    return trace.output.add(Messages(values, lambda xs: _call(function, layout, iter(xs))))
+    return _later(values, lambda xs: _call(function, layout, iter(xs)))
 
 
 def _real(x: Any) -> Any:
@@ -167,7 +181,9 @@ def _message(function: Function, otherwise: Function, /, *args: Any, **kwargs: A
     trace = current_scope().trace
     if function is print and kwargs.get("file") is None and sys.stdout is not trace.output.stdout:
         kwargs["file"] = sys.stdout
-    if function is print and not trace.trials:
+    if function is print and trace.trials:  # a class's own method may read what changes later
+        args = tuple([(own_method(x, "str") or (lambda x=x: x))() for x in args])
+    elif function is print:
         args = tuple([x if holds_traced(x) else str(x) for x in args])
     try:
         arguments = Columns([(args, kwargs)], lambda column: column[0] is not kwargs.get("file"))

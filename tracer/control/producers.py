@@ -13,7 +13,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from types import CellType, FunctionType, GeneratorType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -133,11 +133,14 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     return functools.reduce(lambda a, b: operation("add", a, b)(), items, start)
 
 
-def _running_sum(producer: Producer, start: Any = 0) -> Any:
+def _folded(producer: Producer, name: str, unit: int, /, start: Any = None) -> Any:
     """With no list of the terms, whose number may then depend on traced values."""
-    total = Cell(note_created(CellType(start)), "sum")
-    producer.push(lambda term: assign(total, operation("add", total.get(), term)()))
+    total = Cell(note_created(CellType(unit if start is None else start)), "sum")
+    producer.push(lambda term: assign(total, operation(name, total.get(), term)()))
     return total.get()
+
+
+_FOLDS: dict[Any, tuple[str, int]] = {sum: ("add", 0), math.prod: ("mul", 1)}
 
 
 def _extreme(builtin: Function, otherwise: Function, *args: Any, **kwargs: Any) -> Any:
@@ -173,13 +176,21 @@ _CONSUMERS = frozenset(map(id, (list, tuple, sum, max, min, sorted, deque, math.
 _CONSUMERS |= {id(np.fromiter)}
 
 
+def _is_extend(function: Any) -> bool:
+    is_method = getattr(function, "__name__", "") == "extend" and type(function) is type(len)
+    return is_method and type(function.__self__) in (list, deque)
+
+
 def _consume(function: Function, otherwise: Function, /, *args: Any, **kwargs: Any) -> Any:
     is_partial = function is np.fromiter and (args[2:] or "count" in kwargs)
     if args and not is_partial and (producer := take(args[0])):
         if producer.is_host_code():
             return host.run(_on_host, function, producer.plain, args[1:], kwargs, producer.roots)
-        if function is sum:
-            return _running_sum(producer, *args[1:], **kwargs)
+        if function in _FOLDS:
+            return _folded(producer, *_FOLDS[function], *args[1:], **kwargs)
+        if _is_extend(function):  # whose generator may read the items that it has added
+            append = cast(Any, function).__self__.append
+            return producer.push(lambda x: current_scope().trace.rewrite(append)(x))
         args = (_pushed_into_list(producer.push), *args[1:])
         if function is np.fromiter:
             return (
@@ -203,7 +214,6 @@ def _on_host(function: Function, make: Function, args: Any, kwargs: Any, roots: 
 
 def consuming(function: Any, otherwise: Function) -> Function:
     """What to call for a function that takes all the items of its first argument."""
-    is_extend = getattr(function, "__name__", "") == "extend" and type(function) is type(len)
-    if id(original(function)) in _CONSUMERS or is_extend:
+    if id(original(function)) in _CONSUMERS or _is_extend(function):
         return functools.partial(_consume, original(function), otherwise)
     return otherwise

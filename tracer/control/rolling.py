@@ -16,12 +16,13 @@ from tracer.arrays.merged import Variant
 from tracer.arrays.traced import Traced
 from tracer.base import dtypes
 from tracer.base.places import UNBOUND, Place
-from tracer.control import induction
+from tracer.control import induction, repeats
 from tracer.control.branching import Raised, write_back
 from tracer.control.constructs import settle, taken_back_on_failure
 from tracer.control.draws import is_only_on_host
 from tracer.control.hints import Hints
 from tracer.control.histories import Histories
+from tracer.control.items import Columns
 from tracer.control.lists import ListTable
 from tracer.control.merging import (
     Path,
@@ -126,6 +127,9 @@ class Loop:
             changed = [x.buffer.contents is not at_entry[x.buffer] for x in self._given]
             self._require_value_semantics(path, changed, written)
             self._require_listed_arrays_unchanged(path, changed, written)
+            finals = *state.containers(path.values), *map(buffer_of, state.leaves(path.values))
+            repeats.check_carried([*trial.carried, *trial.carried_buffers], finals, trial, scope)
+            self._require_no_doubtful_change(path)
             results = [goes_on, *state.ir_values(path.values), *(b.read() for b in self._buffers)]
             scope.aliases.emit_checks()
             body = Region(scope.parameters, scope.nodes, results)
@@ -146,6 +150,7 @@ class Loop:
             buffer.write(scope.parameter(buffer.type))
         entered = state.assembled(self._given)
         trial.carried = state.containers(entered)
+        trial.carried_buffers = list(map(buffer_of, self._given))
         bound = {place: x for place, x in entered.items() if self._initial[place] is not UNBOUND}
         write_back(bound, self.variables)
         return entered
@@ -242,6 +247,15 @@ class Loop:
         state.require_no_copies(path)
         state.require_no_second_names(path, lambda _, x: id(x) in given)
         state.require_unchanged([*self._incoming, *state.containers(path.values)])
+
+    def _require_no_doubtful_change(self, path: Path) -> None:
+        """Its check would fail too late for Python to take over, as there are no values yet."""
+        trace = path.scope.trace
+        may_unroll = path.trial.has_fixed_count and not trace.context.is_under_trace
+        if may_unroll and not trace.has_all_values and path.scope.aliases.has_changes:
+            raise CannotRoll(
+                "it changes an object that a branch has chosen", "Do so in the branch."
+            )
 
     def _require_value_semantics(
         self, path: Path, changed: list[bool], written: list[Buffer]
@@ -381,9 +395,14 @@ class Loop:
             if given.buffer in listed and first is not None:
                 given.buffer.may_alias(first)
         ends = zip(path.trial.carried, state.containers(self._initial), strict=True)
-        results = zip(state.containers(path.values), state.containers(values), strict=True)
+        results = list(zip(state.containers(path.values), state.containers(values), strict=True))
+        tables = [x for x in path.trial.construct.tables.values() if isinstance(x, ListTable)]
+        last_rows: set[int] = set()
+        for inner, x in results:
+            if x is not UNBOUND and any(table.ends_with(inner, path.trial, x) for table in tables):
+                last_rows.update(id(part) for (part,) in Columns([x]).mutable)
         for inner, x in (*ends, *results):
-            if id(inner) in own.containers and x is not UNBOUND:
+            if id(inner) in own.containers and x is not UNBOUND and id(x) not in last_rows:
                 outer.add_container(x)
 
     def _note_container_aliases(

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from tracer import ops
 from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_array, as_value
-from tracer.arrays.traced import scalar
+from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
 from tracer.control import host, list_reads, lists, messages
 from tracer.control.stores import consumed
@@ -38,6 +38,8 @@ class Indexed(NamedTuple):
     after_trip: Sequence[Callable[[], None]] = ()
     """Each raises if a traced trip has changed what the loop runs over."""
     bars: Sequence[Any] = ()
+    can_resume: bool = True
+    """Whether a new iterator can take over after some trips."""
 
 
 class Lazy:
@@ -79,6 +81,8 @@ class Later:
 def deferring(function: Any, *args: Any, **kwargs: Any) -> Lazy:
     if function is itertools.product:  # which reads its arguments at once
         args = tuple(map(_as_it_is_now, args))
+    elif function is itertools.combinations and args:
+        args = _as_it_is_now(args[0]), *args[1:]
     return Lazy(function, *args, **kwargs)
 
 
@@ -132,7 +136,8 @@ def _together(parts: Sequence[Indexed], length: int, at: Callable[[Any], Any]) -
     checks, bars = (
         [x for part in parts for x in getattr(part, name)] for name in ("after_trip", "bars")
     )
-    return Indexed(length, length, at, any(part.is_list for part in parts), checks, bars)
+    is_list, can_resume = any(x.is_list for x in parts), all(x.can_resume for x in parts)
+    return Indexed(length, length, at, is_list, checks, bars, can_resume)
 
 
 def _of_fixed_length(iterables: Sequence[Any]) -> list[Indexed]:
@@ -179,11 +184,34 @@ def _ndenumerate(array: Any) -> Indexed | None:
 
 
 def _pairwise(iterable: Any) -> Indexed | None:
+    """Python keeps the item that it has read, and so misses a store of the trip before."""
     if not (parts := _of_fixed_length([iterable])):
         return None
-    (inner,) = parts
-    count = max((inner.bound or 0) - 1, 0)
-    return _together(parts, count, lambda i: (inner.at(i), inner.at(i + 1)))
+    (inner,), seen = parts, list[Any]()
+
+    def at(i: Any) -> Any:
+        seen[:] = _contents(iterable)
+        return inner.at(i), inner.at(i + 1)
+
+    def require_unchanged() -> None:
+        if not _are_same(seen, _contents(iterable)):
+            raise CannotRoll("it changes what it runs over in pairs", "Use indices.")
+
+    whole = _together(parts, max((inner.bound or 0) - 1, 0), at)
+    return whole._replace(after_trip=[*whole.after_trip, require_unchanged], can_resume=False)
+
+
+def _contents(iterable: Any) -> list[Any]:
+    """Objects that are all the same for as long as it is not changed."""
+    if type(iterable) is Lazy:
+        return [x for argument in iterable.args for x in _contents(argument)]
+    if isinstance(iterable, Traced):
+        return [iterable.buffer.contents]
+    return [type(iterable), *(iterable if type(iterable) is list else ())]
+
+
+def _are_same(a: Collection[Any], b: Collection[Any]) -> bool:
+    return len(a) == len(b) and all(map(operator.is_, a, b))
 
 
 def _combinations(iterable: Any, r: Any) -> Indexed | None:
@@ -226,13 +254,13 @@ def _list(items: Any) -> Indexed:
     return Indexed(length, length, at, True, [require_same_length])
 
 
-def _copy_of(view: Any) -> Indexed:
-    """Of a dictionary, one of its views, or a pandas series."""
-    table = {} if _is_series(view) else getattr(view, "mapping", view)
-    before = list(table.values())
+def _dictionary(view: Any) -> Indexed:
+    """Or one of its views."""
+    values = getattr(view, "mapping", view).values()
+    before = list(values)
 
     def require_same_values() -> None:
-        if len(table) != len(before) or not all(map(operator.is_, table.values(), before)):
+        if not _are_same(values, before):
             raise CannotRoll("it changes the dictionary that it runs over")
 
     return _list(list(view))._replace(after_trip=[require_same_values])
@@ -242,9 +270,21 @@ def _is_series(x: Any) -> bool:
     return type(x) is getattr(sys.modules.get("pandas"), "Series", None)
 
 
+def _series(series: Any) -> Indexed:
+    before = series.copy()
+
+    def require_same_values() -> None:
+        if not series.equals(before):
+            raise CannotRoll("it changes the series that it runs over")
+
+    return _list(list(series))._replace(after_trip=[require_same_values])
+
+
 def _reversed(sequence: Any) -> Indexed | None:
     is_reversible = not isinstance(sequence, Lazy) or sequence.function is range
-    is_reversible = is_reversible and not messages.is_progress_bar(sequence)
+    is_reversible = is_reversible and not (
+        messages.is_progress_bar(sequence) or _is_series(sequence)
+    )
     inner = indexed(sequence) if is_reversible else None
     return inner and inner._replace(at=lambda i: inner.at(inner.length - 1 - i))
 
@@ -270,8 +310,10 @@ def indexed(iterable: Any) -> Indexed | None:
         return _range(iterable.start, iterable.stop, iterable.step)
     if type(iterable) in (list, tuple):
         return _list(iterable)
-    if type(iterable) in _OF_A_DICT or _is_series(iterable):
-        return _copy_of(iterable)
+    if type(iterable) in _OF_A_DICT:
+        return _dictionary(iterable)
+    if _is_series(iterable):
+        return _series(iterable)
     if messages.is_progress_bar(iterable) and (
         inner := indexed(getattr(iterable, "iterable", None))
     ):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tracer import ops
@@ -73,10 +73,17 @@ class PossibleAliases:
                     del partner.partners[watched]
                 watched.partners.clear()
 
-    def emit_checks(self) -> None:
+    @property
+    def has_changes(self) -> bool:
+        return any(x.partners and x.has_changed() for x in self._watched.values())
+
+    def emit_checks(self, is_certain: Callable[[Value], bool] = lambda _: False) -> None:
+        """Raise at once for a pair that `is_certain` to be one object."""
         for watched in filter(_Watched.has_changed, self._watched.values()):
             for are_one, source in watched.partners.values():
                 failure = ops.Failure(MergeError, _CAUSE, source)
+                if is_certain(are_one):
+                    raise failure.exception(0)
                 ops.check.emit(are_one, ops.integer(0), failure=failure)
 
     def clear(self) -> None:

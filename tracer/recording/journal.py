@@ -84,6 +84,8 @@ class Construct:
         self.queues: dict[int, Any] = {}
         """By identity, the short lists that it carries whole, as it takes items out of them."""
         self.has_try = False
+        self.lists_an_array_twice = False
+        """Whether two rows of its tables may be one array in Python."""
         self.undo: list[Callable[[], object]] = []
         """For what outlasts a trial, in case the whole construct is given up."""
         self.hints: dict[Hashable, Any] = {}
@@ -131,6 +133,7 @@ class Trial:
         """The journal: each older place that was written, with what it held before the trial."""
         self.carried: list[Any] = []
         """For a loop body, the containers that it is given, each made anew for the trial."""
+        self.carried_buffers: list[Any] = []
         self.created: dict[int, object] = {}
         """The objects created in the trial, by id. Changes to these need no record."""
         self.borrowed: dict[int, object] = {}

@@ -96,7 +96,8 @@ class Scope(Builder):
         return super().finish(results)
 
     def settle_aliases(self) -> None:
-        self.aliases.emit_checks()
+        values = self.trace.values
+        self.aliases.emit_checks(lambda x: values.is_host_only(x) and bool(values.find(x)))
         self.aliases.clear()
 
     def nested(self) -> Scope:

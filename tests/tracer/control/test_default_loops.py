@@ -15,9 +15,11 @@ import pytest
 from tqdm import tqdm
 
 import autodiff as ad
+from lowering.passes.optimiser import optimise
 from lowering.runtime.calls import record_call
 from lowering.runtime.signature import Arguments
-from tests.support.capture import X, agrees
+from tests.support.capture import X, agrees, agrees_or_refuses
+from tracer import ops
 from tracer.recording.log import Log
 
 N = 200
@@ -271,6 +273,16 @@ def writes_after_a_leapfrog(x):
     return u @ old + start.sum()
 
 
+@compiled
+def objects_made_in_a_loop(x):
+    points = []
+    for rain in RAIN:
+        point = Vector(x[0] * rain, x[1])
+        points.append(point)
+    points[0].y, point.y = 2.0, 3.0
+    return sum(point.x * point.y for point in points)
+
+
 def operations_in(make):
     made = make()
     report = str(ad.explain(ad.grad(made[0] if type(made) is tuple else made), X))
@@ -367,6 +379,72 @@ def writes_after_a_branch(x):
     return a @ b + c @ x
 
 
+def one_object_in_two_lists(x):
+    everyone, young = [], []
+    for rain in RAIN[:20]:
+        everyone.append(agent := Vector(x[0] * rain, 1.0))
+        young.append(agent)
+    young[5].x = 0.0
+    return sum(agent.x for agent in everyone)
+
+
+def one_record_for_several_trips(x):
+    records, record = [], None
+    for k in range(20):
+        if k % 5 == 0:
+            record = {"y": k * x[0]}
+        records.append(record)
+    records[6]["y"] = x[1]
+    return sum(record["y"] for record in records)
+
+
+def extends_by_what_it_has_added(x):
+    ys = [x[0]]
+    ys.extend(0.5 * ys[-1] + x[1] for _ in range(20))
+    return sum(ys)
+
+
+def stores_into_its_pairs(x):
+    a, v = x[0] * RAIN[:20], x[1] * RAIN[:7]
+    for i, (p, q) in enumerate(itertools.pairwise(a)):
+        a[i + 1] = 0.5 * (p + q)
+    for (i, p), (j, q) in itertools.combinations(enumerate(v), 2):
+        v[i] += 0.01 * q
+        v[j] -= 0.01 * p
+    return a.sum() + v @ v
+
+
+def changes_the_rows_that_it_runs_over(x):
+    a, total = np.outer(RAIN[:20], x), 0
+    for row in list(a):
+        a *= 0.99
+        total += row.sum()
+    return total
+
+
+def one_traced_item_in_a_long_list(x):
+    sources, out = [0.0] * N, np.zeros(N)
+    sources[N // 2] = x[0]
+    for i in range(N):
+        out[i] = 2 * sources[i]
+    return out.sum()
+
+
+def chooses_a_list(x):
+    even, odd = [], []
+    for k in range(20):
+        (odd if k % 2 else even).append(k * x[0])
+    return sum(even) + 2 * sum(odd)
+
+
+def prints_with_options(x):
+    with np.printoptions(precision=2):
+        for _ in range(20):
+            print(x := np.cos(x))
+    return x.sum()
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
 @pytest.mark.parametrize("call", ["bare", "compiled"])
 @pytest.mark.parametrize(
     "f",
@@ -376,10 +454,38 @@ def writes_after_a_branch(x):
         handler_of_a_stand_ins_error,
         changes_the_table_that_it_runs_over,
         writes_after_a_branch,
+        one_object_in_two_lists,
+        one_record_for_several_trips,
+        extends_by_what_it_has_added,
+        stores_into_its_pairs,
+        changes_the_rows_that_it_runs_over,
+        one_traced_item_in_a_long_list,
+        chooses_a_list,
+        prints_with_options,
     ],
 )
 def test_what_is_easy_to_get_wrong(f, call):
     agrees(lambda: f, call)
+
+
+def test_a_write_into_an_array_that_is_listed_twice_is_never_lost():
+    def f(x):
+        history = []
+        for k in range(20):
+            x = np.cos(x) if k % 5 == 0 else x
+            history.append(x)
+        history[1] *= 2
+        return np.sum(history)
+
+    agrees_or_refuses(lambda: f, "bare")
+    agrees(lambda: f, "compiled")
+
+
+@pytest.mark.parametrize("f", [messages, a_captured_model()[0]])
+def test_what_is_printed_or_kept_costs_no_second_run(f):
+    recording = record_call(ad.grad(f), Arguments((X,), {}), computes_kept=True)
+    recording.kept.release()
+    assert sum(node.op is ops.loop for node in optimise(recording.region).nodes) == 2
 
 
 def test_compile_unrolls_a_loop_whose_arrays_it_cannot_tell_apart():
