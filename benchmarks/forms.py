@@ -147,14 +147,15 @@ def ratio(f: Function, g: Function, rounds: int) -> float:
 def first_call(loss: Function) -> float:
     """The time to trace and compile: that of the first call, less that of the second."""
     ad.clear_cache()
-    gradient = ad.compile(ad.grad(loss))
+    gradient = ad.compile(ad.value_and_grad(loss))
     return seconds(gradient) - seconds(gradient)
 
 
 def row(steps: int, natural: Function, flat: Function, rounds: int) -> list[float]:
     loss = partial(natural, steps)
-    ours, reference = (ad.compile(ad.grad(f)) for f in (loss, ad.trace(partial(flat, steps))))
-    np.testing.assert_allclose(ours(X), reference(X), rtol=1e-8)
+    forms = loss, ad.trace(partial(flat, steps))
+    ours, reference = (ad.compile(ad.value_and_grad(f)) for f in forms)
+    np.testing.assert_allclose(np.hstack(ours(X)), np.hstack(reference(X)), rtol=1e-8)
     ratios = ratio(ours, reference, rounds), ratio(ours, loss, 3)
     times = [[first_call(partial(natural, n)) for n in (steps, 10 * steps)] for _ in range(3)]
     return [*ratios, *np.median(times, axis=0)]

@@ -54,6 +54,7 @@ def _window(position: int, shape: Sequence[int]) -> tuple[views.Step, ...]:
 class _Row(Traced):
     """The attributes of a stand-in, each made when it is first read."""
 
+    __slots__ = ("position", "stack")
     stack: Stack
     position: int
     buffer = cached_property(lambda self: self.stack.array.buffer)

@@ -71,8 +71,8 @@ class ListTable(tables.Table):
         self._sources: dict[int, dict[int, Any]] = {}
         """For each leaf that is an array, those that were put in."""
         self._count, self._stored = 0, list[int]()
-        self._latest: tuple[Any, Any] = None, None
-        """The item that was last appended, and the trial that did so."""
+        self._latest: tuple[Any, Any, Any] = None, None, None
+        """The item that was last appended, the trial that did so, and the length after that."""
         self._last_row: Any = None
         _class_of(items).set(_GUARDED[self._cls])
 
@@ -83,7 +83,7 @@ class ListTable(tables.Table):
         columns = self._taken_apart(item)
         self._require(Layout.of(columns))
         self.write(self._row(self.next_row()), columns)
-        self._latest = item, active_trial()
+        self._latest = item, active_trial(), self.length.get()
 
     def ends_with(self, item: Any, trial: Trial, result: Any) -> bool:
         """If each such trial ends by appending `item`, let `result`, its copy, be the last row."""
@@ -131,6 +131,10 @@ class ListTable(tables.Table):
         is_fixed = not list_reads.is_traced_index(key)
         if is_fixed and not (self._most or self._has_stores) and 0 <= key < len(self._before):
             return self._before[key]
+        item, trial, length = self._latest
+        is_latest = trial in current_scope().trace.trials and length is self.length.get()
+        if is_fixed and key == -1 and is_latest and not self._has_stores:
+            return item
         if is_fixed and key < 0 and self.is_at_least(-key):
             at, least = tables.position(self.size()) + int(key), self._least_length() + key
         else:
