@@ -171,11 +171,11 @@ class _Unrolled(Transformed):
 
     def __init__(self, function: Function, error: MergeError) -> None:
         super().__init__(_Unrolled, function)
-        self._message = str(error)
+        self._error_type, self._message = type(error), str(error)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             with with_config(auto_trace=False):
                 return run_traced(self.__wrapped__, *args, **kwargs)
         except TracingError:
-            raise MergeError(self._message) from None
+            raise self._error_type(self._message) from None
