@@ -106,6 +106,7 @@ class Host:
         self.stream, self.rng = itertools.count(), np.random.default_rng(1)
         self.table = collections.defaultdict(itertools.count().__next__)
         self.row, self.scratch, self.body = np.array([0.2, 0.4, 0.6]), None, Body(0.7)
+        self.file, self.dice = io.StringIO(), random.Random(1)
         self.grid = functools.lru_cache(lambda n: np.linspace(0, 1, n))
 
     @property
@@ -115,6 +116,7 @@ class Host:
 
     def state(self):
         own = self.count, self.level, self.log, self.row, self.scratch, self.body.level
+        own += self.file.tell(), self.dice.random()
         return [*own, next(self.stream), self.rng.random(), len(self.table), self.grid(3)]
 
 
@@ -188,12 +190,8 @@ GRAMMAR = {
         "<RARE_TEST>",
     ],
     "RARE_TEST": [
-        *(
-            "isinstance(b, int)",
-            "type(c) is float",
-            "flag is False",
-            "find(<NUMBER> + 0.0123) is False",
-        ),
+        *("isinstance(b, int)", "type(c) is float", "flag is False"),
+        "find(<NUMBER> + 0.0123) is False",
         *("p is q", "u is v", "o is w", "host.scratch is None", "-0.456 < <NUMBER> < 0.567"),
         *("isinstance(a, np.floating)", "0.75 in it", "any(z > 0.456 for z in <ARRAY>)"),
         *("o < w", "len(ys) > 2"),
@@ -232,12 +230,8 @@ GRAMMAR = {
     ],
     "EFFECT": [
         *("host.count += 1", "host.log.append(i)", "host.log.append(<VALUE>)", "add(<VALUE>)"),
-        *(
-            "items.append(<VALUE>)",
-            'print("{:.3f}".format(<NUMBER>))',
-            "print(k, flag)",
-            "items.reverse()",
-        ),
+        *("items.append(<VALUE>)", 'print("{:.3f}".format(<NUMBER>))', "print(k, flag)"),
+        *("items.reverse()", 'host.file.write(".")', "c = host.dice.random()"),
         *("np.cos(host.row, out=host.row)", "host.row[i % 3] += 0.1", "c, b = next(it), b"),
         *("host.scratch = <ARRAY> * 2", "host.log += [k]", "o.drag = <VALUE>", 'p.pop("w", 0)'),
         "if host.scratch is None:\n    host.scratch = np.zeros(3)\nhost.scratch[:] += <VALUE>",
