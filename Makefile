@@ -50,8 +50,8 @@ bench: $(VENV)/.installed
 
 fuzz: $(VENV)/.installed
 	$(BIN)/python -m pytest -q -n 2 tests/system/test_whole_programs.py -k test_random_programs --programs $(PROGRAMS)
-	$(BIN)/python -m pytest -q -n 2 tests/system/test_python_programs.py -k test_generated_programs \
-	  --python-programs $(PYTHON_PROGRAMS)
+	$(BIN)/python -m pytest -q -n 2 tests/system/test_python_programs.py \
+	  tests/tracer/arrays/test_addresses.py -k test_generated --python-programs $(PYTHON_PROGRAMS)
 
 # Under a cap of 12 GiB and half an hour.
 stress: $(VENV)/.installed

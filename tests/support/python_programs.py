@@ -321,6 +321,15 @@ def defined(source, name):
         del linecache.cache[name]
 
 
+@contextlib.contextmanager
+def noted(text):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(text)
+        raise
+
+
 def _observed(call):
     host = Host()
     with contextlib.redirect_stdout(io.StringIO()) as output:
@@ -336,6 +345,13 @@ def _assert_same_state(got, expected):
             _assert_same_state(*pair)
     elif expected is not None:
         np.testing.assert_allclose(got, expected, rtol=1e-7, atol=1e-9)
+
+
+def _has_a_huge_sum(f):
+    """Its last `sin` then hides the slope from finite differences, as the sum absorbs the step."""
+    with mock.patch.object(np, "sin", wraps=np.sin) as sin:
+        _observed(lambda host: f(X.copy(), host))
+    return sin.called and np.abs(sin.call_args.args[0]).max() > 1e8
 
 
 def compare(f, is_compiled=False, wrap=lambda f: f):
@@ -357,7 +373,9 @@ def compare(f, is_compiled=False, wrap=lambda f: f):
     ):
         try:
             (ahead, *_), (value, output, state), (behind, *_) = [plain(x) for x in (1e-6, 0, -1e-6)]
-        except StopIteration:
+        except (StopIteration, OverflowError):
+            return "unfit"
+        if ahead == behind and _has_a_huge_sum(f):
             return "unfit"
         if not abs(ahead - 2 * value + behind) < 1e-9:  # a kink, a jump or a huge slope
             return "unfit"
@@ -380,9 +398,5 @@ def compare(f, is_compiled=False, wrap=lambda f: f):
 def outcome_of(seed):
     """Every fourth program is traced as under `compile`, and every third under `ad.trace`."""
     source = source_of(seed)
-    with defined(source, f"<program {seed}>") as f:
-        try:
-            return compare(f, seed % 4 == 3, *[ad.trace] * (seed % 3 == 2))
-        except Exception as error:
-            error.add_note(f"Program {seed}:\n{source}")
-            raise
+    with defined(source, f"<program {seed}>") as f, noted(f"Program {seed}:\n{source}"):
+        return compare(f, seed % 4 == 3, *[ad.trace] * (seed % 3 == 2))

@@ -15,12 +15,12 @@ from tracer.arrays.layout import Order
 from tracer.base.dtypes import NDArray
 from tracer.base.errors import MergeError, TracingError
 from tracer.base.source import Source, user_line
-from tracer.ir import Tensor, Value
+from tracer.ir import Node, Tensor, Value
 from tracer.recording.inputs import owner_of, same_bits
-from tracer.recording.journal import CannotRoll, Contents, next_serial
+from tracer.recording.journal import Contents, UnstableState, next_serial
 from tracer.recording.trace import Scope, Trace, active_scope, active_trial, current_scope
 
-_OF_ALIASES = "_possible_aliases", "_is_loosely_aliased"
+_OF_ALIASES = "_possible_aliases", "_is_loosely_aliased", "has_untracked_alias"
 _MOST_ALIASES = 8
 """A write costs an op for each."""
 
@@ -38,6 +38,16 @@ class Buffer:
     """Whether this is a copy of an array in a list, for the one at a traced position."""
     may_alias_itself = False
     """Whether two of its rows may be one array in Python, as in a list that has that twice."""
+    lists_arrays = False
+    """Whether this is a column of a table, with a copy of an array in each row."""
+    copied_by: Node | None = None
+    """The loop or branch that made this, where Python has one of the arrays that went into it."""
+    addresses: Value | None = None
+    """Of its elements. They are made only when a write needs them."""
+    is_settled = False
+    """Whether addresses have confirmed its possible aliases."""
+    has_untracked_alias = False
+    """Whether it has one that depends on an untracked memory order, which no address shows."""
     on_read: Callable[[], None] | None = None
     """Emits a check, for a variable that may not have been set."""
     _loans: weakref.WeakSet[_Loan] | None = None
@@ -65,6 +75,10 @@ class Buffer:
     def is_borrowed(self) -> bool:
         return self.owner is None and not isinstance(self.contents, Value)
 
+    @property
+    def is_in_scope(self) -> bool:
+        return not isinstance(self.contents, Value) or _is_in_scope(self.contents)
+
     def known(self) -> NDArray | None:
         self._require_no_aliased_write()
         return None if isinstance(self.contents, Value) else self.contents
@@ -85,26 +99,33 @@ class Buffer:
         return trace.inputs.capture(contents)
 
     def write(self, value: Value) -> None:
-        if not (self._possible_aliases and self._write_through(value)):
-            self.note_write()
-        self._store(value)
+        """Write each possible alias too if a choice tells whether it is one, or else spoil it."""
+        if self._possible_aliases and self._has_only_choices():
+            self._write_through(value)
+        elif self._possible_aliases or self.may_alias_itself:
+            self._spoil_aliases()
+        self.store(value)
 
-    def _write_through(self, value: Value) -> bool:
-        """Write each possible alias if it is one, provided that the program can tell."""
-        scope, related = current_scope(), self.possible_aliases()
+    @property
+    def needs_addresses(self) -> bool:
+        """Whether `write` would spoil an alias, or miss one."""
+        if self.may_alias_itself or self._host_aliases:
+            return True
+        return bool(self._possible_aliases) and not self._has_only_choices()
+
+    def _has_only_choices(self) -> bool:
+        related = self.possible_aliases()
         is_exact = len(related) <= _MOST_ALIASES and not any(
             x._is_loosely_aliased or x.is_borrowed or x._loans or x._aliased_write for x in related
         )
         positions = (x._choice[0] for x in related if x._choice)
-        if scope.trace.trials or not (is_exact and all(map(_is_in_scope, positions))):
-            return False
-        for other in sorted(related - {self}, key=lambda x: x.serial):
-            if not isinstance(other.contents, Value) or _is_in_scope(other.contents):
+        return is_exact and not active_trial() and all(map(_is_in_scope, positions))
+
+    def _write_through(self, value: Value) -> None:
+        for other in sorted(self.possible_aliases() - {self}, key=lambda x: x.serial):
+            if other.is_in_scope:
                 are_one = ops.equal(self._identity(), other._identity())
-                other._store(
-                    ops.select(ops.broadcast_to(are_one, value.shape), value, other.read())
-                )
-        return True
+                other.store(ops.select(ops.broadcast_to(are_one, value.shape), value, other.read()))
 
     def _identity(self) -> Value:
         """The position of the array that this is in Python, among those that it may be."""
@@ -116,7 +137,8 @@ class Buffer:
             return identity
         return ops.integer(sum(x.serial < self.serial for x in self.possible_aliases()))
 
-    def _store(self, value: Value) -> None:
+    def store(self, value: Value) -> None:
+        """With no regard for possible aliases."""
         trace = current_scope().trace
         if trace.trials and trace.trials[-1].predates(self):
             trace.trials[-1].note_write(Contents(self, None))
@@ -148,6 +170,23 @@ class Buffer:
         self._link(other)
         self._is_loosely_aliased = other._is_loosely_aliased = True
 
+    def may_alias_untracked(self, other: Buffer) -> None:
+        """The same, where it depends on a memory order that is not known."""
+        self.may_alias(other)
+        self.has_untracked_alias = True
+
+    def overlaps(self, other: Buffer) -> None:
+        """The same, where addresses have shown it. `other` may be this buffer."""
+        if other is self:
+            self.may_alias_itself = True
+        else:
+            self.may_alias(other)
+            self.is_settled = other.is_settled = True
+
+    def forget_aliases(self) -> None:
+        self._possible_aliases, self._choice, self.is_settled = (), None, True
+        self._is_loosely_aliased = self.may_alias_itself = False
+
     def is_one_of(self, position: Value, candidates: Sequence[Buffer]) -> None:
         """The same for a copy of one of some whole buffers, to which a write can be passed on."""
         self._choice = position, candidates
@@ -161,6 +200,7 @@ class Buffer:
                 outermost.undo.append(functools.partial(vars(x).update, before))
         self._possible_aliases += (other,)
         other._possible_aliases += (self,)
+        self.is_settled = other.is_settled = False
 
     def may_alias_host(self, array: NDArray) -> None:
         """The same for a captured ndarray, whose writes show only in its contents."""
@@ -169,6 +209,9 @@ class Buffer:
     def inherit_host_aliases(self, other: Buffer) -> None:
         known = {id(array) for array, _ in self._host_aliases}
         self._host_aliases += tuple(x for x in other._host_aliases if id(x[0]) not in known)
+
+    def forget_host_aliases(self) -> None:
+        self._host_aliases = ()
 
     @property
     def is_readable(self) -> bool:
@@ -191,10 +234,6 @@ class Buffer:
     def has_possible_aliases(self) -> bool:
         return bool(self._possible_aliases)
 
-    @property
-    def was_a_candidate(self) -> bool:
-        return any(x._choice for x in self._possible_aliases)
-
     def possible_aliases(self) -> set[Buffer]:
         """With this buffer itself."""
         related, pending = {self}, [self]
@@ -204,12 +243,13 @@ class Buffer:
             pending += found
         return related
 
-    def note_write(self) -> None:
-        if not (self._possible_aliases or self.may_alias_itself):
-            return
+    def _spoil_aliases(self) -> None:
         for other in self.possible_aliases() - (set() if self.may_alias_itself else {self}):
-            if (trial := active_trial()) and trial.predates(other):
-                raise CannotRoll("it writes into an array that may have another name")
+            if (trial := active_trial()) and trial.predates(other) and other.is_in_scope:
+                # A trip in Python may find that it has none.
+                raise UnstableState(
+                    "it writes into an array that may have another name", "Write into a copy."
+                )
             other._aliased_write = user_line()
 
     def _require_no_aliased_write(self) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tracer import ops
 from tracer.arrays import layout, views
+from tracer.arrays.addresses import write_by_address
 from tracer.arrays.base import ArrayLike, Method, PythonKind, Sized
 from tracer.arrays.buffer import Buffer, out_of_scope
 from tracer.arrays.layout import C_ORDER, Order
@@ -59,7 +60,7 @@ class Traced(ArrayLike):
     def on_host(self, whole: NDArray) -> Any:
         """The real object, given an ndarray with the contents of the buffer."""
         array = views.view(self.steps, whole)
-        if not self.writeable:
+        if not self.writeable or self.buffer.may_be_captured:
             array = array.view()
             array.flags.writeable = False
         return self.given(array)
@@ -93,22 +94,26 @@ class Traced(ArrayLike):
         """Store `value`, which has this array's type, where every alias sees it."""
         if self.python_kind is not PythonKind.ARRAY:
             raise TypeError(f"a {self.python_kind.value} does not support item assignment")
-        if not self.writeable and self.buffer.may_be_captured:
+        if not self.writeable:
+            raise ValueError("assignment destination is read-only")
+        if not self.size:
+            return
+        buffer, new = self.buffer, value
+        if self.steps:
+            whole = buffer.type
+            # Contents that are all overwritten are not read: they may be from an earlier trace.
+            covers = (self.size, self.dtype) == (whole.size, whole.dtype)
+            old = ops.full(whole.shape, 0, whole.dtype) if covers else buffer.read()
+            new = views.write(self.steps, old, value)
+        if buffer.needs_addresses and write_by_address(buffer, self.steps, value, new):
+            return
+        if buffer.may_be_captured:
             raise TracingValueError.at_line(
-                "this array is read-only: depending on a traced value, it may be a captured "
+                "this array is read-only: after a compiled branch or loop, it may be a captured "
                 "ndarray, which would miss the write.",
                 "Write into a `.copy()` of it.",
             )
-        if not self.writeable:
-            raise ValueError("assignment destination is read-only")
-        if self.steps and self.size:
-            whole = self.buffer.type
-            # Contents that are all overwritten are not read: they may be from an earlier trace.
-            covers = (self.size, self.dtype) == (whole.size, whole.dtype)
-            old = ops.full(whole.shape, 0, whole.dtype) if covers else self.buffer.read()
-            value = views.write(self.steps, old, value)
-        if self.size:
-            self.buffer.write(value)
+        buffer.write(new)
 
     def through(
         self, step: Step, shape: Shape, dtype: DType | None = None, *, writeable: bool = True

@@ -6,9 +6,9 @@ Each step can read its part of a value, write that part back, and take the same 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
@@ -256,6 +256,14 @@ def extended(steps: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
     if isinstance(last, Window) and isinstance(step, Window) and 0 not in step.shape:
         return (*steps[:-1], last.then(step))
     return (*steps, step)
+
+
+def with_starts(step: Step, copies: Mapping[Any, Value]) -> Step:
+    """`step`, with `copies` in place of its traced positions."""
+    if not isinstance(step, Window):
+        return step
+    spans = (span._replace(start=copies.get(span.start, span.start)) for span in step.spans)
+    return Window(tuple(spans), step.axes)
 
 
 def read(steps: Sequence[Step], base: Value) -> Value:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tracer import ops
 from tracer.arrays.buffer import Buffer
+from tracer.arrays.provenance import note_merge
 from tracer.base import dtypes
 from tracer.base.errors import MergeError
 from tracer.base.places import UNBOUND, Cell, Place
@@ -165,8 +166,9 @@ def branch(
         settle(node, {**merged, **contents})
     for buffer, value in contents.items():
         buffer.write(value)
-    candidates = zip(*(state.leaves(arm.path.values) for arm in reversed(arms)), strict=True)
-    note_aliases(leaves, list(candidates), node.operands[0])
+    paths = [(arm.path.trial, state.leaves(arm.path.values)) for arm in reversed(arms)]
+    note_merge(node, leaves, paths, buffers)
+    note_aliases(leaves, list(zip(*(x for _, x in paths), strict=True)), node.operands[0])
     for arm in arms:
         arm.path.trial.construct.listed.update(arm.path.trial.listed)
     for arm, is_taken in zip(arms, (lambda: condition, lambda: ~condition), strict=True):

@@ -78,8 +78,12 @@ def settle(node: Node, final: Mapping[Any, Any]) -> None:
 
     `final` has what each place or buffer that it writes holds after it.
     """
-    for table in list(current_scope().trace.constructs[-1].tables.values()):
-        table.settle(final)
+    try:
+        for table in list(current_scope().trace.constructs[-1].tables.values()):
+            table.settle(final)
+    except Exception:  # to count the rows it was run, and a check failed
+        _require_checks_to_pass(node)
+        raise
     _require_checks_to_pass(node)
 
 

@@ -209,7 +209,9 @@ class _Stream(tables.Table):
         order: Any = None if count is None else np.zeros(count, int)
         if count and self.members[1:]:
             self.fit(count)
-            order = tables.found(final[self.columns["call"]], "the order of random draws")
+            order = current_scope().trace.find_now(
+                final[self.columns["call"]], "the order of random draws"
+            )
         if order is None:
             raise _uncountable()
         self._order = order[:count]

@@ -41,10 +41,9 @@ class Histories:
             buffer = buffer_of(x := self._final[i])
             if buffer is None or x.steps or buffer in self._trial.listed.buffers:
                 return None
-            is_given = buffer in self._positions
-            if (is_given or age) and buffer.has_possible_aliases:
+            if buffer.has_possible_aliases and (age or not self._trial.predates(buffer)):
                 return None
-            if not is_given:
+            if buffer not in self._positions:
                 is_remade = age and not self._trial.predates(buffer)
                 return [*history, self._as_made_earlier(x, age) if is_remade else x]
             i = self._positions[buffer]

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from tracer import ops
+from tracer.arrays.addresses import rule_out_aliases
 from tracer.arrays.base import PYTHON_NUMBERS, PythonKind
+from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_value
 from tracer.arrays.merged import MergedScalar, variants_of
 from tracer.arrays.traced import Traced, scalar
@@ -91,12 +93,18 @@ def _require_distinct_arrays(a: Any, b: Any) -> None:
     if not isinstance(a, Traced) or a.type != (b.shape, b.dtype):
         return
     refuse_effect("it compares arrays by identity", _WAY_OUT)
-    if isinstance(b, Traced):
-        may_be_one = a.buffer is not b.buffer and b.buffer in a.buffer.possible_aliases()
-    else:
-        may_be_one = a.buffer.may_be(b)
-    if may_be_one:
+    if _may_be_one(a.buffer, b):
+        rule_out_aliases(a.buffer)
+    if _may_be_one(a.buffer, b):
         raise MergeError.at_line(_UNDECIDED, _WAY_OUT)
+
+
+def _may_be_one(buffer: Buffer, array: Any) -> bool:
+    if not isinstance(array, Traced):
+        return buffer.may_be(array)
+    if array.buffer is buffer:
+        return buffer.may_alias_itself
+    return array.buffer in buffer.possible_aliases()
 
 
 class _Singleton(type):

@@ -20,6 +20,7 @@ from tracer import ops
 from tracer.arrays.base import PythonKind
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_value
+from tracer.arrays.provenance import note_listing, note_stack
 from tracer.arrays.rows import Stack
 from tracer.arrays.stacking import samples
 from tracer.arrays.traced import Traced
@@ -82,7 +83,7 @@ class ListTable(tables.Table):
     def append(self, item: Any) -> None:
         columns = self._taken_apart(item)
         self._require(Layout.of(columns))
-        self.write(self._row(self.next_row()), columns)
+        self._write_item(self._row(self.next_row()), columns)
         self._latest = item, active_trial(), self.length.get()
 
     def ends_with(self, item: Any, trial: Trial, result: Any) -> bool:
@@ -97,8 +98,15 @@ class ListTable(tables.Table):
         columns = self._taken_apart(item)
         self._require(Layout.of(columns), stores=True)
         row = list_reads.checked_position(key, self.size())
-        self.write(tables.number(row), columns)
+        self._write_item(tables.number(row), columns)
         self.write_into("state", tables.number(row), ops.constant(_STORED, dtypes.int32))
+
+    def _write_item(self, row: Any, item: Columns) -> None:
+        self.write(row, item)
+        assert self.layout is not None
+        for i, kind in self.layout.numeric():
+            if kind.python_kind is PythonKind.ARRAY:
+                note_listing(self.columns[i, 0], tables.position(row), item.leaves[i][0])
 
     def size(self) -> Any:
         length = self.length.get()
@@ -287,7 +295,9 @@ class ListTable(tables.Table):
         is_value = self.layout.structure is None and PythonKind.ARRAY not in kinds
         if is_value and len(self._earlier_at) == count:  # so a row is as good as the item
             return list(range(count))
-        states = tables.found(final.get(column, column.read()), "a position in a list")
+        states = current_scope().trace.find_now(
+            final.get(column, column.read()), "a position in a list"
+        )
         if states is None:
             raise CannotRoll(
                 "a traced value decides which items of a list it sets", "Use an array."
@@ -320,6 +330,10 @@ class ListTable(tables.Table):
             note_aliases([stack.array], [list(self._sources.get(i, {}).values())])
             is_array = kind.python_kind is PythonKind.ARRAY
             stack.array.buffer.may_alias_itself = is_array and self.construct.lists_an_array_twice
+            if is_array:
+                note_stack(stack.array.buffer, self.columns[i, 0])
+                for other in stack.array.buffer.possible_aliases():
+                    stack.array.buffer.inherit_host_aliases(other)
             columns.append(stack.rows(positions))
         if self.layout.structure is None and columns:
             return columns[0]

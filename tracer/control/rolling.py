@@ -13,6 +13,7 @@ from tracer.arrays.base import PythonKind
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_value
 from tracer.arrays.merged import Variant
+from tracer.arrays.provenance import note_merge
 from tracer.arrays.traced import Traced
 from tracer.base import dtypes
 from tracer.base.places import UNBOUND, Place
@@ -318,6 +319,7 @@ class Loop:
             settle(node, {**provisional, **contents})
         for buffer, value in contents.items():
             buffer.write(value)
+        note_merge(node, leaves, [(path.trial, final)], self._buffers, initial, self._given)
         for i, history in [(i, histories.of(i)) for i in candidates]:
             if history and known_trips:
                 history = [history[min(known_trips, len(history) - 1)]]
@@ -328,7 +330,7 @@ class Loop:
             leaves = list(map(_as_the_last_trip_left_it, leaves, final))
         exact |= self._rotation.write_back(leaves, trips, known_trips)
         values = state.assembled(exact.get(i, x) for i, x in enumerate(leaves))
-        self._pass_on_listed(values, path)
+        self._pass_on_listed(values, path, histories)
         self._note_container_aliases(values, path, None if does_run else trips)
         for place, x in () if does_run else values.items():
             is_needed = place.key in self.needed_after and not place.key.startswith("_ad_")
@@ -384,16 +386,14 @@ class Loop:
                 )
         return scope.nodes[-1]
 
-    def _pass_on_listed(self, values: dict[Place, Any], path: Path) -> None:
-        """What a trip put into a list may be what the loop began with, or what it leaves."""
+    def _pass_on_listed(self, values: dict[Place, Any], path: Path, histories: Histories) -> None:
+        """What a trip put into a list may be what the loop began with, or what any trip left."""
         state, own, outer = self._state, path.trial.listed, path.trial.construct.listed
         outer.buffers |= {b: b.contents for b in own.buffers}
         listed = {x for buffer in own.buffers for x in buffer.possible_aliases()}
-        for given, first in zip(
-            self._given, map(buffer_of, state.leaves(self._initial)), strict=True
-        ):
-            if given.buffer in listed and first is not None:
-                given.buffer.may_alias(first)
+        for i, given in enumerate(self._given):
+            if given.buffer in listed:
+                note_aliases([given], [histories.candidates(i, does_run=False)])
         ends = zip(path.trial.carried, state.containers(self._initial), strict=True)
         results = list(zip(state.containers(path.values), state.containers(values), strict=True))
         tables = [x for x in path.trial.construct.tables.values() if isinstance(x, ListTable)]

@@ -138,5 +138,3 @@ def note_aliases(
         else:
             for buffer in buffers:
                 buffer.may_alias(result.buffer)
-        if result.buffer.may_be_captured:
-            result.writeable = False  # a write would not reach the captured ndarray

@@ -17,7 +17,6 @@ from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import scalar
 from tracer.base import dtypes
-from tracer.base.dtypes import NDArray
 from tracer.base.places import Cell
 from tracer.base.source import user_line
 from tracer.control.items import Columns, Layout
@@ -60,18 +59,6 @@ def position(index: Any) -> Value:
     return as_value(index, dtypes.int64)
 
 
-def found(value: Value, purpose: str) -> NDArray | None:
-    """Compute what a construct leaves, if that can be done now."""
-    trace = current_scope().trace
-    # Inside a trial the loop may be in a branch that is never taken, and never end.
-    if not (trace.values.is_host_only(value) or (trace.has_all_values and not trace.trials)):
-        return None
-    array = trace.values.find(value)
-    if purpose and array is not None:
-        trace.note_needed(value, purpose)
-    return array
-
-
 class Table:
     def __init__(self, construct: Construct, length: int = 0) -> None:
         self.construct = construct
@@ -99,7 +86,11 @@ class Table:
 
     def final_length(self, final: Mapping[Any, Any], purpose: str) -> int | None:
         length = final.get(self.length, self.length.get())
-        count = length if type(length) is int else found(position(length), purpose)
+        count = (
+            length
+            if type(length) is int
+            else current_scope().trace.find_now(position(length), purpose)
+        )
         return None if count is None else int(count)
 
     @property

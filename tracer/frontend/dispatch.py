@@ -74,9 +74,7 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         # A view of a stand-in must be a stand-in too, or it would miss a later traced write.
         keeps_alias = stand_ins and implementation and implementation.returns is Returns.VIEW
         is_write = stand_ins and (function is operator.setitem or "out" in kwargs)
-        is_noted = (
-            is_write and implementation and (active_trial() or any(map(_has_twin, stand_ins)))
-        )
+        is_noted = is_write and implementation and active_trial()
         if not (active_scope() and (keeps_alias or is_noted)):
             return native.call(function, args, kwargs)
     elif active_scope() is None:
@@ -102,11 +100,6 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         result = _as_new(result, implementation.returns is Returns.NEW and _in_c_order(arrays))
         result = result[...] if implementation.keeps_0d and not result.ndim else result
     return result if out is None else _store(result, out)
-
-
-def _has_twin(x: ArrayLike) -> bool:
-    """Whether a compiled branch or loop may have chosen it, so that a write has to be passed on."""
-    return isinstance(x, Traced) and x.buffer.was_a_candidate
 
 
 def _takes_over_a_target(function: Any, args: Any, kwargs: dict[str, Any], given: Any) -> bool:

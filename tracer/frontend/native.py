@@ -89,11 +89,7 @@ class _Exchange:
 
     def pass_on_writes(self) -> None:
         for array, traced, before in self._before:
-            if array.tobytes() == before:
-                continue
-            if traced.is_known:
-                traced.buffer.note_write()
-            else:
+            if array.tobytes() != before:
                 traced.write(as_value(array))
 
 

@@ -19,6 +19,7 @@ from tracer.base.source import user_frame, user_line
 from tracer.ir import (
     Attributes,
     Builder,
+    Node,
     Op,
     Ranges,
     Region,
@@ -238,6 +239,9 @@ class Trace(Scope):
         """The push form of each generator that has one."""
         self.has_rows = False
         """Whether a compiled loop has filled a list."""
+        self.provenance: dict[Node | None, Any] = {}
+        """What each loop, branch and write into a table does with whole arrays."""
+        self.next_address = 0
         self.roots: tuple[Any, ...] = ()
         """The outermost function and its arguments."""
         self.replaced: dict[int, Any] = {}
@@ -254,6 +258,7 @@ class Trace(Scope):
         self.aliases.clear()
         self.stand_ins.clear()
         self.producers.clear()
+        self.provenance.clear()
         self.output = Output()
         self.taken_over, self.roots, self.replaced = [], (), {}
         self.on_exit.close()
@@ -290,6 +295,16 @@ class Trace(Scope):
         for scope in reversed(list(current_scope().outwards())):
             scope.run_new_checks()
         self.note_needed(value, purpose, may_warn=may_warn)
+        return array
+
+    def find_now(self, value: Value, purpose: str, *, may_warn: bool = True) -> NDArray | None:
+        """Compute what a construct leaves, if that can be done now."""
+        # Inside a trial the loop may be in a branch that is never taken, and never end.
+        if not (self.values.is_host_only(value) or (self.has_all_values and not self.trials)):
+            return None
+        array = self.values.find(value)
+        if purpose and array is not None:
+            self.note_needed(value, purpose, may_warn=may_warn)
         return array
 
     def note_needed(self, value: Value, purpose: str, *, may_warn: bool = True) -> None:

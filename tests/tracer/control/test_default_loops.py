@@ -521,6 +521,22 @@ def test_errstate_raises_where_numpy_does(kind, risky):
     agrees(lambda: f, "bare")
 
 
+@pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
+def test_a_handler_works_in_a_loop_that_is_run_to_count_its_list():
+    def f(x):
+        ys = [x[0]]
+        for k in range(30):
+            if x[1] > 0.1 * k:
+                ys.append(x[2])
+            try:
+                x = 0.5 * x + RAIN[7 * k]
+            except IndexError:
+                x = 2 * x
+        return x.sum() + np.sum(ys)
+
+    agrees(lambda: f, "bare")
+
+
 @pytest.mark.parametrize("depth", [2, 4, 8])
 def test_tracing_is_linear_in_the_depth(depth):
     def nest(depth, state, x):

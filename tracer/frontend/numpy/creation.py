@@ -66,7 +66,7 @@ def array(
             raise ValueError("Unable to avoid copy while creating an array as requested.")
         a = fresh_in_order(as_value(a, dtype), _order(a, order, a.ndim))
         if can_stand is None:
-            source.buffer.may_alias(a.buffer)
+            source.buffer.may_alias_untracked(a.buffer)
     return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
 
 

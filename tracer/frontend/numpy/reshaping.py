@@ -70,7 +70,7 @@ def _reshaped(a: Traced, shape: Shape, is_view: bool | None) -> Array:
         return _with_unit_axes(a, shape)
     result = a.copy("C").reshape(shape)
     if is_view is None:
-        a.buffer.may_alias(result.buffer)
+        a.buffer.may_alias_untracked(result.buffer)
     return result
 
 
