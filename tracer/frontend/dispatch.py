@@ -73,7 +73,9 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if unknown is None:
         # A view of a stand-in must be a stand-in too, or it would miss a later traced write.
         keeps_alias = stand_ins and implementation and implementation.returns is Returns.VIEW
-        is_write = stand_ins and (function is operator.setitem or "out" in kwargs)
+        is_write = stand_ins and (
+            function is operator.setitem or "out" in kwargs or native.is_ufunc_at(function)
+        )
         is_noted = is_write and implementation and active_trial()
         if not (active_scope() and (keeps_alias or is_noted)):
             return native.call(function, args, kwargs)
@@ -108,7 +110,7 @@ def _takes_over_a_target(function: Any, args: Any, kwargs: dict[str, Any], given
     targets = [*(out if type(out) is tuple else [out])]
     if type(function) is np.ufunc:
         targets += args[function.nin :]
-    elif function in _WRITE_INTO_THE_FIRST or getattr(function, "__name__", "") == "at":
+    elif function in _WRITE_INTO_THE_FIRST or native.is_ufunc_at(function):
         targets += args[:1]
     plain = [x for x in targets if type(x) is np.ndarray]
     return bool(plain and must_take_over(given) and list(map(taken_over, plain)))

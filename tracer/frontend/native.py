@@ -12,6 +12,7 @@ from tracer.arrays.traced import Traced, adopted
 from tracer.base.dtypes import NDArray
 from tracer.frontend.registry import Function
 from tracer.recording.inputs import owner_of
+from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import active_trial
 
 FILLERS: set[Function] = {np.zeros, np.ones, np.full, np.zeros_like, np.ones_like, np.full_like}
@@ -24,9 +25,15 @@ def like(container: tuple[Any, ...] | list[Any], items: list[Any]) -> Any:
     return getattr(container, "_make", type(container))(items)
 
 
+def is_ufunc_at(function: Function) -> bool:
+    return getattr(function, "__name__", "") == "at"
+
+
 def call(
     function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], purpose: str = ""
 ) -> Any:
+    if is_ufunc_at(function) and active_trial():  # it writes even into a read-only array
+        raise CannotRoll("it changes an array with the `at` of a ufunc", "Use a plain store.")
     exchange = _Exchange(purpose)
     plain_args = exchange.unwrap(args)
     plain_kwargs = {name: exchange.unwrap(x) for name, x in kwargs.items()}

@@ -250,6 +250,15 @@ def cases_with_no_else(x):
 
 
 @compiled
+def counts_with_add_at(x):
+    counts = np.zeros(3)
+    for rain in RAIN:
+        x = np.sin(x) + rain
+        np.add.at(counts, [0, 0, 2], 0.1)
+    return x @ counts
+
+
+@compiled
 def inside_a_try(x):
     try:
         for rain in RAIN:
@@ -343,6 +352,16 @@ def handler_in_the_loop(x):
         except IndexError:
             x = 2 * x
     return x.sum()
+
+
+def changes_a_known_array_with_at(x):
+    a, b = np.ones(3), np.ones(3)
+    if x[0] < 0:
+        np.maximum.at(a[1:], [0], 2.0)
+    for _ in range(31):
+        x = np.sin(x)
+        np.negative.at(b, [0])
+    return x @ (a + b)
 
 
 def handler_around_the_loop(x):
@@ -450,6 +469,7 @@ def prints_with_options(x):
     "f",
     [
         handler_in_the_loop,
+        changes_a_known_array_with_at,
         handler_around_the_loop,
         handler_of_a_stand_ins_error,
         changes_the_table_that_it_runs_over,
