@@ -15,7 +15,7 @@ from tracer.base.reach import ATOMS
 from tracer.control.items import Columns
 from tracer.control.stores import consumed, note_created
 from tracer.recording.journal import CannotRoll
-from tracer.recording.trace import active_trial, current_scope, lacks_values
+from tracer.recording.trace import active_scope, active_trial, current_scope, lacks_values
 
 Function = Callable[..., Any]
 
@@ -74,7 +74,8 @@ def forced(x: Any) -> Any:
 
 def _rebuilt(label: tuple[type, Function], args: list[Any]) -> Any:
     cls, function = label
-    return Deferred(cls, function, tuple(args)) if holds_traced(args) else function(*args)
+    must_wait = active_scope() and holds_traced(args)
+    return Deferred(cls, function, tuple(args)) if must_wait else function(*args)
 
 
 trees.register_class(Deferred, lambda x: (_rebuilt, (x._cls, x._function), x._args))
@@ -111,16 +112,13 @@ def text(function: Function, *args: Any) -> Any:
     return Deferred(str, function, snapshot(columns))
 
 
-_CONVERSIONS: dict[int, Function] = {
-    -1: lambda x: x,
-    ord("s"): str,
-    ord("r"): repr,
-    ord("a"): ascii,
+_FIELDS: dict[int, Function] = {
+    -1: format,
+    ord("s"): lambda x, spec: format(str(x), spec),
+    ord("r"): lambda x, spec: format(repr(x), spec),
+    ord("a"): lambda x, spec: format(ascii(x), spec),
 }
-
-
-def _field(value: Any, conversion: int, spec: str) -> str:
-    return format(_CONVERSIONS[conversion](value), spec)
+"""By their conversion. As an argument, that number would get a column in a loop's table."""
 
 
 def _concatenated(*parts: str) -> str:
@@ -129,7 +127,7 @@ def _concatenated(*parts: str) -> str:
 
 def field(value: Any, conversion: int, spec: Any) -> Any:
     """One `{...}` of an f-string."""
-    return text(_field, value, conversion, spec)
+    return text(_FIELDS[conversion], value, spec)
 
 
 def joined(*parts: Any) -> Any:
