@@ -312,9 +312,11 @@ def run_traced(function: Function, *args: Any, **kwargs: Any) -> Any:
         if isinstance(wrapper, _Wrapper):  # `gradient(math.sin, x)` has no user code to intercept
             return dispatch.call(wrapper.__wrapped__, args, kwargs)
         trace = current_scope().trace
-        if trace.taken_over is None:
+        if is_outermost := trace.taken_over is None:
             take_over_former(trace, function, *args, *kwargs.values())
         result = bytecode.call_user_function(prepared(traced_form(function)), *args, **kwargs)
+        if is_outermost:  # an argument that stayed alive would set off a search for its holders
+            trace.roots = (function,)
         if trace.output.pending and not all(map(_is_rewritten, bytecode.traced_frames()[:1])):
             trace.flush_output()  # since the caller's own `print` would not wait
         value = trace.escapes.settle(result)
