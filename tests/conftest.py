@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -29,6 +30,12 @@ def pytest_addoption(parser):
 def pytest_sessionstart(session):
     if session.config.getoption("--require-gpu") and ad.devices()[0].platform != "gpu":
         pytest.exit("no GPU was found: install the `cuda12` or `cuda13` extra", returncode=1)
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each full collection would scan every test and module."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def pytest_runtest_setup(item):
