@@ -32,16 +32,6 @@ class _Unknown(Exception):
     pass
 
 
-def _allocated(buffer: Buffer) -> Value:
-    if buffer.addresses is None:
-        trace, (shape, _) = current_scope().trace, buffer.type
-        start, trace.next_address = trace.next_address, trace.next_address + buffer.type.size
-        with Builder():
-            flat = ops.positions((buffer.type.size,), 0) + start
-            buffer.addresses = ops.reshaped(flat, shape)
-    return buffer.addresses
-
-
 def _viewed(steps: Sequence[views.Step], addresses: Value) -> Value:
     if any(isinstance(step, views.ComplexPart) for step in steps):
         raise _Unknown
@@ -131,7 +121,12 @@ class _Shadow(Pass):
 def _addresses_of(buffer: Buffer) -> Value:
     if buffer.addresses is None and buffer.copied_by:
         _Shadow().locate_results(buffer.copied_by)
-    return _allocated(buffer)
+    if buffer.addresses is None:  # it is no copy, so its memory is its own
+        trace, size = current_scope().trace, buffer.type.size
+        start, trace.next_address = trace.next_address, trace.next_address + size
+        with Builder():
+            buffer.addresses = ops.reshaped(ops.positions((size,), 0) + start, buffer.type.shape)
+    return buffer.addresses
 
 
 def _found(addresses: Value) -> NDArray:

@@ -83,7 +83,7 @@ class ListTable(tables.Table):
     def append(self, item: Any) -> None:
         columns = self._taken_apart(item)
         self._require(Layout.of(columns))
-        self._write_item(self._row(self.next_row()), columns)
+        self.write(self._row(self.next_row()), columns)
         self._latest = item, active_trial(), self.length.get()
 
     def ends_with(self, item: Any, trial: Trial, result: Any) -> bool:
@@ -98,11 +98,11 @@ class ListTable(tables.Table):
         columns = self._taken_apart(item)
         self._require(Layout.of(columns), stores=True)
         row = list_reads.checked_position(key, self.size())
-        self._write_item(tables.number(row), columns)
+        self.write(tables.number(row), columns)
         self.write_into("state", tables.number(row), ops.constant(_STORED, dtypes.int32))
 
-    def _write_item(self, row: Any, item: Columns) -> None:
-        self.write(row, item)
+    def write(self, row: Any, item: Columns) -> None:
+        super().write(row, item)
         assert self.layout is not None
         for i, kind in self.layout.numeric():
             if kind.python_kind is PythonKind.ARRAY:

@@ -28,7 +28,7 @@ from tracer.control.stores import (
     note_created,
     require_own_equality,
 )
-from tracer.frontend import dispatch
+from tracer.frontend import dispatch, native
 from tracer.frontend.interception import is_intercepted, original
 from tracer.recording.journal import CannotRoll
 
@@ -147,7 +147,7 @@ def screened(function: Function, implementation: Function) -> Function:
             require_pure(function)
         may_compare = function is id or function is set or name in _COMPARING_METHODS
         _require_harmless(list(arguments), is_numpys, may_compare)
-        if is_numpys and name == "at" and args:
+        if is_numpys and native.is_ufunc_at(function) and args:
             _require_stand_in(args[0])  # `ufunc.at` writes even into a read-only array
         # Dispatch hands NumPy only read-only views of older arrays, whichever of them is `out`.
         if is_numpys:

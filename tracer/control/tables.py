@@ -86,11 +86,9 @@ class Table:
 
     def final_length(self, final: Mapping[Any, Any], purpose: str) -> int | None:
         length = final.get(self.length, self.length.get())
-        count = (
-            length
-            if type(length) is int
-            else current_scope().trace.find_now(position(length), purpose)
-        )
+        if type(length) is int:
+            return length
+        count = current_scope().trace.find_now(position(length), purpose)
         return None if count is None else int(count)
 
     @property
