@@ -11,7 +11,9 @@ import numpy as np
 from autodiff.api.arguments import Function, Variables, distinct, matched, or_zeros
 from autodiff.api.regions import require_derivatives_kept, with_traced_floats
 from tracer import ops
+from tracer.arrays.alignment import elementwise
 from tracer.arrays.base import ArrayLike
+from tracer.arrays.bounded import is_bounded
 from tracer.arrays.conversion import as_operand
 from tracer.arrays.result_tree import ResultTree
 from tracer.arrays.traced import Traced, stand_in_for
@@ -33,6 +35,8 @@ def stop_gradient(tree: Any) -> Any:
 
     def stop(leaf: Any) -> Any:
         x = as_operand(leaf) if type(leaf) is float else leaf  # which `float(traced)` may have made
+        if is_bounded(x):
+            return elementwise(ops.stop_gradient, x)
         if isinstance(x, Traced) and not x.is_known:
             return stand_in_for(ops.stop_gradient(x.read()), x.python_kind, x.order)
         return copy.copy(x) if isinstance(x, (ArrayLike, np.ndarray)) else x

@@ -16,7 +16,7 @@ from lowering.runtime.back_ends import BackEnd, Executable, Interpreter, Run, sh
 from lowering.runtime.checks import PendingCheck
 from lowering.runtime.storage import Storage
 from tracer.arrays.buffer import InputBuffer
-from tracer.arrays.kept import Kept
+from tracer.arrays.kept import Kept, settle_kept
 from tracer.arrays.result_tree import ResultTree
 from tracer.base.dtypes import NDArray
 from tracer.base.errors import TracingError
@@ -67,6 +67,7 @@ def record(
     with Trace(log or Log(warns=not is_eager), callee, _run, is_eager=is_eager) as trace:
         try:
             results, values = ResultTree.of(body())
+            settle_kept(body, results.leaves)
             trace.settle_aliases()
         except BaseException as error:
             if isinstance(error, Exception):

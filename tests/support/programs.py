@@ -39,12 +39,17 @@ EXPRESSIONS = [
     "np.log(np.exp({a}.real - {a}.real.max(0)).sum(0)) + {b}.real.max(0)",
     "{a}[2:] - 2 * {a}[1:-1] + {a}[:-2]", "np.linalg.solve({a} + 9 * np.eye(3), {b})",
     "TABLE.dot({a})", "TABLE.copy()", "TABLE[n - 1] * {a}", "np.tile({a}, 2)", "np.tril({a})",
+    "{a}[:n].sum(0)", "{a}[n:][::-1].cumsum(0).sum({k})[..., None].sum(0)", "{a}[:n].T @ {b}[3 - n :]",
+    "{a}[{a}.real > 0.1234].sum()", "({a}[{b}.real > 0.1234] ** 2).sum(0)", "np.delete({a}, n - 1, {k})",
+    "np.concatenate([{a}[n:], {b}[:n]]).real.max(0)", "np.sin({a}[np.nonzero({b}.real > 0.2345)]).sum(0)",
 ]
 WRITES = [
     "{a}[...] = {b}", "{a} *= {b}", "{a}[1:] += {b}[:-1]", "{a}[0] = {b}[-1]", "{a}[::2] -= 0.3",
     "{a}[np.array([1, 1])] = {b}[:2]", "{a} *= 1\nnp.add.at({a}, np.array([0, 2, 0]), {b})",  # `at` alone ignores a read-only flag
     "{a}[{a}.real > 0.4567] = 0.1", "np.multiply({b}, {c}, out={a})", "{a}[1:] += 0.2 * ({a}[:-1] - {a}[1:])",
     "{a}[1:] = np.cos({a}[:-1] - {a}[1:][::-1])\n{a}[:-1] *= {a}[1:]", "{a}[...] = np.sin({a}[::-1]) * np.roll({a}, 1)",
+    "{a}[:n] = {b}[:n][::-1]", "{a}[n:] -= {b}[n:] * 0.5", "{a}[{b}.real > 0.1234] = np.sqrt({b}[{b}.real > 0.1234])",
+    "{a}[np.arange(n) // 2] = {b}[:n]",
 ]
 STEPS = [
     "{new} += np.sin({a}[i]) * {b}[2 - i]", "{new} -= ({a}[i] @ {b}).sum()", "{new}[i] = {a}[i] * i",
@@ -53,6 +58,10 @@ STEPS = [
     "{new} += np.tensordot({a}[i], {b}[i], 0)", "for j in range(3):\n    {new}[j] += {a}[i] * {b}[j]",
     "{new}[1:] += 0.3 * np.sin({new}[:-1])", "{new} += TABLE[i] * {a}", "{new} += {a}[max(i - 1, 0)] * {b}.real.sum().item()", "{new} -= {a}[int(abs({b}).sum() + 0.1234) % 3]",
     "{new}[ORDER[i]] -= TABLE[i, 1] * np.sin({a}[i])", "{new} += {a}[ORDER[i]] * np.exp(-abs({new}))",
+    "{new}[i] += {a}[:i].T @ {b}[:i]", "{new}[i:] -= 0.3 * np.sin({new}[: len({new}) - i])", "{new}[i, :i] = {a}[:i, i] * {b}[i]",
+    "{new}[i, i] -= {new}[i, :i] @ {new}[:i, i] / 4", "{new}[i + 1 :, i + 1 :] -= np.outer({new}[i + 1 :, i], {a}[i, i + 1 :]) / 3",
+    "{new} += {a}[: i + 1].real.max(0) * {b}[i:].mean()", "{new}[{a}.real > 0.1234 + 0.2 * i] *= 0.9",
+    "for j in range(i):\n    {new}[i, j] += {a}[i, j:i] @ {b}[j:i, j]",
     "if {a}[i].real.sum() > 0.1234:\n    {new} += {b}", "if {new}.real.sum() > 1.2345:\n    break",
 ]
 HEADS = [

@@ -150,6 +150,7 @@ NAMES = {
     "queue": ("queue = collections.deque([0.2, a])", "queue[0] - queue[-1]"),
     "tank": ("tank = Tank(x[0])", "np.stack(tank.history).mean()"),
     "series": ('series = {"y": []}', 'sum(series["y"])'),
+    "grown": ("grown = x[:1] * 1.0", "grown.sum() / (1 + len(grown))"),
     "halves": ("def halves(n):\n    for m in range(n):\n        yield a / (m + 2)", ""),
 }
 
@@ -159,7 +160,26 @@ GRAMMAR = {
         *("a", "b", "c", "a", "b", "0.37", "x[<INDEX>]", "<ARRAY>[<INDEX>]", "0.1 * k", "0.1 * i"),
         *('<DICT>["v"]', "<OBJECT>.level", "<OBJECT>.double", "items[-1]", "items[0]", "tally"),
         *("host.level", "host.row[<INDEX>]", "<ARRAY>.sum()", "r.level", "o.drag"),
-        *("ys[-1]", "<LISTED>"),
+        *("ys[-1]", "<LISTED>", "<SLICED>"),
+    ],
+    "SLICED": [
+        *("<PART>.sum()", "np.sum(np.sin(<PART>) ** 2)", "0.1 * len(<PART>)", "sum(<PART>)"),
+        *("<PART>.max(initial=0.0123)", "u[:i] @ v[:i][::-1]", "np.cumsum(<PART>)[-1:].sum()"),
+    ],
+    "PART": [
+        *("<ARRAY>[:i]", "<ARRAY>[j:]", "<ARRAY>[k % 3 : i]", "<ARRAY>[i::-1]", "host.row[:j]"),
+        *(
+            "<ARRAY>[x > <NUMBER> + 0.0123]",
+            "<ARRAY>[np.nonzero(u > 0.1234)]",
+            "grown",
+            "grown[i:]",
+        ),
+    ],
+    "RESIZING": [
+        *("<PART>[:] = <VALUE>", "<ARRAY>[:i] += <VALUE>", "<ARRAY>[j:] = np.sin(u[j:])"),
+        *("<ARRAY>[v > 0.1234] *= <VALUE>", "grown = np.append(grown, <VALUE>)", "grown = <PART>"),
+        *("grown = grown[grown > 0.1234]", "grown = grown[1:] * 0.9", "grown *= <VALUE>"),
+        *("for c in <PART>:\n    a = np.sin(a + c)", "host.scratch = <PART>.sum() * x"),
     ],
     "LISTED": [
         *("ys[0]", "0.1 * len(ys)", "slots[<INDEX>]", "last[0]", "last[-1]", "np.mean(last)"),
@@ -208,7 +228,7 @@ GRAMMAR = {
     "SIMPLE": [
         *("<PLACE> = <VALUE>", "<PLACE> = <VALUE>", "<PLACE> += <VALUE>", "<PLACE> *= <VALUE>"),
         *("k += 1", "flag = <TEST>", "a, b = b, <VALUE>", "<ALIASING>", "<ALIASING>", "<EFFECT>"),
-        *("<GATHERING>", "<GATHERING>"),
+        *("<GATHERING>", "<GATHERING>", "<RESIZING>"),
     ],
     "GATHERING": [
         *("ys.append(<VALUE>)", "ys.append(<VALUE>)", "ys.extend([<VALUE>, a])", "ys += [<VALUE>]"),
@@ -239,7 +259,7 @@ GRAMMAR = {
     "ITEMS": [
         *("range(3)", "range(3)", "range(4, 0, -2)", "range(i)", "range(k % 4)", "(0, 2)"),
         *("range(2)", "itertools.islice(host.stream, 2)", "range(10)", "range(10)", "range(9)"),
-        *("list(range(17))", "tqdm(range(9), disable=True)"),
+        *("list(range(17))", "tqdm(range(9), disable=True)", "range(26)"),
     ],
     "COMPOUND": [
         *("for <COUNTER> in <ITEMS>:\n<LOOP>", "for <COUNTER> in <ITEMS>:\n<LOOP>"),

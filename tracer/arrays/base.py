@@ -73,11 +73,17 @@ def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
     def apply(self: ArrayLike, other: Any) -> Any:
         if ufunc in _EQUALITIES and (other is None or type(other) is str) and self.ndim:
             return _call(np.full, self.shape, ufunc is np.not_equal)
-        if defers_to(other):
+        if defers_to(other) or (ufunc is np.multiply and _repeats(self, other)):
             return NotImplemented
         return Frontend.apply_operator(ufunc, *((other, self) if reflected else (self, other)))
 
     return apply
+
+
+def _repeats(count: ArrayLike, items: Any) -> bool:
+    """As in `[0.0] * n`, which Python does once this operator has declined."""
+    is_integer = count.python_kind is not PythonKind.ARRAY and count.dtype.kind in "biu"
+    return is_integer and isinstance(items, (list, tuple))
 
 
 def defers_to(other: Any) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 
 from tracer.arrays import layout, views
 from tracer.arrays.base import PythonKind
+from tracer.arrays.bounded import Bounded, is_bounded
 from tracer.arrays.buffer import Buffer, InputBuffer
 from tracer.arrays.rows import is_row
 from tracer.arrays.takeover import remember
@@ -29,6 +30,19 @@ def _live_stand_ins(trace: Trace) -> list[Traced]:
     live = [x for x in map(weakref.ref.__call__, trace.stand_ins) if x is not None]
     trace.stand_ins[:] = map(weakref.ref, live)
     return live
+
+
+def _plain_stand_ins(trace: Trace) -> list[Traced]:
+    return [x for x in _live_stand_ins(trace) if not is_bounded(x)]
+
+
+def settle_kept(*roots: Any) -> None:
+    """Settle the bounded arrays of this scope that the user's objects hold."""
+    scope = current_scope()
+    own = (x for x in _live_stand_ins(scope.trace) if isinstance(x, Bounded) and x.scope is scope)
+    for _, x in _held(own, roots):
+        if isinstance(x, Bounded):  # unless it was met before, in another place
+            x.settled()
 
 
 def _held(candidates: Iterable[Traced], roots: Sequence[Any]) -> list[tuple[Place | None, Traced]]:
@@ -50,9 +64,10 @@ def _is_of(contents: Value | NDArray, scope: Scope) -> bool:
 
 
 def _detach_from_traced_positions(x: Traced, scope: Scope) -> None:
-    """A view at a traced position becomes a copy, since its steps hold IR values."""
-    windows = [step for step in x.steps if isinstance(step, views.Window)]
-    if any(_is_of(span.start, scope) for window in windows for span in window.spans):  # type: ignore[arg-type]
+    """A view at traced positions becomes a copy, since NumPy cannot take its steps."""
+    starts = (span.start for s in x.steps if isinstance(s, views.Window) for span in s.spans)
+    is_selection = any(isinstance(step, views.Take) for step in x.steps)
+    if is_selection or any(_is_of(start, scope) for start in starts):  # type: ignore[arg-type]
         x.buffer, x.steps = Buffer(x.read(), x.order), ()
 
 
@@ -61,7 +76,8 @@ class Exports:
 
     def __init__(self, *roots: Any) -> None:
         scope = current_scope()
-        candidates = [x for x in _live_stand_ins(scope.trace) if not x.is_known]
+        settle_kept(*roots)
+        candidates = [x for x in _plain_stand_ins(scope.trace) if not x.is_known]
         inner = [x for x in candidates if x.steps or _traced_buffers([x], scope)]
         held = [x for _, x in _held(inner, roots)]
         for x in held:
@@ -84,7 +100,7 @@ class Kept:
     def __init__(self, trace: Trace, *roots: Any) -> None:
         taken = trace.taken_over or []
         self._real: dict[int, Any] = {id(x): array for _, array, x in taken}
-        live = (x for x in _live_stand_ins(trace) if not _is_of_a_device_array(x.buffer))
+        live = (x for x in _plain_stand_ins(trace) if not _is_of_a_device_array(x.buffer))
         self._held = [*((place, x) for place, _, x in taken), *_held(live, roots)]
         for _, x in self._held:
             _detach_from_traced_positions(x, trace)

@@ -71,6 +71,7 @@ def note_merge(
 ) -> None:
     """Each sequence has the leaves of the state. `paths` has them at the end of each region."""
     arrays = {i: x for i, x in enumerate(results) if x.python_kind is PythonKind.ARRAY}
+    arrays = {i: x for i, x in arrays.items() if not x.buffer.has_untracked_alias}
 
     def references(leaves: Sequence[Any]) -> list[Reference]:
         return [Reference.to(leaves[i], x.shape) for i, x in arrays.items() if leaves]

@@ -161,10 +161,10 @@ class Traced(ArrayLike):
     def concrete(self, purpose: str) -> NDArray:
         if self.is_known:
             return self.known()
-        value = self._live_value()
+        value = self.read_or_refuse()
         return current_scope().trace.compute(value, purpose)
 
-    def _live_value(self) -> Value:
+    def read_or_refuse(self) -> Value:
         if active_scope() is None:
             self._refuse_outside_trace()
         return self.read()
@@ -173,7 +173,7 @@ class Traced(ArrayLike):
     def carries_derivative(self) -> bool:
         if self.is_known:
             return False
-        value = self._live_value()
+        value = self.read_or_refuse()
         return current_scope().trace.escapes.carries_derivative(value)
 
     @property
@@ -204,7 +204,7 @@ class Traced(ArrayLike):
     def _escape(self, kind: Callable[[str], N], convert: Callable[[], N]) -> N:
         if self.is_known or self.size != 1:
             return convert()
-        value = ops.reshaped(self._live_value(), ())
+        value = ops.reshaped(self.read_or_refuse(), ())
         placeholder = kind("nan")
         dtype = np.asarray(placeholder).dtype
         if not np.can_cast(value.dtype, dtype, "same_kind"):
@@ -282,7 +282,7 @@ class Traced(ArrayLike):
         """Only the text of an integer is apt to steer the program, as part of a key."""
         if self.is_known:
             return self.given(self.known())
-        value, is_index = self._live_value(), not self.ndim and self.may_be_integral
+        value, is_index = self.read_or_refuse(), not self.ndim and self.may_be_integral
         return self.given(current_scope().trace.compute(value, purpose, may_warn=is_index))
 
     def __format__(self, spec: str) -> str:

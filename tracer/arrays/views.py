@@ -17,6 +17,7 @@ from tracer import ops
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
 from tracer.ir import Axes, Shape, Value
+from tracer.recording.trace import current_scope
 
 
 class Step(Protocol):
@@ -34,6 +35,10 @@ class Span(NamedTuple):
     start: int | Value
     size: int
     step: int = 1
+
+    @classmethod
+    def of(cls, chosen: range) -> Span:
+        return cls(chosen.start, len(chosen), chosen.step) if chosen else cls(0, 0)
 
     def narrowed(self, inner: Span) -> Span:
         return Span(self.position(inner.start), inner.size, self.step * inner.step)
@@ -204,6 +209,27 @@ class Strided:
     def _positions(self) -> Value:
         terms = (ops.positions(self.shape, i) * stride for i, stride in enumerate(self.strides))
         return sum(terms, ops.full(self.shape, self.start, dtypes.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class Take:
+    """Distinct positions along one axis. NumPy has no such view, so `view` makes a copy."""
+
+    axis: int
+    positions: NDArray
+
+    def read(self, base: Value) -> Value:
+        return ops.moved_axis(ops.gather(base, self._index(), axes=(self.axis,)), 0, self.axis)
+
+    def write(self, base: Value, part: Value) -> Value:
+        updates = ops.moved_axis(part, self.axis, 0)
+        return ops.scatter_set(base, updates, self._index(), axes=(self.axis,))
+
+    def view(self, base: NDArray) -> NDArray:
+        return base.take(self.positions, self.axis)
+
+    def _index(self) -> Value:
+        return current_scope().trace.inputs.capture(self.positions)
 
 
 def steps_between(memory: NDArray, array: NDArray) -> tuple[Step, ...]:

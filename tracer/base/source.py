@@ -99,6 +99,7 @@ BUSIEST_PACKAGES = frozenset(
         "base",
         "control",
         "frontend",
+        "frontend.bounded",
         "frontend.numpy",
         "ir",
         "ops",

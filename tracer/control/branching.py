@@ -90,6 +90,11 @@ def _merged_state(arms: Sequence[_Arm], may_be_unbound: bool) -> State:
         for path in paths:
             pattern = path.joined(pattern, place)
         state.patterns[place] = pattern
+    trace = current_scope().trace
+    if paths[0].trial.construct.is_trusted or (
+        trace.has_all_values and not trace.context.may_resize
+    ):
+        state.require_fixed_shapes(*(path.values for path in paths))
     former = state.containers({place: place.visible() for place in places})
     for path in paths:
         state.require_no_copies(path, path.trial.listed.containers)

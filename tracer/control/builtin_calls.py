@@ -11,6 +11,7 @@ import numpy as np
 
 from tracer import ops
 from tracer.arrays.base import PythonKind
+from tracer.arrays.bounded import filled, is_bounded
 from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
@@ -58,6 +59,8 @@ def _over_items(reduction: Op) -> Staging:
                 return None
         elif not (_is_traced(items) and items.ndim == 1):
             return None
+        elif is_bounded(items):
+            return reduction(filled(items != 0, reduction is ops.reduce_min), dimensions=(0,))
         return reduction(as_value(items, dtypes.bool_), dimensions=(0,))
 
     return staging

@@ -13,7 +13,8 @@ from tracer.arrays.traced import adopted, borrowed
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
 from tracer.frontend import dispatch
-from tracer.recording.trace import lacks_values
+from tracer.frontend.bounded.keys import is_open_key
+from tracer.recording.trace import active_scope, lacks_values
 
 _COPYING = {"astype", "copy", "flatten"}
 _TAKING_ARRAYS = {"clip", "dot", "searchsorted", "take"}
@@ -42,7 +43,7 @@ def _fill(array: NDArray, value: Any) -> None:
 
 def _is_traced(key: Any) -> bool:
     if type(key) is slice:
-        return _is_traced(key.start) or _is_traced(key.stop)
+        return _is_traced((key.start, key.stop, key.step))
     if type(key) in (tuple, list):
         return any(map(_is_traced, key))
     return isinstance(key, ArrayLike) and not key.is_known
@@ -53,12 +54,13 @@ class _Table:
         self._array = array
 
     def __getitem__(self, key: Any) -> Any:
-        return (borrowed(self._array) if _is_traced(key) else self._array)[key]
+        needs_stand_in = _is_traced(key) and (lacks_values() or is_open_key(key))
+        return (borrowed(self._array) if needs_stand_in else self._array)[key]
 
 
 def indexable(x: Any) -> Any:
-    """Wrap a captured ndarray to accept traced indices, if their values cannot be computed."""
-    return _Table(x) if _is_captured(x) and lacks_values() else x
+    """Wrap a captured ndarray to accept the traced indices that are not to be computed."""
+    return _Table(x) if _is_captured(x) and active_scope() else x
 
 
 def adopt_if_unshared(x: Any) -> Any:

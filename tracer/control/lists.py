@@ -18,6 +18,7 @@ import numpy as np
 
 from tracer import ops
 from tracer.arrays.base import PythonKind
+from tracer.arrays.bounded import is_bounded
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_value
 from tracer.arrays.provenance import note_listing, note_stack
@@ -438,6 +439,8 @@ def table_for(items: Any) -> ListTable:
 
 def length(items: Any) -> Any:
     """`len`, which may give a traced number."""
+    if is_bounded(items):
+        return items.traced_shape()[0]
     return table_for(items).size() if type(items) in GUARDED else len(items)
 
 

@@ -32,9 +32,9 @@ from tracer.control.sequences import Indexed, Lazy
 from tracer.control.state import Variables
 from tracer.control.stores import note_created
 from tracer.ir import Constant, Value
-from tracer.recording.journal import CannotRoll, FillingUp, UnstableState, next_serial
+from tracer.recording.journal import CannotRoll, FillingUp, Resized, UnstableState, next_serial
 from tracer.recording.log import IS_SHORT, LoopRun
-from tracer.recording.trace import active_scope, active_trial, assign, current_scope
+from tracer.recording.trace import active_scope, active_trial, assign, current_scope, lacks_values
 
 Block = Callable[..., Any]
 
@@ -43,6 +43,8 @@ _PEELED = 2
 _PEELED_TO_FILL = 64
 """The same, until a window of the last items is full."""
 _SHORT, _SHORT_LIST = 8, 16
+_SHORT_WHEN_RESIZED = 24
+"""Up to so many trips, arrays that change length are better unrolled than padded."""
 _MOST_UNROLLED_OPS = 600
 """XLA fuses across the trips of a short loop, so one that is no larger than this stays unrolled."""
 _MOST_COPIES, _SHORT_WHEN_COPIED = 16, 64
@@ -68,7 +70,7 @@ class _Statement:
         """`after` captures the variables that are read later. `plain` is the loop as written."""
         self.body, self.variables, self.plain = body, variables, plain
         self._needed_after, self._serial = after.__code__.co_freevars, next_serial()
-        self.is_host_code = False
+        self.is_host_code = self.may_resize = False
         self.run = LoopRun(UNKNOWN)
 
     @contextlib.contextmanager
@@ -93,13 +95,19 @@ class _Statement:
         """Emit the loop or say why not. Python would then need the value of `needs`."""
         trace, variables = current_scope().trace, self.variables
         options = self.body, trace.context.schedule, self._needed_after, self._serial
+        is_last_chance = is_traced(needs) and lacks_values() and not variables.promises_purity
+        may_resize = trace.context.may_resize or self.may_resize
         try:
-            with trace.within(schedule=None):  # a schedule applies only to the outermost loops
+            # A schedule applies only to the outermost loops.
+            with trace.within(schedule=None, may_resize=may_resize):
                 compile_construct(
                     lambda: Loop(count, bound, step, variables, *options).roll(),
                     promises_purity=variables.promises_purity,
                 )
         except CannotRoll as reason:
+            if isinstance(reason, Resized) and is_last_chance and not may_resize:
+                self.may_resize = True
+                return self.roll(count, bound, step, needs)
             fall_back_to_python(reason, needs)
             self.run.why_unrolled = explained(reason)
             if (
@@ -142,19 +150,25 @@ def while_loop(
         return truth(test())
 
     with statement.logged():
-        may_roll, run = not statement.is_host_code, statement.run
+        may_roll, run, resize_at = not statement.is_host_code, statement.run, None
         run.why_unrolled = IS_SHORT if can_compile() else _MUST_BE_PYTHON
         for done in itertools.count():
             if plain and statement.may_leave_to_python():
                 return host.run(plain)  # type: ignore[no-any-return]
             goes_on = test()
             is_due = is_traced(goes_on) or ((done or not plain) and can_compile() and goes_on)
+            if done == resize_at:
+                may_roll = statement.may_resize = True
             if may_roll and is_due:
                 count = _if_going_on(goes_on, ops.UNLIMITED)
                 if not (reason := statement.roll(count, None, step, goes_on)):
                     run.peeled_trips = done
                     return None
                 may_roll, failures = _may_settle(reason, failures), failures + 1
+                if isinstance(reason, Resized) and not (may_roll or statement.may_resize):
+                    resize_at = (
+                        done + 1 if is_traced(goes_on) else max(done + 1, _SHORT_WHEN_RESIZED)
+                    )
             if not decided(goes_on, run.why_unrolled or ""):
                 return None
             body()
@@ -247,7 +261,9 @@ def _roll_for(
             needs = None if isinstance(items.length, Constant) else scalar(items.length)
             reason = statement.roll(count, items.bound, step, needs)
             if reason and needs is not None:
-                return 0
+                if not sequences.settle_lengths(iterable):
+                    return 0
+                continue
         elif (left := items.length - done) <= 1 or _is_short(statement, items, is_innermost):
             run.why_unrolled = run.why_unrolled if failures else IS_SHORT
             may_peel = items.can_resume and not items.is_list and goes_on is carry_on
@@ -265,7 +281,12 @@ def _roll_for(
         if reason is None:
             _finish(items, goes_on)
             return None
-        if not (_may_settle(reason, failures) and items.can_resume) or goes_on() is not True:
+        may_peel = _may_settle(reason, failures) and items.can_resume and goes_on() is True
+        is_long = (items.bound or 0) > _SHORT_WHEN_RESIZED and isinstance(items.length, int)
+        if isinstance(reason, Resized) and is_long and not (may_peel or statement.may_resize):
+            statement.may_resize = True
+            continue
+        if not may_peel:
             break
         body(items.at(done))
         run.peeled_trips, done, failures = done + 1, done + 1, failures + 1

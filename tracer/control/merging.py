@@ -19,6 +19,7 @@ import numpy as np
 from tracer import ops
 from tracer.arrays import views
 from tracer.arrays.base import PYTHON_NUMBERS
+from tracer.arrays.bounded import Bounded, is_bounded, padded_of
 from tracer.arrays.stacking import is_numeric
 from tracer.arrays.traced import Traced
 from tracer.base import trees
@@ -26,7 +27,7 @@ from tracer.base.places import UNBOUND, Items, Place
 from tracer.base.source import treatment_of
 from tracer.control.state import CarriedType
 from tracer.ir import Value
-from tracer.recording.journal import CannotRoll, FillingUp, Trial, UnstableState
+from tracer.recording.journal import CannotRoll, FillingUp, Resized, Trial, UnstableState
 from tracer.recording.trace import Scope, active_trial, current_scope
 
 _DEEPEST = 32
@@ -95,6 +96,8 @@ class Path(NamedTuple):
     def _is_new_stand_in(self, x: Any) -> bool:
         if not isinstance(x, Traced):
             return False
+        if isinstance(x, Bounded):
+            return x.serial > self.trial.serial
         windows = (step for step in x.steps if isinstance(step, views.Window))
         return not (self.trial.predates(x.buffer) and all(step.is_static for step in windows))
 
@@ -116,7 +119,9 @@ class Path(NamedTuple):
         if isinstance(pattern, CarriedType):
             if not is_numeric(x):
                 raise UnstableState(f"{place} is both a number and a `{type(x).__name__}`")
-            wider = pattern.joined(CarriedType.of(x), place)
+            wider = pattern.resized_to_join(
+                CarriedType.of_any_length(x), place, self.trial.most_runs
+            )
             return pattern if wider == pattern else wider
         parts = _opened(x)
         if not parts or (*parts[:2], len(parts[2])) != (*pattern[:2], len(pattern.children)):
@@ -133,7 +138,7 @@ class Path(NamedTuple):
         if not self.is_new(x):
             return Same(x)
         if is_numeric(x):
-            return CarriedType.of(x)
+            return CarriedType.of_any_length(x)
         opened = _opened_once(x, place)
         assert isinstance(opened, Container)
         items = (child.value for child in opened.children)  # type: ignore[union-attr]
@@ -158,7 +163,7 @@ def _closes_over_the_same(f: FunctionType, g: FunctionType) -> bool:
 
 def _opened_once(x: Any, place: Place) -> CarriedType | Container:
     if is_numeric(x):
-        return CarriedType.of(x)
+        return CarriedType.of_any_length(x)
     if (parts := _opened(x)) is None:
         raise UnstableState(f"{place} is a `{type(x).__name__}` that varies")
     return Container(parts[0], parts[1], tuple(map(Same, parts[2])))
@@ -166,6 +171,8 @@ def _opened_once(x: Any, place: Place) -> CarriedType | Container:
 
 def adapted(pattern: Pattern, x: Any, place: Place) -> Pattern:
     """A pattern for `x` that varies where `pattern`, which is of an earlier object, does."""
+    if isinstance(pattern, CarriedType) and (pattern.rooms or is_bounded(x)):
+        return Same(x)
     if isinstance(pattern, CarriedType) and (x is UNBOUND or is_numeric(x)):
         with contextlib.suppress(UnstableState):
             return pattern if x is UNBOUND else pattern.joined(CarriedType.of(x), place)
@@ -215,7 +222,15 @@ class State:
         return [place for place, _, _ in self._found({}, CarriedType)]
 
     def leaves(self, values: dict[Place, Any]) -> list[Any]:
-        return [x for _, _, x in self._found(values, CarriedType)]
+        """With the padded array in place of a bounded one."""
+        return [padded_of(x) for _, _, x in self._found(values, CarriedType)]
+
+    def require_fixed_shapes(self, *values: dict[Place, Any]) -> None:
+        """Unless `values` hold a bounded array there anyway."""
+        found = zip(*(self._found(x, CarriedType) for x in ({}, *values)), strict=True)
+        for (place, carried, _), *others in found:
+            if carried.rooms and not any(is_bounded(x) for _, _, x in others):
+                raise Resized(f"{place} changes its shape")
 
     def containers(self, values: dict[Place, Any]) -> list[Any]:
         """Those that are opened, and so are made anew. `UNBOUND` stands for a tuple."""

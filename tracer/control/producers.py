@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from tracer.arrays.base import ArrayLike
+from tracer.arrays.bounded import is_bounded
 from tracer.arrays.conversion import holds_traced
 from tracer.arrays.stacking import packed, samples
 from tracer.base.places import Cell
@@ -156,7 +157,11 @@ def _extreme(builtin: Function, otherwise: Function, *args: Any, **kwargs: Any) 
 def _whole(items: Any) -> Any:
     """A long sequence of traced numbers or arrays, as one array that adds up in the same way."""
     whole = packed(items) if current_scope().trace.has_rows else items
-    if not isinstance(whole, ArrayLike) or whole.is_known or whole.shape[:1] < (_FEW,):
+    if not isinstance(whole, ArrayLike) or whole.is_known:
+        return None
+    if is_bounded(whole):
+        whole = whole.astype(np.int64) if whole.dtype == bool else whole
+    elif whole.shape[:1] < (_FEW,):
         return None
     is_nested = whole is not items and not isinstance(
         items[-1], (ArrayLike, np.ndarray, float, int)

@@ -17,7 +17,7 @@ from tracer.arrays.provenance import note_merge
 from tracer.arrays.traced import Traced
 from tracer.base import dtypes
 from tracer.base.places import UNBOUND, Place
-from tracer.control import induction, repeats
+from tracer.control import induction, repeats, resizing
 from tracer.control.branching import Raised, write_back
 from tracer.control.constructs import settle, taken_back_on_failure
 from tracer.control.draws import is_only_on_host
@@ -234,6 +234,8 @@ class Loop:
             old = patterns.get(place, Same(self._initial[place]))
             patterns[place] = path.joined(old, place)
             has_grown |= patterns[place] is not old and not self._is_only_a_result(place)
+        if not current_scope().trace.context.may_resize:
+            self._state.require_fixed_shapes()
         return has_grown
 
     def _is_only_a_result(self, place: Place) -> bool:
@@ -328,6 +330,8 @@ class Loop:
             note_aliases([leaves[i]], [history or candidates[i]], trips if history else None)
         if does_run:
             leaves = list(map(_as_the_last_trip_left_it, leaves, final))
+        for leaf in leaves:
+            resizing.settle_if_foregone(leaf)
         exact |= self._rotation.write_back(leaves, trips, known_trips)
         values = state.assembled(exact.get(i, x) for i, x in enumerate(leaves))
         self._pass_on_listed(values, path, histories)

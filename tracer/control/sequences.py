@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -12,7 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer import ops
+from tracer.arrays import lengths
 from tracer.arrays.base import ArrayLike, PythonKind
+from tracer.arrays.bounded import Bounded
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
@@ -147,11 +150,14 @@ def _of_fixed_length(iterables: Sequence[Any]) -> list[Indexed]:
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Indexed | None:
-    parts = _of_fixed_length(iterables)
-    lengths = {part.bound or 0 for part in parts}
-    if not parts or (strict and len(lengths) > 1):
+    parts = [part for part in map(indexed, iterables) if part and part.bound is not None]
+    if not parts or len(parts) < len(iterables):
         return None
-    return _together(parts, min(lengths), lambda i: tuple(part.at(i) for part in parts))
+    if strict and not all(lengths.are_equal(part.length, parts[0].length) for part in parts):
+        return None
+    bound = min(part.bound or 0 for part in parts)
+    whole = _together(parts, bound, lambda i: tuple(part.at(i) for part in parts))
+    return whole._replace(length=functools.reduce(lengths.lesser, (x.length for x in parts)))
 
 
 def _product(*iterables: Any, repeat: int = 1) -> Indexed | None:
@@ -325,7 +331,19 @@ def indexed(iterable: Any) -> Indexed | None:
     def at(i: Any) -> Any:
         return as_array(iterable)[_number(i)] if isinstance(i, Value) else iterable[i]
 
+    if isinstance(iterable, Bounded):
+        length = iterable.extents[0].length
+        return Indexed(length, lengths.interval(length).high, at)
     return Indexed(len(iterable), len(iterable), at)
+
+
+def settle_lengths(iterable: Any) -> bool:
+    """Settle the bounded arrays that it runs over; False if there are none."""
+    if type(iterable) is Lazy:
+        return any(list(map(settle_lengths, iterable.args)))
+    if isinstance(iterable, Bounded):
+        return iterable.settled() is iterable
+    return False
 
 
 def is_finite(iterable: Any) -> bool:

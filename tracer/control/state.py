@@ -9,6 +9,7 @@ import numpy as np
 
 from tracer import ops
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, PythonKind
+from tracer.arrays.bounded import is_bounded, padded_of
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.arrays.layout import Order
@@ -17,6 +18,8 @@ from tracer.arrays.traced import Traced, fresh_in_order
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
 from tracer.base.places import UNBOUND, Cell, Place
+from tracer.control import resizing
+from tracer.control.resizing import Room
 from tracer.ir import Tensor, Value
 from tracer.recording.journal import UnstableState
 from tracer.recording.trace import active_trial
@@ -51,6 +54,8 @@ class CarriedType(NamedTuple):
     order: Order
     variants: tuple[Variant, ...]
     """For a number, what it may be in Python."""
+    rooms: tuple[Room, ...] = ()
+    """For each axis, if any varies in length. `type` is then that of the padded array."""
 
     @classmethod
     def of(cls, leaf: Any) -> CarriedType:
@@ -62,6 +67,26 @@ class CarriedType(NamedTuple):
             python_kind = PythonKind.NUMBER if type(leaf) in PYTHON_NUMBERS else python_kind
         variants = () if python_kind is PythonKind.ARRAY else tuple(variants_of(leaf))
         return cls(array.type, python_kind, array.order, variants)
+
+    @classmethod
+    def of_any_length(cls, leaf: Any) -> CarriedType:
+        """The same, but a bounded array stays one."""
+        if not is_bounded(leaf):
+            return cls.of(leaf)
+        return cls.of(padded_of(leaf))._with_rooms(resizing.rooms_for(leaf))
+
+    def _with_rooms(self, rooms: tuple[Room, ...]) -> CarriedType:
+        shape = tuple(room.capacity for room in rooms)
+        return self._replace(type=Tensor(shape, self.type.dtype), rooms=rooms)
+
+    def resized_to_join(self, other: CarriedType, place: Place, most_trips: int) -> CarriedType:
+        """Like `joined`, but lengths may differ."""
+        is_same = self.type.shape == other.type.shape and not (self.rooms or other.rooms)
+        if is_same or self.type.ndim != other.type.ndim:
+            return self.joined(other, place)
+        mine, theirs = (k.rooms or map(Room, k.type.shape) for k in (self, other))
+        rooms = tuple(a.joined(b, most_trips, place) for a, b in zip(mine, theirs, strict=True))
+        return self._with_rooms(rooms).joined(other._with_rooms(rooms), place)._with_rooms(rooms)
 
     def joined(self, other: CarriedType, place: Place) -> CarriedType:
         """The common type of both. Only a Python number may be promoted, as in NumPy."""
@@ -84,11 +109,14 @@ class CarriedType(NamedTuple):
     @property
     def types(self) -> list[Tensor]:
         """Of the IR values that stand for one such leaf."""
-        return [self.type, _TAG] if len(self.variants) > 1 else [self.type]
+        lengths = [ops.COUNTER for room in self.rooms if room.varies]
+        return [self.type, _TAG] if len(self.variants) > 1 else [self.type, *lengths]
 
     def values_of(self, leaf: Any) -> list[Value]:
         if leaf is UNBOUND:
             return [ops.full(type.shape, 0, type.dtype) for type in self.types]
+        if self.rooms:
+            return resizing.taken_apart(leaf, self.type, self.rooms)
         value = as_value(leaf, dtypes.supported(self.type.dtype))
         return [value, tag_among(self.variants, leaf)] if len(self.variants) > 1 else [value]
 
@@ -101,7 +129,8 @@ class CarriedType(NamedTuple):
     def holding(self, values: Iterator[Value]) -> Traced:
         """A stand-in for the next of `values`."""
         if self.python_kind is PythonKind.ARRAY:
-            return fresh_in_order(next(values), self.order)
+            array = fresh_in_order(next(values), self.order)
+            return resizing.put_together(array, self.rooms, values) if self.rooms else array
         value = next(values)
         tag = next(values) if len(self.variants) > 1 else ops.constant(0, _TAG.dtype)
         return MergedScalar(value, self.python_kind, self.variants, tag)
@@ -133,7 +162,8 @@ def note_aliases(
             if buffer:
                 result.buffer.inherit_host_aliases(buffer)
         are_whole = 0 < len(buffers) == len(leaves) and not any(x.steps for x in leaves)
-        if position is not None and are_whole and not active_trial():
+        is_copy = are_whole and not result.buffer.has_untracked_alias
+        if position is not None and is_copy and not active_trial():
             result.buffer.is_one_of(position, buffers)
         else:
             for buffer in buffers:

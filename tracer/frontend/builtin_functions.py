@@ -16,7 +16,7 @@ from tracer.base import dtypes
 from tracer.base.source import calling_frame
 from tracer.frontend.registry import Function
 from tracer.ir import Value
-from tracer.recording.trace import active_scope, active_trial
+from tracer.recording.trace import active_scope, active_trial, current_scope, lacks_values
 
 
 def _is_real_scalar(x: Any) -> bool:
@@ -29,9 +29,21 @@ def _is_traced_float(x: Any) -> bool:
     return isinstance(x, ArrayLike) and dtypes.is_inexact(x.dtype)
 
 
-def _choice(builtin: Function, beats: Callable[[Any, Any], Any]) -> Function:
+def _are_open_integers(items: list[Any]) -> bool:
+    """Whether they cannot be computed, and one integer type holds them all."""
+    is_traced = any(isinstance(x, Traced) and not x.is_known for x in items)
+    if not (is_traced and lacks_values()) or (dtype := result_type(*items)).kind != "i":
+        return False
+    limits, ranges = np.iinfo(dtype), current_scope().trace.ranges
+    spans = ((x, x) if type(x) is int else ranges.of(as_value(x)) for x in items)
+    return all(limits.min <= low and high <= limits.max for low, high in spans)
+
+
+def _choice(builtin: Function, beats: Callable[[Any, Any], Any], pick: np.ufunc) -> Function:
     def choose(best: Any, other: Any) -> Any:
-        chosen = np.where(wins := beats(other, best), other, best)[()]
+        wins = beats(other, best)
+        is_integer = result_type(best, other).kind == "i"  # whose range `pick` shows
+        chosen = pick(other, best) if is_integer else np.where(wins, other, best)[()]
         are_numbers = not any(isinstance(x, np.generic) for x in (best, other))
         if not isinstance(chosen, Traced):
             return other if wins else best
@@ -42,7 +54,9 @@ def _choice(builtin: Function, beats: Callable[[Any, Any], Any]) -> Function:
         if kwargs or not args or active_scope() is None:
             return builtin(*args, **kwargs)
         items = list(args[0] if len(args) == 1 else args)
-        if not (any(map(_is_traced_float, items)) and all(map(_is_real_scalar, items))):
+        if not all(map(_is_real_scalar, items)):
+            return builtin(items)
+        if not (any(map(_is_traced_float, items)) or _are_open_integers(items)):
             return builtin(items)
         # Python returns one of the items as it is, so the dtype must not depend on which.
         typed = {x.dtype for x in items if isinstance(x, np.generic) or _is_traced_float(x)}
@@ -69,8 +83,8 @@ def _isinstance(x: Any, classes: Any, /) -> Any:
 
 
 BUILTINS: dict[Function, Function] = {
-    max: _choice(max, np.greater),
-    min: _choice(min, np.less),
+    max: _choice(max, np.greater, np.maximum),
+    min: _choice(min, np.less, np.minimum),
     type: _type,
     isinstance: _isinstance,
 }

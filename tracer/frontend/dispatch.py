@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from tracer import ops
+from tracer.arrays.alignment import OF_A_STORE, matched
 from tracer.arrays.base import ArrayLike, Flat
+from tracer.arrays.bounded import extents_of, filled, is_bounded, new_array, padded_of
 from tracer.arrays.conversion import as_array, as_value, astype
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.merged import is_mixed
@@ -27,6 +29,7 @@ from tracer.base.source import user_line
 from tracer.frontend import direct, float_errors, native
 from tracer.frontend.foreign_arrays import require_bare_operands
 from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
+from tracer.frontend.rules import RULES
 from tracer.ir import Value
 from tracer.recording.trace import active_scope, active_trial, current_scope
 
@@ -48,7 +51,7 @@ def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         float_errors.check(function, operands, result)
     for item in result if isinstance(result, (tuple, list)) else [result]:
         if config().debug_nans and isinstance(item, (Traced, np.inexact)):
-            ops.check_for_nan(as_value(item), name_of(function), "primal", user_line())
+            ops.check_for_nan(filled(as_array(item), 0), name_of(function), "primal", user_line())
     return result
 
 
@@ -86,6 +89,11 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if function in _TAKE_THEIR_DTYPE and _may_be_an_integer_array(args, kwargs, arrays):
         return _route(function, trees.map_leaves(_in_its_own_class, args), kwargs)
     require_bare_operands(function, (*args, *kwargs.values()))
+    if (rule := RULES.get(function)) and rule.is_wanted(args, kwargs, stand_ins):
+        options = dict(kwargs)
+        out = None if "out" in rule.signature.parameters else options.pop("out", None)
+        if (result := rule.apply(function, args, options)) is not NotImplemented:
+            return result if out is None else _store(result, out)
     if implementation is None:
         return _fall_back(function, args, kwargs, stand_ins, f"`{name_of(function)}`")
     taken = implementation.takes(len(args))
@@ -137,6 +145,8 @@ def _find_arrays(items: Iterable[Any], found: list[Any]) -> None:
             _find_arrays(item, found)
         elif isinstance(item, Flat):
             found.append(item.base)
+        elif type(item) is slice:
+            found += [x for x in (item.start, item.stop, item.step) if isinstance(x, ArrayLike)]
 
 
 @functools.cache
@@ -192,6 +202,9 @@ def _in_c_order(arrays: list[Any]) -> bool:
 def _as_new(result: Any, in_c_order: bool) -> Any:
     if isinstance(result, (tuple, list)):
         return native.like(result, [_as_new(item, in_c_order) for item in result])
+    if is_bounded(result):
+        order = C_ORDER[result.ndim] if in_c_order else None
+        return new_array(padded_of(result).read(), extents_of(result), order)
     if isinstance(result, Traced) and result.is_known:
         result = result.known()
     if isinstance(result, (Traced, Value)):
@@ -205,6 +218,9 @@ def _as_new(result: Any, in_c_order: bool) -> Any:
 def _store(result: Any, out: Any) -> Any:
     (out,) = out if type(out) is tuple else (out,)
     target = as_array(out)
+    if (is_bounded(target) or is_bounded(result)) and target.ndim == np.ndim(result):
+        np.copyto(target, matched(as_array(result), extents_of(target), OF_A_STORE))  # type: ignore[arg-type]
+        return out
     if target.shape != np.shape(result):
         raise ValueError(f"output array has the shape {target.shape}, not {np.shape(result)}")
     value = as_value(result)

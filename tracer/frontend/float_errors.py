@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from tracer import ops
+from tracer.arrays.alignment import aligned
 from tracer.arrays.base import PythonKind
-from tracer.arrays.conversion import as_value
+from tracer.arrays.bounded import extents_of, filled, like, padded_of
+from tracer.arrays.conversion import as_array
 from tracer.arrays.traced import Traced
 from tracer.ir import Value
 from tracer.recording.trace import raise_if
@@ -28,21 +30,23 @@ def are_raised() -> bool:
     return "raise" in np.geterr().values()
 
 
-def operands_to_check(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Value]:
+def operands_to_check(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Traced]:
     """They are read before the call, which may write into them."""
     if type(function) is not np.ufunc or function.signature or "where" in kwargs:
         return []
     is_traced = any(isinstance(x, Traced) and not x.is_known for x in args)
-    operands = list(map(as_value, args[: function.nin])) if is_traced and are_raised() else []
-    return [] if any(x.kind == "c" for x in operands) else operands
+    operands = list(map(as_array, args[: function.nin])) if is_traced and are_raised() else []
+    is_complex = any(x.dtype.kind == "c" for x in operands)
+    return [] if is_complex else [like(x, padded_of(x).read()) for x in operands]
 
 
-def check(function: Any, operands: Sequence[Value], result: Any) -> None:
+def check(function: Any, operands: Sequence[Traced], result: Any) -> None:
     is_float = isinstance(result, Traced) and result.dtype.kind == "f" and not result.is_known
     if not is_float or result.python_kind is PythonKind.NUMBER:
         return
-    y = as_value(result)
-    xs = [ops.broadcast_to(ops.cast(x, y.dtype), y.shape) for x in operands]
+    y = filled(result, 1)  # which is no error of any kind
+    padded = (aligned(x, extents_of(result)).read() for x in operands)
+    xs = [ops.broadcast_to(ops.cast(x, y.dtype), y.shape) for x in padded]
 
     def for_all(tests: Iterable[Value]) -> Value:
         return functools.reduce(ops.bit_and, tests)

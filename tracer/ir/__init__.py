@@ -4,6 +4,7 @@ from tracer.ir.builder import Builder, Expander, active_builder, build_region, c
 from tracer.ir.debugging import checked
 from tracer.ir.evaluation import evaluate, evaluate_node, evaluate_op
 from tracer.ir.graph import REGISTRY, Attributes, Axes, Constant, Node, Region, Shape, Tensor, Value
+from tracer.ir.numbering import Numbering
 from tracer.ir.op import InvalidIR, Op, op, require
 from tracer.ir.passes import Copies, ExpandTransforms, Pass, Peephole, closed, replay
 from tracer.ir.printer import format_region
@@ -23,6 +24,7 @@ __all__ = [
     "Expander",
     "InvalidIR",
     "Node",
+    "Numbering",
     "Op",
     "Pass",
     "Peephole",

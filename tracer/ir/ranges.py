@@ -72,12 +72,12 @@ class Ranges:
         """Take the facts that hold in the body of a loop."""
         most = self.of(count).high
         self.assume(counter, 0, (most if bound is None else min(most, bound)) - 1)
-        if self._bounds(form := self.affine(count)).lies_within(*_limits(count.dtype)):
+        if self.bounds(form := self.affine(count)).lies_within(*_limits(count.dtype)):
             self._last_trips[counter] = form._replace(offset=form.offset - 1)
 
     def of(self, x: Value) -> Interval:
         """The limits of its dtype, if nothing better is known."""
-        found, limits = self._bounds(self.affine(x)), _limits(x.dtype)
+        found, limits = self.bounds(self.affine(x)), _limits(x.dtype)
         return found if found.lies_within(*limits) else limits
 
     def is_tight(self, x: Value) -> bool:
@@ -115,14 +115,14 @@ class Ranges:
             self._forms[x] = fact
             return
         limits = _limits(x.dtype)
-        found = self._bounds(fact) if isinstance(fact, Affine) else fact or limits
+        found = self.bounds(fact) if isinstance(fact, Affine) else fact or limits
         if fact is None or not found.lies_within(*limits):
             found = limits
             self._loose.add(x)
         self._atoms[x] = low, high = found
         self._forms[x] = Affine(low, {}) if low == high else Affine(0, {x: 1})
 
-    def _bounds(self, form: Affine) -> Interval:
+    def bounds(self, form: Affine) -> Interval:
         return Interval(-self._greatest(form.times(-1)), self._greatest(form))
 
     def _greatest(self, form: Affine) -> int:
@@ -186,9 +186,23 @@ def _extremum(
     return Interval(*map(pick, ranges.of(a), ranges.of(b)))
 
 
+def _magnitude(ranges: Ranges, _: Value, x: Value) -> Interval:
+    low, high = ranges.of(x)
+    return Interval(max(low, -high, 0), max(-low, high))
+
+
 def _iota(_: Ranges, y: Value) -> Interval:
     assert y.producer
     return _hull(0, y.shape[y.producer.attrs["iota_dimension"]] - 1)
+
+
+def _total(ranges: Ranges, y: Value, x: Value) -> Interval:
+    return _hull(*(end * (x.size // max(y.size, 1)) for end in ranges.of(x)))
+
+
+def _argmax(_: Ranges, y: Value, x: Value) -> Interval:
+    assert y.producer
+    return Interval(0, x.shape[y.producer.attrs["dimension"]] - 1)
 
 
 def _trips(_: Ranges, y: Value, *operands: Value) -> Interval | None:
@@ -205,6 +219,7 @@ _RULES: dict[str, _Rule] = {
     "stablehlo.add": lambda r, y, a, b: r.affine(a).plus(r.affine(b)),
     "stablehlo.subtract": lambda r, y, a, b: r.affine(a).plus(r.affine(b), -1),
     "stablehlo.negate": lambda r, y, a: r.affine(a).times(-1),
+    "stablehlo.abs": _magnitude,
     "stablehlo.multiply": _multiply,
     "stablehlo.divide": _divide,
     "stablehlo.remainder": _remainder,
@@ -214,6 +229,8 @@ _RULES: dict[str, _Rule] = {
     "stablehlo.concatenate": lambda r, y, *parts: _any_of(r, *parts),
     "stablehlo.convert": lambda r, y, x: r.of(x) if _is_integral(x) else None,
     "stablehlo.iota": _iota,
+    "ad.reduce_sum": _total,
+    "ad.argmax": _argmax,
     "ad.loop": _trips,
 }
 

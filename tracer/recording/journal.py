@@ -40,6 +40,10 @@ class FillingUp(UnstableState):
     """A list will be long enough after some more trips, and those may be many."""
 
 
+class Resized(UnstableState):
+    """An array has another length on another path."""
+
+
 class Restart(BaseException):
     """Trace `construct` again, after `prepare()` outside of it."""
 

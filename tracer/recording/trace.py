@@ -20,6 +20,7 @@ from tracer.ir import (
     Attributes,
     Builder,
     Node,
+    Numbering,
     Op,
     Ranges,
     Region,
@@ -186,6 +187,8 @@ class Context(NamedTuple):
     """Whether `ad.trace` has asked for control flow, whatever `auto_trace` says."""
     schedule: ops.Schedule = None
     """For the next loops that are rolled, but not for those inside them."""
+    may_resize: bool = False
+    """Whether loops and branches may carry arrays of varying length, which costs their padding."""
     in_library_call: bool = False
     """Whether a NumPy function's implementation is running. Kept only if results are checked."""
 
@@ -226,6 +229,7 @@ class Trace(Scope):
         )
         self.output = Output()
         self.ranges = Ranges()
+        self.numbering = Numbering(self.ranges)
         self.trials: list[Trial] = []
         self.constructs: list[Construct] = []
         self.outcomes: Counter[Hashable] = Counter()

@@ -141,34 +141,44 @@ def _scatter_subtract(x: Value, updates: Value, *indices: Value, axes: tuple[int
     return ops.scatter_add(x, -updates, *indices, axes=axes)
 
 
-def _implement_at(ufunc: np.ufunc, scatter: Any, kinds: str) -> None:
+SCATTERS: dict[np.ufunc, tuple[Any, str]] = {
+    np.add: (ops.scatter_add, dtypes.NUMBER),
+    np.subtract: (_scatter_subtract, dtypes.NUMBER),
+    np.maximum: (ops.scatter_max, dtypes.REAL),
+    np.minimum: (ops.scatter_min, dtypes.REAL),
+}
+"""For the `at` of each ufunc: what does it, and for which kinds of dtype."""
+
+
+def scatter_at(ufunc: np.ufunc, window: Traced, key: keys.Key, b: Traced) -> None:
+    (scatter, kinds), dtype = SCATTERS[ufunc], window.dtype
+    # NumPy rounds to the target's type after each update, which matters across kinds.
+    is_exact = np.can_cast(loop_dtypes(ufunc, (window, b))[-1], dtype, "same_kind")
+    if window.type.kind not in kinds or not is_exact:
+        what = f"`{ufunc.__name__}.at` of {b.dtype} into {dtype}"
+        raise unsupported(what, "Cast both to one real dtype.")
+    old, updates = window.read(), fitted(b, key.shape, dtype)
+    window.write(
+        key.scatter(scatter, old, updates) if key.indices else KERNELS[ufunc](old, updates)
+    )
+
+
+def _implement_at(ufunc: np.ufunc) -> None:
     @implements_exactly(ufunc.at)
     def at(a: Array, key: Raw, b: Array) -> None:
         _require_array(a)
-        dtype = loop_dtypes(ufunc, (a, b))[-1]
-        # NumPy rounds to the target's type after each update, which matters across kinds.
-        if a.type.kind not in kinds or not np.can_cast(dtype, a.dtype, "same_kind"):
-            what = f"`{ufunc.__name__}.at` of {b.dtype} into {a.dtype}"
-            raise unsupported(what, "Cast both to one real dtype.")
         parsed = keys.parse(keys.items_of(key), a.shape)
-        window = a.through(parsed.window, parsed.window.shape)
-        updates = fitted(b, parsed.shape, a.dtype)
-        if parsed.indices:
-            window.write(parsed.scatter(scatter, window.read(), updates))
-        else:
-            window.write(KERNELS[ufunc](window.read(), updates))
+        scatter_at(ufunc, a.through(parsed.window, parsed.window.shape), parsed, b)
 
 
-_implement_at(np.add, ops.scatter_add, dtypes.NUMBER)
-_implement_at(np.subtract, _scatter_subtract, dtypes.NUMBER)
-_implement_at(np.maximum, ops.scatter_max, dtypes.REAL)
-_implement_at(np.minimum, ops.scatter_min, dtypes.REAL)
+for _ufunc in SCATTERS:
+    _implement_at(_ufunc)
 
 
 def within(indices: Array, size: int, mode: str) -> Array:
     """`indices`, wrapped or clipped as the `mode` of `np.take` and `np.put` says."""
     indices = as_array(indices)
-    if indices.size and indices.dtype.kind not in "biu":
+    if indices.dtype.kind not in "biu" and indices.size:
         raise TypeError(f"Cannot cast indices from {indices.dtype} to int64")
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got '{mode}')")

@@ -64,12 +64,12 @@ def stack(arrays: Raw, axis: int = 0, *, dtype: Any = None, casting: Any = "same
 
 def _implement_stacking(function: Function, widen: Function, axis: int) -> None:
     @implements(function)
-    def stacking(tup: Raw, *, dtype: Any = None, casting: Any = "same_kind") -> Value:
+    def stacking(tup: Raw, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
         if _is_one_array(tup, 0):
             parts = tup.reshape(len(tup), *widen(tup[0]).shape)
         else:
             parts = [widen(a) for a in _parts(tup)]
-        return concatenate(parts, min(axis, parts[0].ndim - 1), dtype=dtype, casting=casting)
+        return np.concatenate(parts, min(axis, parts[0].ndim - 1), dtype=dtype, casting=casting)
 
 
 _implement_stacking(np.vstack, np.atleast_2d, 0)
@@ -79,8 +79,8 @@ _implement_stacking(np.column_stack, lambda a: a if a.ndim > 1 else a.reshape(-1
 
 
 @implements(np.append)
-def append(arr: Array, values: Array, axis: int | None = None) -> Value:
-    return concatenate([arr, values], axis)
+def append(arr: Array, values: Array, axis: int | None = None) -> Array:
+    return np.concatenate([arr, values], axis)
 
 
 @implements(np.block, returns=Returns.NEW_ANY_ORDER, keeps_0d=True)

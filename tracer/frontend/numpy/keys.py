@@ -11,7 +11,6 @@ import numpy as np
 from tracer import ops
 from tracer.arrays.base import ArrayLike
 from tracer.arrays.conversion import as_array, as_value, holds_traced
-from tracer.arrays.traced import TracedScalar
 from tracer.arrays.views import Span, Window
 from tracer.base import dtypes
 from tracer.base.settings import config
@@ -81,14 +80,14 @@ def _normalised(item: Any) -> Any:
     return array
 
 
-def _is_mask(item: Any) -> bool:
+def is_mask(item: Any) -> bool:
     return isinstance(item, ArrayLike) and item.dtype == dtypes.bool_
 
 
-def _axes_used(item: Any) -> int:
+def axes_used(item: Any) -> int:
     if item is None or item is Ellipsis:
         return 0
-    return item.ndim if _is_mask(item) else 1
+    return item.ndim if is_mask(item) else 1
 
 
 def require_mask_fits(mask: Array, shape: Shape, axis: int) -> None:
@@ -104,15 +103,19 @@ def items_of(key: Any) -> list[Any]:
     return [_normalised(item) for item in (key if isinstance(key, tuple) else (key,))]
 
 
-def parse(items: list[Any], shape: Shape) -> Key:
-    used, ellipses = sum(map(_axes_used, items)), sum(item is Ellipsis for item in items)
-    if ellipses > 1:
+def axes_left(items: list[Any], ndim: int) -> int:
+    """How many axes an ellipsis stands for."""
+    if sum(item is Ellipsis for item in items) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
-    if used > len(shape):
+    if (used := sum(map(axes_used, items))) > ndim:
         raise IndexError(
-            f"too many indices for array: array is {len(shape)}-dimensional, "
-            f"but {used} were indexed"
+            f"too many indices for array: array is {ndim}-dimensional, but {used} were indexed"
         )
+    return ndim - used
+
+
+def parse(items: list[Any], shape: Shape) -> Key:
+    skipped, ellipses = axes_left(items, len(shape)), any(item is Ellipsis for item in items)
     spans: list[Span] = []
     axes: list[int | None] = []
     arrays: list[tuple[int, Any, int]] = []  # the window's axis, the index, the array's axis
@@ -132,14 +135,14 @@ def parse(items: list[Any], shape: Shape) -> Key:
         if item is None:
             axes.append(None)
         elif item is Ellipsis:
-            for size in shape[axis : axis + len(shape) - used]:
+            for size in shape[axis : axis + skipped]:
                 keep(Span(0, size))
         elif type(item) is slice:
-            keep(_span(item, shape[axis]))
+            keep(Span.of(range(*item.indices(shape[axis]))))
         else:
             advanced.append((place, len(axes)))
             makes_copy |= isinstance(item, np.ndarray)
-            if _is_mask(item):
+            if is_mask(item):
                 require_mask_fits(item, shape, axis)
                 mask = item.concrete("indexing with a boolean mask")
                 for index in np.nonzero(mask) if mask.ndim else ():
@@ -165,20 +168,6 @@ def parse(items: list[Any], shape: Shape) -> Key:
     are_adjacent = advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     indexed = tuple(at for at, _, _ in arrays)
     return Key(window, False, indexed, indices, advanced[0][1] if are_adjacent else 0)
-
-
-def _span(item: slice, size: int) -> Span:
-    ends = item.start, item.stop
-    if all(isinstance(end, TracedScalar) and end.dtype.kind == "i" for end in ends):
-        # As in `a[i : i + 3]`: the length is fixed, provided that neither end is clipped.
-        start, stop = (as_value(end, dtypes.int64) for end in ends)
-        ranges = current_scope().trace.ranges
-        length, step = ranges.affine(stop - start), operator.index(item.step or 1)
-        is_inside = all(ranges.of(end).lies_within(0, size) for end in (start, stop))
-        if is_inside and not length.factors and step > 0:
-            return Span(start, len(range(0, length.offset, step)), step)
-    chosen = range(*item.indices(size))
-    return Span(chosen.start, len(chosen), chosen.step) if chosen else Span(0, 0)
 
 
 def _points_shape(shapes: list[Shape]) -> Shape:

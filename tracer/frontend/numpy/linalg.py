@@ -15,7 +15,7 @@ from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import fresh
 from tracer.base import dtypes
 from tracer.base.dtypes import DType
-from tracer.frontend.numpy.reductions import kept_shape, squared_magnitude
+from tracer.frontend.numpy.reductions import squared_magnitude
 from tracer.frontend.numpy.ufuncs import broadcast_shape
 from tracer.frontend.registry import Array, implements, implements_view, unsupported
 from tracer.ir import Value
@@ -267,7 +267,7 @@ def _inexact(x: Array) -> Array:
 def vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     result = _vector_norm(_inexact(x), ord, axes)
-    return result.reshape(kept_shape(x.shape, axes)) if keepdims else result
+    return np.expand_dims(result, axes) if keepdims else result
 
 
 @implements(np.linalg.norm)
@@ -278,7 +278,7 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     if len(axes) != 2:
         raise ValueError("Improper number of dimensions to norm.")
     result = _matrix_norm(np.moveaxis(_inexact(x), axes, (-2, -1)), ord)
-    return result.reshape(kept_shape(x.shape, axes)) if keepdims else result
+    return np.expand_dims(result, axes) if keepdims else result
 
 
 @implements(np.linalg.matrix_norm)

@@ -14,6 +14,8 @@ import opt_einsum
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tracer import ops
+from tracer.arrays.alignment import Mismatch, as_factors, ignoring_padding, require_length
+from tracer.arrays.bounded import extents_of, is_bounded, new_array
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import Traced, array_or_scalar, fresh
 from tracer.base import dtypes
@@ -61,8 +63,16 @@ def _cheapest_order(
 
 def contract(
     operands: Sequence[Any], labels: Sequence[Labels], output: Labels, dtype: DType
-) -> Value:
-    """Multiply, and sum over the labels that `output` lacks. Axes of size 1 broadcast."""
+) -> Array:
+    """Multiply, and sum over the labels that `output` lacks. Axes of size 1 broadcast.
+
+    The result is an IR value, or a stand-in if an operand is bounded.
+    """
+    if any(map(is_bounded, operands)):
+        with ignoring_padding():
+            factors, extents = as_factors(operands, labels)
+            value = contract(factors, labels, output, dtype)
+        return new_array(value, [extents[label] for label in output], None)
     if dtype == dtypes.bool_:
         operands = [as_array(x).astype(bool) for x in operands]
         return contract(operands, labels, output, dtypes.int64) > 0
@@ -90,7 +100,10 @@ def contract(
 
 
 def _require_aligned(name: str, a: Traced, a_axis: int, b: Traced, b_axis: int) -> None:
-    if a.shape[a_axis] != b.shape[b_axis]:
+    if is_bounded(a) or is_bounded(b):
+        mismatch = Mismatch(ValueError, f"{name}: shapes not aligned: one has length {{}}")
+        require_length(extents_of(a)[a_axis], extents_of(b)[b_axis], mismatch)
+    elif a.shape[a_axis] != b.shape[b_axis]:
         raise ValueError(
             f"{name}: shapes {a.shape} and {b.shape} not aligned: {a.shape[a_axis]} "
             f"(dim {a_axis % a.ndim}) != {b.shape[b_axis]} (dim {b_axis % b.ndim})"
@@ -99,7 +112,7 @@ def _require_aligned(name: str, a: Traced, a_axis: int, b: Traced, b_axis: int) 
 
 def _stacked_product(
     ufunc: np.ufunc, a: Traced, left: str, b: Traced, right: str, dtype: Any
-) -> Value:
+) -> Array:
     """A product over the core axis `k`, broadcast over the axes before the core ones."""
     if a.ndim < len(left) or b.ndim < len(right):
         raise ValueError(f"{ufunc.__name__}: an operand does not have enough dimensions")
@@ -113,28 +126,28 @@ def _stacked_product(
 
 
 @implements(np.matmul, np.linalg.matmul)
-def matmul(a: Array, b: Array, *, dtype: Any = None) -> Value:
+def matmul(a: Array, b: Array, *, dtype: Any = None) -> Array:
     left, right = "ik" if a.ndim > 1 else "k", "kj" if b.ndim > 1 else "k"
     return _stacked_product(np.matmul, a, left, b, right, dtype)
 
 
 @implements(np.matvec)
-def matvec(a: Array, b: Array, *, dtype: Any = None) -> Value:
+def matvec(a: Array, b: Array, *, dtype: Any = None) -> Array:
     return _stacked_product(np.matvec, a, "ik", b, "k", dtype)
 
 
 @implements(np.vecmat)
-def vecmat(a: Array, b: Array, *, dtype: Any = None) -> Value:
+def vecmat(a: Array, b: Array, *, dtype: Any = None) -> Array:
     return _stacked_product(np.vecmat, a.conj(), "k", b, "kj", dtype)
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(a: Array, b: Array, *, axis: int = -1, dtype: Any = None) -> Value:
+def vecdot(a: Array, b: Array, *, axis: int = -1, dtype: Any = None) -> Array:
     a, b = (np.moveaxis(x, axis, -1) for x in (a.conj(), b))
     return _stacked_product(np.vecdot, a, "k", b, "k", dtype)
 
 
-def _tensor_product(name: str, a: Traced, a_axes: Axes, b: Traced, b_axes: Axes) -> Value:
+def _tensor_product(name: str, a: Traced, a_axes: Axes, b: Traced, b_axes: Axes) -> Array:
     if len(a_axes) != len(b_axes):
         raise ValueError("shape-mismatch for sum")
     right = list(range(a.ndim, a.ndim + b.ndim))
@@ -152,7 +165,8 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     a_axes, b_axes = (
         normalize_axis_tuple(own, x.ndim) for own, x in zip(axes, (a, b), strict=True)
     )
-    return fresh(_tensor_product("tensordot", a, a_axes, b, b_axes))
+    result = _tensor_product("tensordot", a, a_axes, b, b_axes)
+    return fresh(result) if isinstance(result, Value) else result[...]
 
 
 @implements(np.dot)
@@ -234,7 +248,7 @@ def einsum(
     if dtype is not None and not np.can_cast(common, dtype, casting):
         raise TypeError(f"einsum cannot cast {common} to {dtype} by the rule '{casting}'")
     result = contract(operands, inputs, output, common if dtype is None else np.dtype(dtype))
-    return array_or_scalar(result, None)
+    return array_or_scalar(result, None) if isinstance(result, Value) else result
 
 
 @implements(np.trace)
@@ -278,7 +292,7 @@ def cross_in_space(x1: Array, x2: Array, *, axis: int = -1) -> Array:
 
 
 @implements(np.linalg.multi_dot)
-def multi_dot(arrays: Arrays) -> Value:
+def multi_dot(arrays: Arrays) -> Array:
     if len(arrays) < 2:
         raise ValueError("Expecting at least two arrays.")
     if any(a.ndim != 2 for a in arrays[1:-1]):

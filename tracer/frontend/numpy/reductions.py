@@ -139,7 +139,7 @@ def _implement_methods(ufunc: np.ufunc) -> None:
 
     @implements(ufunc.outer)
     def outer_method(a: Array, b: Array, *, dtype: Any = None) -> Array:
-        return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, dtype=dtype)
+        return ufunc(a[(..., *[None] * b.ndim)], b, dtype=dtype)
 
 
 for _ufunc in KERNELS:

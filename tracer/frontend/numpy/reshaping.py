@@ -271,7 +271,7 @@ def shape(a: Array) -> Shape:
 
 @implements_exactly(np.ndim)
 def ndim(a: Array) -> int:
-    return len(a.shape)
+    return int(a.ndim)
 
 
 @implements_exactly(np.size)

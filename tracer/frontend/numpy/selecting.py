@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tracer import ops
+from tracer.arrays.bounded import padded_of
 from tracer.arrays.conversion import as_array, as_operand, as_value, result_type
 from tracer.frontend import native
 from tracer.frontend.numpy.indexing import within
@@ -72,6 +74,19 @@ def _implement_search(function: Function) -> None:
 
 for _function in (np.nonzero, np.flatnonzero, np.argwhere):
     _implement_search(_function)
+
+
+@implements_exactly(np.ix_)
+def open_mesh(*args: Array) -> tuple[Array, ...]:
+    if any(x.ndim != 1 for x in args):
+        raise ValueError("Cross index must be 1 dimensional")
+    indices = (np.flatnonzero(x) if x.dtype == bool else x for x in args)
+    return tuple(
+        np.expand_dims(
+            x if padded_of(x).size else x.astype(np.intp), ops.other_axes(len(args), (i,))
+        )
+        for i, x in enumerate(indices)
+    )
 
 
 @implements(np.count_nonzero)

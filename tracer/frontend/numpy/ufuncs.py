@@ -57,7 +57,7 @@ def result_order(operands: Sequence[Any], ndim: int) -> Order:
 def _promotion_key(operand: Any) -> DType | type:
     if isinstance(operand, Traced):
         if operand.python_kind is not PythonKind.NUMBER:
-            return operand.type.dtype
+            return operand.dtype
         python_type = PYTHON_TYPES[operand.type.kind]
     else:
         python_type = type(operand)

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import special
 
 from tracer import ops
-from tracer.arrays.conversion import as_value
-from tracer.arrays.traced import fresh
+from tracer.arrays.alignment import elementwise
 from tracer.frontend.kernels import Kernel
 from tracer.frontend.numpy.reductions import Axis, reduced_axes
 from tracer.frontend.numpy.ufuncs import add_ufuncs
@@ -116,7 +115,7 @@ def _shifted(x: Array, axis: Axis, *, is_differentiated: bool = False) -> tuple[
     x = x.astype(np.result_type(x.dtype, 1.0))
     top = np.max(x, axis, keepdims=True, initial=-np.inf)
     top = np.where(np.isfinite(top), top, 0)
-    top = top if is_differentiated else fresh(ops.stop_gradient(as_value(top)))
+    top = top if is_differentiated else elementwise(ops.stop_gradient, top)
     return x - top, top
 
 
@@ -131,7 +130,7 @@ def logsumexp(
         # A term of weight zero adds nothing, however large, but its weight has a derivative.
         a, b = np.broadcast_arrays(a.astype(np.result_type(a.dtype, b.dtype, 1.0)), b)
         _, top = _shifted(np.where(b == 0, -np.inf, a), axis)
-        terms = fresh(ops.strong_multiply(as_value(np.exp(a - top)), as_value(b, a.dtype)))
+        terms = elementwise(ops.strong_multiply, np.exp(a - top), b.astype(a.dtype))
     total = np.sum(terms, axis, keepdims=True)
     results = np.log(abs(total) if return_sign else total) + top, np.sign(total)
     value, sign = (x if keepdims else np.squeeze(x, reduced_axes(axis, a.ndim)) for x in results)
