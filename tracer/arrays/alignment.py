@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +18,10 @@ from tracer.arrays.lengths import are_equal, as_ir
 from tracer.arrays.traced import Traced, fresh
 from tracer.base.dtypes import DType
 from tracer.ir import Shape, Value
-from tracer.recording.trace import current_scope, lacks_values, raise_if
+from tracer.ops import Labels
+from tracer.recording.trace import current_scope, raise_if
 
-_MOST_PADDED = 2**20
+_MOST_PADDED, _MOST_PADDED_IN_A_TRIAL = 2**20, 2**26
 
 
 class Mismatch(NamedTuple):
@@ -118,25 +119,23 @@ def packed(a: Traced, axis: int) -> Traced:
 
 
 def as_factors(
-    operands: Sequence[Traced], labels: Sequence[Sequence[Hashable]]
-) -> tuple[list[Traced], dict[Hashable, Extent]]:
-    """Plain operands for a product, and the extent of each label.
+    operands: Sequence[Traced], labels: Sequence[Labels], output: Labels
+) -> tuple[list[Traced], list[Extent]] | None:
+    """Plain operands for a product, and the extents of its result; None if that is wasteful.
 
     All padding becomes zero, since a product would spread a NaN from either side.
     """
-    named = [
-        dict(zip(own, extents_of(x), strict=True)) for x, own in zip(operands, labels, strict=True)
-    ]
-    common = {
-        label: common_extent(own[label] for own in named if label in own)
-        for labelled in named
-        for label in labelled
-    }
+    named = [dict(zip(own, extents_of(x))) for x, own in zip(operands, labels)]  # noqa: B905
+    every = dict.fromkeys(label for own in labels for label in own)
+    common = {label: common_extent(own[label] for own in named if label in own) for label in every}
+    result = [common[label] for label in output]
+    if is_wasteful(result, operands):
+        return None
     factors = []
     for x, own in zip(operands, named, strict=True):
         target = [mine if is_unit(mine) else common[label] for label, mine in own.items()]
         factors.append(fresh(filled(new_array(aligned(x, target).read(), target, None), 0)))
-    return factors, common
+    return factors, result
 
 
 def neutral(ufunc: np.ufunc, dtype: DType) -> Any:
@@ -165,7 +164,10 @@ def elementwise(function: Callable[..., Value], *operands: Any) -> Traced:
 def is_wasteful(target: Iterable[Extent], operands: Iterable[Any]) -> bool:
     """As a table of all pairs of two small selections is, if their lengths can be computed."""
     largest = max((math.prod(bounds_of(extents_of(x))) for x in operands), default=0)
-    return math.prod(bounds_of(target)) > max(_MOST_PADDED, 8 * largest) and not lacks_values()
+    trace = current_scope().trace
+    most = max(_MOST_PADDED_IN_A_TRIAL if trace.trials else _MOST_PADDED, 8 * largest)
+    is_large = math.prod(bounds_of(target := list(target))) > most
+    return is_large and not all(map(is_fixed, target)) and trace.has_all_values
 
 
 def ignoring_padding() -> contextlib.AbstractContextManager[None]:

@@ -94,6 +94,9 @@ class Bounded(TracedArray):
     def size(self) -> int:
         return self.traced_size() if _is_asked_by_the_user() else self.type.size
 
+    def __len__(self) -> int:
+        return self.extents[0].bound if is_fixed(self.extents[0]) else self.type.shape[0]
+
     def blank(self) -> NDArray | None:
         return self.settled().blank()
 
@@ -184,7 +187,14 @@ def window_of(a: Traced, spans: dict[int, Span]) -> Traced:
 
 
 def as_number(length: Index) -> Any:
-    return scalar(length, PythonKind.NUMBER) if isinstance(length, Value) else length
+    """Equal lengths are one object, so that `a.shape == b.shape` needs no value."""
+    if not isinstance(length, Value):
+        return length
+    trace = current_scope().trace
+    known = trace.lengths.get(key := trace.numbering.leader(length))
+    if known is None or not known.buffer.is_in_scope:
+        known = trace.lengths[key] = scalar(length, PythonKind.NUMBER)
+    return known
 
 
 def is_bounded(x: object) -> bool:

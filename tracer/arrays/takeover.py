@@ -91,7 +91,7 @@ def must_take_over(x: Any) -> bool:
     if type(x) in (tuple, list):
         return any(map(must_take_over, x))
     if type(x) is slice:
-        return must_take_over((x.start, x.stop))
+        return must_take_over((x.start, x.stop, x.step))
     if not isinstance(x, ArrayLike) or x.is_known or not (active_scope() and is_rewriting()):
         return False
     traced, trace = x.as_traced(), current_scope().trace

@@ -24,11 +24,13 @@ class _TooMany(Exception):
 
 
 def greatest(x: Value, most_cases: int) -> int | None:
-    """The most that the integer `x` can be; None if that takes more than `most_cases` cases."""
+    """A bound for the integer `x`; None if that takes more than `most_cases` cases."""
     try:
-        return int(_Cases(x, most_cases).of(x).max())
+        most = int((cases := _Cases(x, most_cases)).of(x).max())
     except _TooMany:
         return None
+    # A power of two, so that other arguments are apt to give the same program.
+    return 1 << max(most - 1, 7).bit_length() if cases.reads_an_argument else most
 
 
 def _table(x: Value) -> NDArray | None:
@@ -45,6 +47,7 @@ class _Cases:
         self._arrays: dict[Value, NDArray] = {}
         self._seen: set[Value] = set()
         self._unknowns: dict[Value, range] = {}
+        self.reads_an_argument = False
         self._search(goal)
         sizes = [numbers.stop - numbers.start for numbers in self._unknowns.values()]
         if math.prod(sizes) > most_cases:
@@ -60,6 +63,7 @@ class _Cases:
             raise _TooMany
         if (table := _table(x)) is not None:
             self._arrays[x] = table[None]
+            self.reads_an_argument |= not current_scope().trace.values.is_host_only(x)
         elif (node := x.producer) and _rule_for(node):
             for operand in node.operands:
                 self._search(operand)

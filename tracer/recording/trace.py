@@ -230,6 +230,8 @@ class Trace(Scope):
         self.output = Output()
         self.ranges = Ranges()
         self.numbering = Numbering(self.ranges)
+        self.lengths: dict[Value, Any] = {}
+        """The stand-in for each traced length that the user's code has got."""
         self.trials: list[Trial] = []
         self.constructs: list[Construct] = []
         self.outcomes: Counter[Hashable] = Counter()
@@ -261,6 +263,7 @@ class Trace(Scope):
         self.escapes.clear()
         self.aliases.clear()
         self.stand_ins.clear()
+        self.lengths.clear()
         self.producers.clear()
         self.provenance.clear()
         self.output = Output()

@@ -64,6 +64,13 @@ FUNCTIONS = [
     "np.arange(p)", "np.arange(p, q)", "np.arange(q, p - 3, -2, dtype=float)", "np.arange(1.0, p)",
     "np.zeros(p) + v[:p]", "np.ones((p, 2, q), int)", "np.ones(p - q)", "np.full(p, v[0])", "np.eye(p, q, 1)",
     "t = np.empty(p); t[:] = v[:p]; t", "np.linspace(v[0], 2, p)", "np.ones(m.sum()) * v[m]",
+    "np.roll(s, 2)", "np.roll(a, i, 1)", "np.repeat(s, 2)", "np.tile(v[m], 2)", "np.insert(v, i, a[0, :2])",
+    "np.insert(s, -1, 7)", "np.diag(s)", "np.diag(a[i:j, :q])", "np.trace(a[m])", "np.broadcast_to(v[:q], (p, q))",
+    "np.split(v, [p, q])[1]", "np.split(a[m], 2, 1)[1]", "np.cross(a[m, :3], v[:3])", "t, u = a[m, :2].T; t * u",
+    "np.piecewise(v, [m], [np.exp, 2.0])", "(s.shape == (2 * s).shape) * s", "ad.nn.softmax(v[: p + 1])",
+    "np.linalg.solve(a[:p, :p] + 4 * np.eye(p), v[:q])", "np.linalg.inv(a[i:j, :q] + 4 * np.eye(6)[i:j, i:j])",
+    "np.linalg.slogdet(a[m][:, m] + 4 * np.eye(m.sum()))[1]", "np.linalg.cholesky(a[m] @ a[m].T + np.eye(m.sum()))",
+    "v[max(i, 0) : min(j, 5)]",
 ]
 # The padding of each is where the function is not defined.
 UNDEFINED_IN_THE_PADDING = [

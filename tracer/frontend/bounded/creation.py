@@ -18,6 +18,7 @@ from tracer.arrays.lengths import Index
 from tracer.base import dtypes
 from tracer.base.errors import TracingError
 from tracer.frontend import dispatch
+from tracer.frontend.bounded.reshaping import broadcast
 from tracer.frontend.bounded.sizes import as_index, has_open_integer, is_traced_integer, longest
 from tracer.frontend.registry import Function
 from tracer.frontend.rules import rule
@@ -41,7 +42,7 @@ def _extents(sizes: list[Index], most: int = _LARGEST + 1) -> list[Extent] | Non
             "this array's length is traced, and has no bound.",
             "Give it one, as in `min(n, 1000)`, or slice an array that is long enough.",
         )
-    if math.prod(bounds) > _LARGEST or is_wasteful(map(extents.fixed, bounds), []):
+    if math.prod(bounds) > _LARGEST or is_wasteful(map(extents.Run, bounds, positive), []):
         return None
     return list(map(extents.packed, positive, bounds))
 
@@ -98,9 +99,14 @@ def arange(_: Function, start: Any, stop: Any = None, step: Any = 1, dtype: Any 
     return new_array(ops.cast(values, dtypes.supported(dtype)), found, C_ORDER[1])
 
 
+def counting(length: Any) -> Any:
+    """`np.arange`, which is intercepted only in the user's code."""
+    return dispatch.call(np.arange, (length,), {})
+
+
 def _counts(shape: Any) -> list[Any] | None:
     found = _of_shape(shape)
-    return found and [dispatch.call(np.arange, (as_number(x.length),), {}) for x in found]
+    return found and [counting(as_number(x.length)) for x in found]
 
 
 @rule(np.eye, makes_one=_has_open_size)
@@ -126,10 +132,17 @@ def linspace(_: Function, start: Any, stop: Any, num: Any = 50, endpoint: bool =
     return np.where((counts[0] == intervals) & (num > 1), stop, points) if endpoint else points
 
 
+@rule(np.broadcast_to, makes_one=_has_open_size)
+def broadcast_to(_: Function, array: Any, shape: Any) -> Any:
+    if np.ndim(array) > len(shape if type(shape) in (tuple, list) else [shape]) or not (found := _of_shape(shape)):
+        return NotImplemented
+    return broadcast(as_array(array), found)
+
+
 @rule(np.tril, np.triu)
 def triangle(function: Function, m: Any, k: Any = 0) -> Any:
     if not is_bounded(m) or m.ndim < 2:
         return NotImplemented
-    rows, columns = (dispatch.call(np.arange, (n,), {}) for n in m.traced_shape()[-2:])
+    rows, columns = map(counting, m.traced_shape()[-2:])
     compare = np.greater_equal if function is np.tril else np.less_equal
     return np.where(compare(rows[:, None] + k, columns), m, np.zeros((), m.dtype))

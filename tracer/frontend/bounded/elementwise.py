@@ -18,6 +18,7 @@ from tracer.arrays.traced import Traced, fresh
 from tracer.base import dtypes
 from tracer.frontend import dispatch, numpy, scipy  # noqa: F401  (they register the ufuncs)
 from tracer.frontend.bounded.joining import array_of
+from tracer.frontend.bounded.reshaping import broadcast
 from tracer.frontend.registry import IMPLEMENTATIONS, Function
 from tracer.frontend.rules import rule
 
@@ -92,11 +93,7 @@ def where(_: Function, condition: Any, x: Any, y: Any, /) -> Any:
 def broadcast_arrays(_: Function, *args: Any) -> Any:
     arrays = list(map(as_array, args))
     extents = common_extents(arrays)
-    views = (np.broadcast_to(aligned(x, extents), bounds_of(extents)) for x in arrays)
-    return tuple(
-        x if extents_of(x) == extents else view_of(x, view, extents)  # type: ignore[arg-type]
-        for x, view in zip(arrays, views, strict=True)
-    )
+    return tuple(x if extents_of(x) == extents else broadcast(x, extents) for x in arrays)
 
 
 def _on_the_padded(function: Function, a: Any, *args: Any, **options: Any) -> Any:

@@ -87,8 +87,6 @@ def parse(a: Traced, key: Any) -> Part | None:
         placed += [(x, axis + i) for i, x in enumerate(np.nonzero(item) if is_searched else [item])]
     arrays = [] if in_place else [item for item, _ in placed if _is_array(item)]
     points = alignment.common_extents(arrays) if arrays else ()
-    if arrays and alignment.is_wasteful(points, [a, *arrays]):
-        return None
     spans, plain, merged = {}, list[Any](), {}
     for item, axis in placed:
         if type(item) is slice:
@@ -106,6 +104,8 @@ def parse(a: Traced, key: Any) -> Part | None:
     kept = (x for i, x in enumerate(parsed.window.axes) if i not in parsed.axes and x not in merged)
     extents = [fixed(1) if axis is None else own[axis] for axis in kept]
     extents[parsed.position : parsed.position] = points
+    if arrays and alignment.is_wasteful(extents, [a, *arrays]):
+        return None
     view = window.through(parsed.window, parsed.window.shape)
     is_view = parsed.is_view and not any(isinstance(item, np.ndarray) for item in items)
     return Part(view, parsed, tuple(extents), points, is_view)

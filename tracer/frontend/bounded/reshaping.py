@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,15 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tracer import ops
 from tracer.arrays import alignment, lengths, views
 from tracer.arrays.alignment import Mismatch, bounds_of
-from tracer.arrays.bounded import Bounded, as_number, extents_of, is_bounded, new_array, padded_of
+from tracer.arrays.bounded import (
+    Bounded,
+    as_number,
+    extents_of,
+    is_bounded,
+    new_array,
+    padded_of,
+    view_of,
+)
 from tracer.arrays.extents import Extent, Run, Selection, fixed, is_fixed, is_unit, mask_of, moved
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.lengths import are_equal, times
@@ -83,7 +92,7 @@ def flatten(_: Function, a: Any) -> Any:
 
 @rule(np.ravel)
 def ravel(_: Function, a: Any) -> Any:
-    return _may_be_a_view(a, flattened(a)) if _may_copy(a) else NotImplemented
+    return may_be_a_view(a, flattened(a)) if _may_copy(a) else NotImplemented
 
 
 def _may_copy(a: Any) -> bool:
@@ -91,9 +100,16 @@ def _may_copy(a: Any) -> bool:
     return is_bounded(a) and (a.is_alone or lacks_values())
 
 
-def _may_be_a_view(a: Traced, copy: Traced) -> Traced:
+def may_be_a_view(a: Traced, copy: Traced) -> Traced:
     a.buffer.may_alias_untracked(copy.buffer)
     return copy
+
+
+def broadcast(a: Traced, extents: Sequence[Extent]) -> Traced:
+    plain = alignment.aligned(a, extents)
+    view: Any = np.broadcast_to(plain, bounds_of(extents))
+    whole = view_of(a, view, extents)
+    return whole if plain is padded_of(a) else may_be_a_view(a, whole)
 
 
 @rule(np.reshape)
@@ -113,7 +129,7 @@ def reshape(_: Function, a: Any, shape: Any) -> Any:
         return NotImplemented
     flat, row = flattened(a), math.prod(rest)
     if unknown and not rest:
-        return _may_be_a_view(a, flat)
+        return may_be_a_view(a, flat)
     (source,) = extents_of(flat)
     count = lengths.folded(lengths.as_ir(source.length) / row) if unknown else sizes[0]
     most = count if isinstance(count, int) else source.bound // row
@@ -121,7 +137,7 @@ def reshape(_: Function, a: Any, shape: Any) -> Any:
     alignment.require_length(source, target, _OF_A_RESHAPE)
     value = ops.reshaped(moved(padded_of(flat).read(), 0, source, target), (most, *rest))
     extents = [Run(most, lengths.lesser(count, most)), *map(fixed, rest)]
-    return _may_be_a_view(a, new_array(value, extents, C_ORDER[len(extents)]))
+    return may_be_a_view(a, new_array(value, extents, C_ORDER[len(extents)]))
 
 
 @rule(np.shape)

@@ -18,9 +18,11 @@ from tracer.frontend.registry import (
     Returns,
     implements,
     implements_view,
+    static,
     unsupported,
 )
 from tracer.ir import Value
+from tracer.recording.trace import lacks_values
 
 
 def _parts(arrays: Any) -> list[Array]:
@@ -104,27 +106,34 @@ def block(arrays: Raw) -> Array:
     return assemble(arrays, levels[0])
 
 
+def _length(a: Array, axis: int) -> int:
+    """Unlike `a.shape`, it needs no other axis to be fixed."""
+    return len(np.moveaxis(a, axis, 0))
+
+
 @implements_view(np.array_split)
-def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+def array_split(ary: Array, indices_or_sections: Raw, axis: int = 0) -> list[Array]:
     axis = normalize_axis_index(axis, ary.ndim)
-    if np.ndim(indices_or_sections):
-        edges = [0, *indices_or_sections, ary.shape[axis]]
+    if as_array(indices_or_sections).ndim:
+        cuts = indices_or_sections if lacks_values() else static(indices_or_sections, "a split")
+        edges = [0, *cuts, None]
     else:
-        pieces = np.array_split(np.empty(ary.shape[axis], "V0"), indices_or_sections)
+        pieces = np.array_split(np.empty(_length(ary, axis), "V0"), int(indices_or_sections))
         edges = list(itertools.accumulate(map(len, pieces), initial=0))
     return [ary[(slice(None),) * axis + (slice(*ends),)] for ends in itertools.pairwise(edges)]
 
 
 @implements_view(np.split)
-def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    if not np.ndim(indices_or_sections) and ary.shape[axis] % indices_or_sections:
+def split(ary: Array, indices_or_sections: Raw, axis: int = 0) -> list[Array]:
+    is_count = not as_array(indices_or_sections).ndim
+    if is_count and _length(ary, axis) % int(indices_or_sections):
         raise ValueError("array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
 
 
 def _implement_splitting(function: Function, axis: int, least_ndim: int) -> None:
     @implements_view(function)
-    def splitting(ary: Array, indices_or_sections: Any) -> list[Array]:
+    def splitting(ary: Array, indices_or_sections: Raw) -> list[Array]:
         if ary.ndim < least_ndim:
             raise ValueError(f"{function.__name__} needs {least_ndim} or more dimensions")
         return split(ary, indices_or_sections, min(axis, ary.ndim - 1))

@@ -70,9 +70,8 @@ def contract(
     """
     if any(map(is_bounded, operands)):
         with ignoring_padding():
-            factors, extents = as_factors(operands, labels)
-            value = contract(factors, labels, output, dtype)
-        return new_array(value, [extents[label] for label in output], None)
+            if padded := as_factors(operands, labels, output):
+                return new_array(contract(padded[0], labels, output, dtype), padded[1], None)
     if dtype == dtypes.bool_:
         operands = [as_array(x).astype(bool) for x in operands]
         return contract(operands, labels, output, dtypes.int64) > 0

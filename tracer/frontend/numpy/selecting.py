@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracer import ops
-from tracer.arrays.bounded import padded_of
+from tracer.arrays.bounded import is_bounded, padded_of
 from tracer.arrays.conversion import as_array, as_operand, as_value, result_type
 from tracer.frontend import native
 from tracer.frontend.numpy.indexing import within
@@ -22,7 +22,7 @@ from tracer.frontend.registry import (
     implements,
     implements_exactly,
 )
-from tracer.recording.trace import raise_if
+from tracer.recording.trace import lacks_values, raise_if
 
 
 def _key_along(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:
@@ -146,7 +146,7 @@ def piecewise(x: Array, condlist: Raw, funclist: Raw, *args: Raw) -> Array:
     for condition, piece in zip(conditions, funclist, strict=True):
         if not callable(piece):
             result[condition] = piece
-        elif (part := x[condition]).size:
+        elif (is_bounded(part := x[condition]) and lacks_values()) or part.size:
             result[condition] = piece(part, *args)
     return result
 
