@@ -16,6 +16,8 @@ import numpy as np
 from tracer import ops
 from tracer.arrays import views
 from tracer.arrays.buffer import Buffer
+from tracer.arrays.extents import Extent, Run
+from tracer.arrays.lengths import Index, spread
 from tracer.arrays.provenance import Block, Listing, Merge, Reference
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
@@ -24,6 +26,7 @@ from tracer.recording.trace import active_trial, current_scope
 
 _ON_HOST = -1
 """The address of all that is in a captured ndarray."""
+_IN_PADDING = -2
 _PER_RUN = 2**32
 """The room for the arrays that one run of a block makes."""
 
@@ -105,7 +108,26 @@ class _Shadow(Pass):
         if array.buffer is None or array.buffer.is_borrowed:
             return ops.full(array.shape, _ON_HOST, dtypes.int64)
         steps = [views.with_starts(step, self.copies) for step in array.steps]
-        return _viewed(steps, self._of(array.buffer))
+        addresses = _viewed(steps, self._of(array.buffer))
+        for axis, extent in enumerate(array.extents):
+            addresses = self._packed(addresses, axis, extent, array.shape[axis])
+        return addresses
+
+    def _packed(self, addresses: Value, axis: int, extent: Extent, size: int) -> Value:
+        ranks, shape = ops.positions((size,), 0), ops.replaced(addresses.shape, axis, size)
+        if 0 in (*addresses.shape, size):
+            return ops.full(shape, _IN_PADDING, dtypes.int64)
+
+        def copy_of(x: Index, like: Value) -> Value:
+            return spread(self.copies.get(x, x) if isinstance(x, Value) else x, like)
+
+        if isinstance(extent, Run):
+            at = copy_of(extent.offset, ranks) + ranks * copy_of(extent.step, ranks)
+        else:
+            at = ops.gather(copy_of(extent.positions, extent.positions), ranks, axes=(0,))
+        found = ops.moved_axis(ops.gather(addresses, at, axes=(axis,)), 0, axis)
+        is_real = ops.positions(shape, axis) < copy_of(extent.length, found)
+        return ops.select(is_real, found, _IN_PADDING)
 
     def _of(self, buffer: Buffer) -> Value:
         if buffer in self._addresses:
@@ -153,7 +175,7 @@ def _settle(buffer: Buffer) -> None:
     for x in related:
         x.forget_aliases()
     for x, array in zip(own, arrays, strict=True):
-        if (array >= 0).all():
+        if _ON_HOST not in array:
             x.forget_host_aliases()
     for a, b in zip(*np.divmod(pairs, len(own)), strict=True):
         own[a].overlaps(own[b])
@@ -182,7 +204,7 @@ def write_by_address(
         written = _found(addresses)
     except _Unknown:
         return False
-    if (written < 0).any():
+    if _ON_HOST in written:
         return False
     buffer.store(whole)
     for other in sorted(buffer.possible_aliases(), key=lambda x: x.serial):
@@ -194,7 +216,7 @@ def write_by_address(
 def _copy_into(buffer: Buffer, written: NDArray, part: Value) -> None:
     """`written` has the addresses of `part`."""
     own, capture = _found(_addresses_of(buffer)), current_scope().trace.inputs.capture
-    if (targets := np.flatnonzero(np.isin(own, written))).size:
+    if (targets := np.flatnonzero(np.isin(own, written) & (own != _IN_PADDING))).size:
         order = np.argsort(written)
         sources = order[np.searchsorted(written, own[targets], sorter=order)]
         updates = ops.gather(ops.reshaped(part, written.shape), capture(sources), axes=(0,))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tracer.arrays.base import PythonKind
 from tracer.arrays.buffer import Buffer
+from tracer.arrays.extents import Extents, fixed
 from tracer.arrays.views import Step
 from tracer.ir import Node, Shape, Value
 from tracer.recording.journal import Trial
@@ -23,11 +24,21 @@ class Reference(NamedTuple):
     """None for one that is not a stand-in."""
     steps: tuple[Step, ...]
     shape: Shape
+    """Of the copy. That has padding if the array's length varies."""
+    extents: Extents = ()
 
     @classmethod
     def to(cls, x: Any, shape: Shape) -> Reference:
-        buffer = getattr(x, "buffer", None)
-        return cls(buffer, x.steps, shape) if isinstance(buffer, Buffer) else cls(None, (), shape)
+        if not isinstance(buffer := getattr(x, "buffer", None), Buffer):
+            return cls(None, (), shape)
+        if (padded := _padded(x)) is not x:
+            return cls(buffer, padded.steps, shape, x.extents)
+        return cls(buffer, x.steps, shape, () if x.shape == shape else tuple(map(fixed, x.shape)))
+
+
+def _padded(x: Any) -> Any:
+    """Bounded arrays are defined later, in terms of this module."""
+    return getattr(x, "padded", x)
 
 
 class Block(NamedTuple):
@@ -71,10 +82,9 @@ def note_merge(
 ) -> None:
     """Each sequence has the leaves of the state. `paths` has them at the end of each region."""
     arrays = {i: x for i, x in enumerate(results) if x.python_kind is PythonKind.ARRAY}
-    arrays = {i: x for i, x in arrays.items() if not x.buffer.has_untracked_alias}
 
     def references(leaves: Sequence[Any]) -> list[Reference]:
-        return [Reference.to(leaves[i], x.shape) for i, x in arrays.items() if leaves]
+        return [Reference.to(leaves[i], _padded(x).shape) for i, x in arrays.items() if leaves]
 
     for x in arrays.values():
         x.buffer.copied_by = node

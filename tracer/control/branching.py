@@ -171,9 +171,10 @@ def branch(
         settle(node, {**merged, **contents})
     for buffer, value in contents.items():
         buffer.write(value)
-    paths = [(arm.path.trial, state.leaves(arm.path.values)) for arm in reversed(arms)]
+    paths = [(arm.path.trial, state.whole_leaves(arm.path.values)) for arm in reversed(arms)]
     note_merge(node, leaves, paths, buffers)
-    note_aliases(leaves, list(zip(*(x for _, x in paths), strict=True)), node.operands[0])
+    candidates = zip(*(state.leaves(arm.path.values) for arm in reversed(arms)), strict=True)
+    note_aliases(leaves, list(candidates), node.operands[0])
     for arm in arms:
         arm.path.trial.construct.listed.update(arm.path.trial.listed)
     for arm, is_taken in zip(arms, (lambda: condition, lambda: ~condition), strict=True):

@@ -223,7 +223,10 @@ class State:
 
     def leaves(self, values: dict[Place, Any]) -> list[Any]:
         """With the padded array in place of a bounded one."""
-        return [padded_of(x) for _, _, x in self._found(values, CarriedType)]
+        return list(map(padded_of, self.whole_leaves(values)))
+
+    def whole_leaves(self, values: dict[Place, Any]) -> list[Any]:
+        return [x for _, _, x in self._found(values, CarriedType)]
 
     def require_fixed_shapes(self, *values: dict[Place, Any]) -> None:
         """Unless `values` hold a bounded array there anyway."""

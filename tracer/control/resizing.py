@@ -68,7 +68,6 @@ def taken_apart(leaf: Any, type: Tensor, rooms: Sequence[Room]) -> list[Value]:
 
 
 def put_together(padded: Traced, rooms: Sequence[Room], values: Iterator[Value]) -> Traced:
-    padded.buffer.has_untracked_alias = True  # no address shows what it is a view of
     sizes = [next(values) if room.varies else room.capacity for room in rooms]
     own = [extents.packed(size, room.capacity) for size, room in zip(sizes, rooms, strict=True)]
     return with_extents(padded, own)

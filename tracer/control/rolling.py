@@ -321,7 +321,8 @@ class Loop:
             settle(node, {**provisional, **contents})
         for buffer, value in contents.items():
             buffer.write(value)
-        note_merge(node, leaves, [(path.trial, final)], self._buffers, initial, self._given)
+        first, last = state.whole_leaves(self._initial), state.whole_leaves(path.values)
+        note_merge(node, leaves, [(path.trial, last)], self._buffers, first, self._given)
         for i, history in [(i, histories.of(i)) for i in candidates]:
             if history and known_trips:
                 history = [history[min(known_trips, len(history) - 1)]]

@@ -161,8 +161,10 @@ def note_aliases(
                 result.buffer.may_alias_host(host)
             if buffer:
                 result.buffer.inherit_host_aliases(buffer)
-        are_whole = 0 < len(buffers) == len(leaves) and not any(x.steps for x in leaves)
-        is_copy = are_whole and not result.buffer.has_untracked_alias
+        are_whole = 0 < len(buffers) == len(leaves) and all(
+            not x.steps and x.type == result.buffer.type for x in leaves
+        )
+        is_copy = are_whole and not is_bounded(result)
         if position is not None and is_copy and not active_trial():
             result.buffer.is_one_of(position, buffers)
         else:

@@ -64,7 +64,7 @@ def test_a_plain_python_loop_is_reported():
 
 def test_each_needed_value_is_reported_and_nothing_warns():
     def f(x):
-        positive = x[x > 0]
+        positive = np.unique(x)
         return positive[: int(x[0])].sum()
 
     found = facts(ad.grad(f), np.array([1.0, -2.0]))

@@ -227,6 +227,28 @@ def test_what_has_no_rule_falls_back():
     agrees(lambda: f, "bare")
 
 
+def write_into_the_rest(x):
+    y = rest = SERIES * x[0]
+    for _ in range(N // 2):
+        rest = rest[1:][::-1]
+    rest[0] = x[1]
+    y[N // 2] += x[2]
+    return y @ SERIES + rest @ SERIES[: len(rest)]
+
+
+def write_into_a_chosen_selection(x):
+    y = SERIES * x[0]
+    low, high = y[y < 0.1], y[y > 0.1]
+    chosen = low if y[1] > 0 else high
+    chosen[1:] *= x[2]
+    return low.sum() + 2 * high.sum()
+
+
+@pytest.mark.parametrize("f", [write_into_the_rest, write_into_a_chosen_selection])
+def test_a_write_reaches_the_other_names(f):
+    agrees(lambda: f, "bare")
+
+
 def test_a_selection_that_is_kept_becomes_an_array():
     def make():
         kept = {}

@@ -134,7 +134,9 @@ def linspace(_: Function, start: Any, stop: Any, num: Any = 50, endpoint: bool =
 
 @rule(np.broadcast_to, makes_one=_has_open_size)
 def broadcast_to(_: Function, array: Any, shape: Any) -> Any:
-    if np.ndim(array) > len(shape if type(shape) in (tuple, list) else [shape]) or not (found := _of_shape(shape)):
+    if np.ndim(array) > len(shape if type(shape) in (tuple, list) else [shape]) or not (
+        found := _of_shape(shape)
+    ):
         return NotImplemented
     return broadcast(as_array(array), found)
 
