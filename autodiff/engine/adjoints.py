@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -45,8 +45,12 @@ def _shifted_copies(d: Value, terms: Sequence[tuple[Axes, complex]], shape: Shap
 class Adjoints:
     """The sum so far for each active value. A value with no entry has the adjoint zero."""
 
-    def __init__(self, active: set[Value]) -> None:
+    def __init__(self, active: set[Value], restorable: Container[Value] = ()) -> None:
         self._active = active
+        self.restorable = restorable
+        """The arrays that the loop around this sweep can get back from an undo log."""
+        self.rewound: dict[Value, tuple[Value, Value]] = {}
+        """For an inner loop's array: its initial value, and that as the reverse loop restores it."""
         self._sums: dict[Value, Value] = {}
         self._windows: dict[Value, dict[Value, list[tuple[Axes, complex]]]] = {}
         """Large windows yet to be added: `{target: {array: [(corner, factor), ...]}}`."""

@@ -10,6 +10,10 @@ def recomputing_cost(node: Node) -> int:
     return 3 * node.results[0].nbytes if node.op.has(Trait.SLOW) else 0
 
 
+def is_small_part(part: int, whole: int) -> bool:
+    return 8 * part < whole
+
+
 def is_sparse(part: Value, whole: Value) -> bool:
     """Such a window is best read and written in place; a larger one fuses with its neighbours."""
-    return 8 * part.size < whole.size
+    return is_small_part(part.size, whole.size)

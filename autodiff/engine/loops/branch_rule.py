@@ -10,7 +10,7 @@ from autodiff.engine.loops.steps import Step
 from autodiff.engine.rules.registry import RULES, Rule
 from autodiff.engine.sweeps import instead_of
 from tracer import ops
-from tracer.ir import Node, Value, build_region
+from tracer.ir import Node, Value, build_region, replay
 
 
 def _reverse(adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> None:
@@ -25,7 +25,7 @@ def _reverse(adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> N
     kept = [x for values in own for x in values]
 
     def recording(step: Step, mine: list[Value]) -> list[Value]:
-        results = step.forwards([], mine)
+        results = replay(step.keeping(mine), [])
         found = dict(zip(mine, results[count:], strict=True))
         return [
             *results[:count],

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from autodiff.engine.activity import varied_state
 from autodiff.engine.adjoints import Adjoints
 from autodiff.engine.loops.checkpointing import reverse_binomially
+from autodiff.engine.loops.rewinding import Taping, cheapest_taping
 from autodiff.engine.loops.steps import Step, bytes_of
+from autodiff.engine.loops.undo_log import trips_of
 from autodiff.engine.rules.registry import RULES, Rule
 from autodiff.engine.sweeps import instead_of
 from tracer import ops
@@ -21,7 +23,7 @@ _MOST_SLOTS = 64
 
 class _Reversal:
     def __init__(self, adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> None:
-        (self.body,), self.node = node.regions, node
+        (self.body,), self.node, self.adjoints = node.regions, node, adjoints
         self.outer = list(filter(adjoints.wants, self.body.captures))
         self.varied = varied_state(node, set(filter(adjoints.wants, node.inputs)))
         given = [
@@ -29,12 +31,14 @@ class _Reversal:
         ]
         self.seeds = [*given, *map(adjoints.take_total, self.outer)]
         self.step = Step(node, self.body, self.varied, self.varied, self.outer)
-        self.trips = node.results[0] if ops.may_stop_early(self.body) else node.operands[0]
+        self.trips = trips_of(node)
 
-    def by_tape(self, kept: Sequence[Value], bound: int | None) -> Sequence[Value]:
-        node, step, count = self.node, self.step, len(self.node.results)
+    def by_tape(self, taping: Taping, bound: int | None) -> Sequence[Value]:
+        node, kept, count = self.node, taping.kept, len(self.node.results)
         size = bytes_of(kept) * (bound or 1)
-        if not kept:
+        if taping.places:
+            remark("reversed", f"reversed with an undo log, in a tape of {size:,} bytes")
+        elif not kept:
             remark("reversed", "reversed with no tape: 0 bytes")
         elif node.attrs["schedule"]:
             remark(
@@ -44,7 +48,7 @@ class _Reversal:
             remark("reversed", f"reversed with a tape of {size:,} bytes")
 
         def recording(i: Value, *carried: Value) -> list[Value]:
-            results = step.forwards([i, *carried[: count - 1]], kept)
+            results = taping.forwards([i, *carried[: count - 1]])
             entries = zip(carried[count - 1 :], results[count:], strict=True)
             return [*results[:count], *(with_item(tape, i, entry) for tape, entry in entries)]
 
@@ -53,14 +57,20 @@ class _Reversal:
             body = build_region([x.type for x in operands], recording)
             return ops.loop.emit(*operands, regions=(body,), **node.attrs)
 
-        tapes = instead_of(node, record)[count:] if kept else ()
+        results = instead_of(node, record) if kept else node.results
+        tapes, sums = results[count:], len(self.seeds)
 
-        def step_back(done: Value, *seeds: Value) -> list[Value]:
+        def step_back(done: Value, *carried: Value) -> list[Value]:
             i = self.trips - 1 - done
             known = {x: item_of(tape, i) for x, tape in zip(kept, tapes, strict=True)}
-            return step.backwards({step.parameters[0]: i, **known}, seeds)
+            known[self.step.parameters[0]] = i
+            return taping.backwards(known, carried[:sums], carried[sums:])
 
-        return ops.repeat(self.trips, self.seeds, step_back, bound)
+        finals = [results[place] for place in taping.places]
+        found = ops.repeat(self.trips, [*self.seeds, *finals], step_back, bound)
+        for place, restored in zip(taping.places, found[sums:], strict=True):
+            self.adjoints.rewound[node.results[place]] = node.operands[place], restored
+        return found[:sums]
 
     def binomially(self, slots: int, why: str) -> Sequence[Value]:
         size = (slots + 1) * bytes_of(self.node.operands[1:])
@@ -82,10 +92,14 @@ class _Reversal:
         if isinstance(schedule, ops.Binomial):
             return self.binomially(schedule.slots, "as its schedule says")
         budget, state = self.node.origin.settings.config.tape_budget_bytes, self.step.parameters[1:]
-        cuts = (self.step.cheapest_to_keep(state, counts_time=flag) for flag in (True, False))
-        for kept in itertools.chain(() if schedule else cuts, [state]):
+        cuts = (
+            cheapest_taping(self.step, self.node, self.adjoints.restorable, counts_time=flag)
+            for flag in (True, False)
+        )
+        for taping in itertools.chain(() if schedule else cuts, [Taping(self.step, {}, None)]):
+            kept = taping.kept
             if not kept or (bound is not None and (schedule or bytes_of(kept) * bound <= budget)):
-                return self.by_tape(kept, bound)
+                return self.by_tape(taping, bound)
         why = (
             "its trip count has no known bound"
             if bound is None
@@ -102,8 +116,7 @@ def _unchecked(body: Region) -> Region:
 
 def _in_periods(node: Node, period: int) -> Node:
     """The same loop, as a loop over periods whose schedule says to keep only the state."""
-    (body,), bound = node.regions, node.attrs["bound"]
-    trips = node.results[0] if ops.may_stop_early(body) else node.operands[0]
+    (body,), bound, trips = node.regions, node.attrs["bound"], trips_of(node)
 
     def one_period(k: Value, *state: Value) -> Sequence[Value]:
         length = ops.minimum(trips - k * period, period)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 from autodiff.engine.activity import active_values
 from autodiff.engine.adjoints import Adjoints
+from autodiff.engine.loops.undo_log import sparsely_written
 from autodiff.engine.reverse import sweep_back
 from autodiff.engine.sweeps import Sweep
 from lowering.passes import costs
 from lowering.passes.optimiser import optimise
+from tracer import ops
 from tracer.ir import Constant, Node, Region, Trait, Value, current, replay
 
 _OVERHEAD_BYTES = 16  # for each value kept, so that fewer of them win a tie
@@ -40,72 +42,92 @@ class Step:
     ) -> None:
         variables = [*(body.parameters[i] for i in varied), *outer]
         outputs = [body.results[i] for i in seeded]
-        adjoints = Adjoints({*variables, *active_values(body, variables, outputs)})
+        chains = sparsely_written(body, {}).values() if owner.op is ops.loop else ()
+        restorable = {x for chain in chains for write in chain for x in (write.before, write.after)}
+        adjoints = Adjoints({*variables, *active_values(body, variables, outputs)}, restorable)
         with Sweep(current()) as builder:
             builder.adopt(body)
             seeds = [(x, builder.parameter(x.type)) for x in (*outputs, *outer)]
             for x, seed in reversed(seeds):
                 adjoints.add(x, seed)
             sweep_back(adjoints, body.nodes, len(owner.origin.settings.checkpoints))
-            whole = builder.finish([*body.results, *map(adjoints.total, variables)])
+            rewound = [x for after, pair in adjoints.rewound.items() for x in (after, *pair)]
+            whole = builder.finish([*body.results, *map(adjoints.total, variables), *rewound])
         whole = optimise(whole)
         self.parameters = whole.parameters[: len(body.parameters)]
         self._seeds = whole.parameters[len(body.parameters) :]
-        self._results = whole.results[: len(body.results)]
-        self._adjoints = whole.results[len(body.results) :]
+        found = iter(whole.results)
+        self._results = [next(found) for _ in body.results]
+        self._adjoints = [next(found) for _ in variables]
+        self.rewound = {next(found): (next(found), next(found)) for _ in adjoints.rewound}
         self._nodes, self.captures = whole.nodes, whole.captures
         late = set(self._seeds)
         self._early: list[Node] = []
-        self._needed = set(self._adjoints)
+        self._late: list[Node] = []
         for node in whole.nodes:
             if late.isdisjoint(node.inputs):
                 self._early.append(node)
             else:
                 late.update(node.results)
-                self._needed.update(node.inputs)
-        self._needed -= late
+                self._late.append(node)
+        self.body = Region(self.parameters, self._early, self._results).without_dead_code()
 
-    def forwards(self, arguments: Sequence[Value], kept: Sequence[Value]) -> list[Value]:
-        """Emit the body; return its results, then the values to keep."""
-        region = Region(self.parameters, self._early, [*self._results, *kept])
-        return replay(region.without_dead_code(), arguments)
+    def keeping(self, kept: Sequence[Value]) -> Region:
+        """The body, which also returns `kept`."""
+        return Region(self.parameters, self._early, [*self._results, *kept]).without_dead_code()
+
+    def adjoint(self, given: Container[Value], wanted: Sequence[Value] = ()) -> Region:
+        """The adjoint, and then `wanted`. It recomputes what it needs from the `given` values."""
+        early = set(self._early)
+        return Region(self._seeds, self._nodes, [*self._adjoints, *wanted]).without_dead_code(
+            given, must_run=lambda node: node.has_effects and node not in early
+        )
 
     def backwards(self, known: dict[Value, Value], seeds: Sequence[Value]) -> list[Value]:
-        """Emit the adjoint, recomputing whatever it needs from the `known` values."""
-        early = set(self._early)
-        adjoint = Region(self._seeds, self._nodes, self._adjoints).without_dead_code(
-            known, must_run=lambda node: node.has_effects and node not in early
-        )
-        return replay(adjoint, seeds, dict(known))
+        return replay(self.adjoint(known), seeds, dict(known))
 
-    def cheapest_to_keep(self, sources: Collection[Value], *, counts_time: bool) -> list[Value]:
-        """The cheapest residuals from which to compute the adjoint once `sources` are gone.
+    def needed_for(self, x: Value) -> Sequence[Value]:
+        """The values of the body that the adjoint uses on its way to `x`."""
+        return Region(self._seeds, self._late, [x]).only_for_results().captures
+
+    def cheapest_to_keep(
+        self,
+        sources: Iterable[Value],
+        needed: Iterable[Value] | None = None,
+        free: Container[Value] = (),
+        *,
+        counts_time: bool,
+    ) -> list[Value]:
+        """The cheapest residuals that give the `needed` values once all but the `free` `sources`
+        are gone. By default, those are the ones that the adjoint needs.
 
         They are a minimum cut. Each value is an edge whose capacity is its size. With
         `counts_time`, recomputing an op of the body also cuts an edge, of that op's cost.
         """
-        numbers = {x: i for i, x in enumerate(x for x in sources if not isinstance(x, Constant))}
+        if needed is None:
+            needed = Region(self._seeds, self._late, self._adjoints).captures
+        variables = dict.fromkeys(x for x in sources if not isinstance(x, Constant))
+        numbers = {x: i for i, x in enumerate(variables)}
         uncuttable = [(0, _head(i)) for i in numbers.values()]
         weights: dict[tuple[int, int], int] = {}
-        primal = set(Region((), self._early, self._results).without_dead_code().nodes)
+        primal = set(self.body.nodes)
         for node in self._early:
             if tails := [_head(numbers[x]) + 1 for x in node.inputs if x in numbers]:
                 runs_once = node.op.has(Trait.COSTLY) or node.op.has(Trait.OPAQUE)
-                for y in node.results:
+                for y in (y for y in node.results if y not in variables):
                     numbers[y] = len(numbers)
                     uncuttable += (
                         (tail, _head(numbers[y])) for tail in ([0] if runs_once else tails)
                     )
                     if counts_time and node in primal:
                         weights[0, _head(numbers[y])] = costs.recomputing_cost(node)
-        uncuttable += ((_head(i) + 1, 1) for x, i in numbers.items() if x in self._needed)
-        weights |= {
-            (_head(i), _head(i) + 1): x.nbytes + _OVERHEAD_BYTES for x, i in numbers.items()
-        }
+        uncuttable += ((_head(numbers[x]) + 1, 1) for x in needed if x in numbers)
+        priced = {x: _head(i) for x, i in numbers.items() if x not in free}
+        weights |= {(head, head + 1): x.nbytes + _OVERHEAD_BYTES for x, head in priced.items()}
         unit = sum(weights.values()) // (_INFINITE // 2) + 1
         capacities = {edge: -(-cost // unit) for edge, cost in weights.items() if cost}
         late = _sink_side(capacities | dict.fromkeys(uncuttable, _INFINITE), _head(len(numbers)))
-        return [x for x, i in numbers.items() if _head(i) not in late and _head(i) + 1 in late]
+        return [x for x, head in priced.items() if head not in late and head + 1 in late]
 
 
 def _head(number: int) -> int:
