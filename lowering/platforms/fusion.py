@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from lowering.passes import costs
 from tracer import ops
 from tracer.ir import (
     Node,
@@ -39,17 +40,30 @@ def _shifted_by(node: Node) -> Sequence[Value]:
     return node.operands[:1] if node.op.has(Trait.SHIFT) else ()
 
 
+def _updated_in_place(region: Region) -> set[Value]:
+    """The versions of a loop's state that sparse writes make. They are in memory anyway."""
+    versions = {x for x in region.parameters if x.scope and x.scope.parent}
+    for node in region.nodes:
+        if node.op is ops.loop:
+            versions.update(node.results if versions.intersection(node.operands) else ())
+        elif node.op.has(Trait.WRITE) and node.operands[0] in versions:
+            versions.update(
+                node.results if costs.is_sparse(node.operands[1], node.results[0]) else ()
+            )
+    return versions
+
+
 def long_chains(region: Region) -> set[Value]:
     """The values at which a chain must be cut, or its copies would pile up."""
     uses = Counter(x for node in region.nodes for x in set(node.operands))
     shifted = Counter(x for node in region.nodes for x in _shifted_by(node))
     copies: dict[Value, int] = {}
     depths: dict[Value, int] = {}
-    stored = set()
+    stored, in_memory = set(), _updated_in_place(region)
     for node in filter(is_fusible, region.nodes):
         behind = max((copies.get(x, 1) for x in node.operands), default=1)
         depth = max((depths.get(x, 0) for x in node.operands), default=0) + 1
-        for value in node.results:
+        for value in (y for y in node.results if y not in in_memory):
             count = behind * (shifted[value] + 1)
             is_deep = depth > _LONGEST_CHAIN * (1 if uses[value] > 1 else 4)
             if is_deep or (shifted[value] and count > _MOST_COPIES):

@@ -1,4 +1,4 @@
-"""In a loop, order each sparse read of an array before the write that follows it.
+"""In a loop, order each read of an array before the write that follows it.
 
 If XLA fuses such a read into something after the write, it copies the array in every iteration.
 """
@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lowering.passes import costs
+from lowering.platforms.fusion import is_fusible
 from lowering.writing.spelling.registry import raw
 from tracer import ops
 from tracer.base import dtypes
@@ -39,6 +40,60 @@ def _reads_before_writes(body: Region) -> set[Node]:
     }
 
 
+def _changes_a_part(node: Node, x: Value) -> bool:
+    """Whether `node` may write a small part of `x` in place, so that a copy would cost more."""
+    writes = (inner for inner in node.walk() if inner.op.has(Trait.WRITE))
+    is_input = x in (node.operands if node.op is ops.loop else _overwritten(node))
+    return is_input and any(
+        write.results[0].type == x.type and costs.is_sparse(write.operands[1], x)
+        for write in writes
+    )
+
+
+class _BulkReads:
+    """Finds the kernels that read all of an array, and that a later write to it does not await."""
+
+    def __init__(self, body: Region) -> None:
+        self._body = body
+        self._order = {node: i for i, node in enumerate(body.nodes)}
+        self._users: dict[Value, list[Node]] = defaultdict(list)
+        for node in body.nodes:
+            for x in node.inputs:
+                self._users[x].append(node)
+
+    def _fuses_before(self, node: Node, end: int) -> bool:
+        """Whether it becomes part of kernels that come before node number `end`, as a mask does."""
+        y = node.results[0]
+        is_done = all(self._order[user] < end for user in self._users[y])
+        return is_fusible(node) and is_done and y not in self._body.results
+
+    def _readers(self, x: Value, end: int) -> set[Node]:
+        found, seen, pending = set(), set(), list(self._users[x])
+        while pending:
+            node = pending.pop()
+            if node in seen or self._order[node] >= end or not node.results:
+                continue
+            seen.add(node)
+            is_small = costs.is_sparse(node.results[0], x)
+            if not is_small and self._fuses_before(node, end):
+                pending += self._users[node.results[0]]
+            elif not (is_small and node.op.has(Trait.READ) and node.operands[0] is x):
+                found.add(node)
+        return found
+
+    def unordered(self) -> dict[Node, list[Value]]:
+        """The arrays that each such node reads."""
+        reads, nodes = defaultdict(list), self._body.nodes
+        for end, write in enumerate(nodes):
+            for x in dict.fromkeys(_overwritten(write)):
+                if (found := self._readers(x, end)) and _changes_a_part(write, x):
+                    between = nodes[min(map(self._order.__getitem__, found)) : end]
+                    awaited = Region((), between, write.inputs).only_for_results().nodes
+                    for node in found.difference(awaited):
+                        reads[node].append(x)
+        return reads
+
+
 class _Order(Pass):
     """What one region needs ordered. Each inner region gets a pass of its own, since what it makes
     of an outer value is not visible after it."""
@@ -46,11 +101,11 @@ class _Order(Pass):
     def __init__(self, copies: Copies | None = None, body: Region | None = None) -> None:
         """`body` is the region, if it is inside a loop."""
         super().__init__(copies)
-        self._in_loop = body is not None
+        self.body = body
         self.reads = _reads_before_writes(body) if body else set()
 
     def visit_region(self, owner: Node, region: Region) -> Region:
-        repeats = self._in_loop or owner.op is ops.loop
+        repeats = self.body is not None or owner.op is ops.loop
         inner = type(self)(
             {x: self.copies[x] for x in region.captures}, region if repeats else None
         )
@@ -66,15 +121,19 @@ class OrderByBarriers(_Order):
     """Pass the array and the value read from it through one barrier."""
 
     @functools.cached_property
+    def _read_by(self) -> dict[Node, list[Value]]:
+        bulk = _BulkReads(self.body).unordered() if self.body else {}
+        return bulk | {node: [node.operands[0]] for node in self.reads}
+
+    @functools.cached_property
     def _arrays(self) -> set[Value]:
-        return {node.operands[0] for node in self.reads}
+        return {x for arrays in self._read_by.values() for x in arrays}
 
     def visit(self, node: Node) -> Sequence[Value]:
         # Every use of such an array must be behind a barrier: `UnshareBarriers` says why.
         pairs = zip(node.results, self.copy(node), strict=True)
         results = [_in_place_barrier(new)[0] if old in self._arrays else new for old, new in pairs]
-        if node in self.reads:
-            array = node.operands[0]
+        for array in self._read_by.get(node, ()):
             self.copies[array], *results = _in_place_barrier(*self.copies_of([array]), *results)
         return results
 
