@@ -96,13 +96,15 @@ class Step:
         needed: Iterable[Value] | None = None,
         free: Container[Value] = (),
         *,
+        repeatable: Container[Value] = (),
         counts_time: bool,
     ) -> list[Value]:
         """The cheapest residuals that give the `needed` values once all but the `free` `sources`
         are gone. By default, those are the ones that the adjoint needs.
 
         They are a minimum cut. Each value is an edge whose capacity is its size. With
-        `counts_time`, recomputing an op of the body also cuts an edge, of that op's cost.
+        `counts_time`, recomputing an op of the body also cuts an edge, of that op's cost. A
+        costly op runs again only for its `repeatable` results.
         """
         if needed is None:
             needed = Region(self._seeds, self._late, self._adjoints).captures
@@ -116,9 +118,8 @@ class Step:
                 runs_once = node.op.has(Trait.COSTLY) or node.op.has(Trait.OPAQUE)
                 for y in (y for y in node.results if y not in variables):
                     numbers[y] = len(numbers)
-                    uncuttable += (
-                        (tail, _head(numbers[y])) for tail in ([0] if runs_once else tails)
-                    )
+                    starts = [0] if runs_once and y not in repeatable else tails
+                    uncuttable += ((tail, _head(numbers[y])) for tail in starts)
                     if counts_time and node in primal:
                         weights[0, _head(numbers[y])] = costs.recomputing_cost(node)
         uncuttable += ((_head(numbers[x]) + 1, 1) for x in needed if x in numbers)

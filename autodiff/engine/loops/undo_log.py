@@ -30,6 +30,8 @@ class Write:
     """Placeholders for what it overwrites, which only a `Logger` defines."""
     inner: Sequence[Chain] = ()
     """For each region of the node."""
+    stationary: Chain = ()
+    """A loop's stores to the same place on every trip. That is saved once, before the loop."""
     restored: Value | None = None
     """`before`, if the adjoint restores it anyway. Then nothing is logged."""
 
@@ -57,13 +59,11 @@ def _last_write(node: Node, after: Value) -> Write | None:
     if node.op.has(Trait.WRITE):
         before, update, *indices = node.operands
         return Write(node, before, after, update.size, indices, [_placeholder(update)])
-    if node.op is ops.loop and (bound := node.attrs["bound"]):
+    if node.op is ops.loop and node.attrs["bound"]:
         (body,) = node.regions
         start, chain = _traced_back(body, place, {})
         if start is body.parameters[place]:
-            tapes = [_placeholder(x, bound) for x in log_of(chain)]
-            size = bound * size_of(chain)
-            return Write(node, node.operands[place], after, size, [trips_of(node)], tapes, [chain])
+            return _loop_write(node, place, chain)
     if node.op is ops.case:
         starts, chains = zip(*(_traced_back(arm, place, {}) for arm in node.regions), strict=True)
         if len(set(starts)) == 1:
@@ -71,6 +71,29 @@ def _last_write(node: Node, after: Value) -> Write | None:
             size = sum(map(size_of, chains))
             return Write(node, starts[0], after, size, node.operands, slots, chains)
     return None
+
+
+def _loop_write(node: Node, place: int, chain: Chain) -> Write:
+    (body,), bound = node.regions, node.attrs["bound"]
+    varying = set(body.parameters)
+    for inner in body.nodes:
+        if inner.regions or inner.op.has(Trait.OPAQUE) or not varying.isdisjoint(inner.inputs):
+            varying.update(inner.results)
+    stationary = [w for w in chain if not w.inner and varying.isdisjoint(w.where)]
+    moving = [write for write in chain if write not in stationary]
+    return Write(
+        node,
+        before=node.operands[place],
+        after=node.results[place],
+        size=size_of(stationary) + bound * size_of(moving),
+        where=[trips_of(node)] if moving else [],
+        saved=[
+            *map(_placeholder, log_of(stationary)),
+            *(_placeholder(x, bound) for x in log_of(moving)),
+        ],
+        inner=[moving],
+        stationary=stationary,
+    )
 
 
 def trips_of(loop: Node) -> Value:
@@ -109,6 +132,12 @@ def _nested(writes: Iterable[Write]) -> Iterator[Write]:
             yield from _nested(chain)
 
 
+def _overwritten(store: Node, x: Value, indices: Sequence[Value]) -> Value:
+    if store.op.has(Trait.SCATTER):
+        return ops.gather(x, *indices, **store.attrs)
+    return ops.dynamic_slice(x, *indices, slice_sizes=store.operands[1].shape)
+
+
 class Logger(Pass):
     """Copies a region, and defines what `writes` save. It reads each window before the write."""
 
@@ -129,15 +158,20 @@ class Logger(Pass):
         return results[:count]
 
     def _store(self, node: Node, writes: Sequence[Write]) -> Sequence[Value]:
-        x, update, *indices = self.copies_of(node.operands)
-        if node.op.has(Trait.SCATTER):
-            old = ops.gather(x, *indices, **node.attrs)
-        else:
-            old = ops.dynamic_slice(x, *indices, slice_sizes=update.shape)
+        x, _, *indices = self.copies_of(node.operands)
+        old = _overwritten(node, x, indices)
         return [*self.copy(node), *[old] * len(writes)]
+
+    def _before_the_loop(self, write: Write) -> list[Value]:
+        (body,), (x,) = write.node.regions, self.copies_of([write.before])
+        for store in write.stationary:
+            indices = self.inline(Region((), body.nodes, store.where).only_for_results(), ())
+            self.copies[store.saved[0]] = _overwritten(store.node, x, indices)
+        return self.copies_of(log_of(write.stationary))
 
     def _loop(self, node: Node, writes: Sequence[Write]) -> Sequence[Value]:
         (body,), count = node.regions, len(node.operands)
+        early = list(map(self._before_the_loop, writes))
         log = [x for write in writes for x in log_of(write.inner[0])]
 
         def step(*carried: Value) -> list[Value]:
@@ -148,7 +182,11 @@ class Logger(Pass):
         tapes = (ops.new_stack(x, node.attrs["bound"]) for x in log)
         operands = [*self.copies_of(node.operands), *tapes]
         logging = build_region([x.type for x in operands], step)
-        return ops.loop.emit(*operands, regions=(logging,), **node.attrs)
+        found = iter(ops.loop.emit(*operands, regions=(logging,), **node.attrs))
+        results = [next(found) for _ in node.results]
+        for write, once in zip(writes, early, strict=True):
+            results += [*once, *(next(found) for _ in log_of(write.inner[0]))]
+        return results
 
     def _case(self, node: Node, writes: Sequence[Write]) -> Sequence[Value]:
         log = [(k, x) for w in writes for k, chain in enumerate(w.inner) for x in log_of(chain)]
@@ -173,12 +211,16 @@ def undo(write: Write, array: Value, known: Copies) -> Value:
         return [functools.reduce(lambda later, each: undo(each, later, log), chain, x)]
 
     if node.op is ops.loop:
+        (moving,), first_tape = write.inner, len(log_of(write.stationary))
 
         def step_back(done: Value, x: Value) -> list[Value]:
             i = where[0] - 1 - done
-            return undo_all(write.inner[0], [ops.item_of(tape, i) for tape in saved], x)
+            return undo_all(moving, [ops.item_of(tape, i) for tape in saved[first_tape:]], x)
 
-        return ops.repeat(where[0], [array], step_back, node.attrs["bound"])[0]
+        if moving:
+            (array,) = ops.repeat(where[0], [array], step_back, node.attrs["bound"])
+        # Last, since the other stores may have saved what these wrote.
+        return undo_all(write.stationary, saved[:first_tape], array)[0]
     if node.op is ops.case:
         slots = iter(saved)
         logs = [(chain, [next(slots) for _ in log_of(chain)]) for chain in write.inner]
