@@ -50,7 +50,7 @@ class Adjoints:
         self.restorable = restorable
         """The arrays that the loop around this sweep can get back from an undo log."""
         self.rewound: dict[Value, tuple[Value, Value]] = {}
-        """For an inner loop's array: its initial value, and that as the reverse loop restores it."""
+        """For an inner loop's array: its initial value, and the reverse loop's copy of that."""
         self._sums: dict[Value, Value] = {}
         self._windows: dict[Value, dict[Value, list[tuple[Axes, complex]]]] = {}
         """Large windows yet to be added: `{target: {array: [(corner, factor), ...]}}`."""
