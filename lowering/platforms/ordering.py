@@ -50,6 +50,34 @@ def _changes_a_part(node: Node, x: Value) -> bool:
     )
 
 
+def _split_by_dependence(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    """Those that could run before the first, and the rest. No write passes a read of its array."""
+    free, bound, tainted, read = [], [nodes[0]], set(nodes[0].results), set[Value]()
+    for node in nodes[1:]:
+        arrays = node.operands[:1] if node.op.has(Trait.WRITE) else ()
+        if node.has_effects or tainted.intersection(node.inputs) or read.intersection(arrays):
+            bound.append(node)
+            tainted.update(node.results)
+            read.update(node.inputs)
+        else:
+            free.append(node)
+    return free, bound
+
+
+def _reads_first(body: Region) -> Region:
+    """`body`, with each small write put off until the array has been read for the last time."""
+    nodes = list(body.nodes)
+    last = {x: node for node in nodes for x in node.inputs}
+    for write in (node for node in body.nodes if node.op.has(Trait.WRITE)):
+        x, update, *_ = write.operands
+        if last[x] is not write and costs.is_sparse(update, x):
+            start, end = nodes.index(write), nodes.index(last[x]) + 1
+            free, bound = _split_by_dependence(nodes[start:end] or [write])
+            if last[x] in free:
+                nodes[start:end] = *free, *bound
+    return Region(body.parameters, nodes, body.results)
+
+
 class _BulkReads:
     """Finds the kernels that read all of an array, and that a later write to it does not await."""
 
@@ -106,6 +134,7 @@ class _Order(Pass):
 
     def visit_region(self, owner: Node, region: Region) -> Region:
         repeats = self.body is not None or owner.op is ops.loop
+        region = _reads_first(region) if repeats else region
         inner = type(self)(
             {x: self.copies[x] for x in region.captures}, region if repeats else None
         )

@@ -1,5 +1,6 @@
 """Places where plain XLA differs from NumPy without a word."""
 
+import re
 import warnings
 
 import numpy as np
@@ -9,7 +10,7 @@ import autodiff as ad
 from lowering.passes.optimiser import optimise
 from lowering.platforms import prepare
 from lowering.runtime.inspection import traced_region
-from tests.support.references import wave
+from tests.support.references import assert_same, wave
 
 WHOLE = np.arange(1.0, 400)
 GAPPY = np.where(np.arange(10_000) == 7_000, np.nan, wave(10_000))
@@ -142,3 +143,17 @@ def test_an_index_that_serves_many_reads_is_not_stored():
 
     region = optimise(traced_region(ad.grad(sweep, (0, 1)), (wave(60), wave(60))))
     assert "barrier" not in prepare(region, "cuda", can_set_options=False).text
+
+
+def test_a_product_that_reads_an_older_version_of_a_matrix_costs_no_copy():
+    def f(a):
+        for i in range(len(a)):
+            old = a.copy()
+            a[i] = np.sin(a[i])
+            a[:, i] = old @ old[i] / 40
+        return a
+
+    a = wave(40, 40)
+    assert_same(ad.compile(f)(a.copy()), f(a.copy()))
+    loops = ad.analyze(f, a).xla_text.partition("\nENTRY")[0]
+    assert not re.search(r"f64\[40,40\]\S* copy\(", loops) or ad.devices()[0].platform != "cpu"

@@ -56,7 +56,9 @@ def repeated_places(a):
     """Duplicate indices, reads of what was just written, and an inner loop that stops early."""
     for i in range(len(a)):
         for j in range(len(a)):
-            a[np.array([0, 0, 1]) * i, j] = np.sin(a[j, :3] + a[i] @ a[:, j] / 99)
+            a[np.array([0, 0, 1]) * i, np.array([1, 1, 0]) * j] = np.sin(
+                a[j, :3] + a[i] @ a[:, j] / 99
+            )
             a[j, 3] = np.sin(a[i] @ a[:, j] / 99)
             if a[j, i].real > 0.9:
                 break
