@@ -18,6 +18,7 @@ from lowering.platforms import (
     numerics,
     ordering,
     scalar_loops,
+    tiling,
 )
 from lowering.writing.exporting import LowerControlFlowWithHints, MakeComposites
 from lowering.writing.legaliser import LowerControlFlow, Spell
@@ -61,7 +62,15 @@ _CPU_OPS: Passes = (
     *([] if _IS_OLD_XLA else [cpu_products.SplitLongSums]),
 )
 
-CPU = Pipeline((*_CPU_OPS, fusion.CutLongChainsAndStoreSines, ordering.OrderByBarriers, *PORTABLE))
+CPU = Pipeline(
+    (
+        *_CPU_OPS,
+        tiling.TileMaskedUpdates,
+        fusion.CutLongChainsAndStoreSines,
+        ordering.OrderByBarriers,
+        *PORTABLE,
+    )
+)
 
 OLD_CPU = Pipeline(
     (*CPU.passes, aliasing.UnshareBarriers),
