@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
 from lowering.passes.rewrites.registry import may_reassociate
+from lowering.writing.spelling.registry import raw_op
 from tracer import ops
 from tracer.ir import Builder, Peephole, Value, current
 from tracer.ops import DotDimensions
 
 _FEWEST_ELEMENTS = 2**14
+_SPELLED_PRODUCT = raw_op(ops.dot_general.name)
 
 
 def _is_loop_invariant(x: Value) -> bool:
@@ -88,6 +91,17 @@ def as_a_product(x: Value, kernel: Value, geometry: ops.Geometry) -> Value | Non
         rows, columns, dot_dimension_numbers=DotDimensions((1,), (0,))
     )
     return ops.moved_axis(ops.reshaped(product, (*space, batch, kernel.shape[-1])), -2, 0)
+
+
+def without_precision(lhs: Value, rhs: Value, **attrs: Any) -> Sequence[Value] | None:
+    """A CPU has only full precision. But asked for it, XLA 0.12.2 uses loops ten times as slow."""
+    if attrs.pop("precision_config", None) is None or lhs.dtype.itemsize < 4:
+        return None
+    return _SPELLED_PRODUCT.emit(lhs, rhs, **attrs)
+
+
+class DropPrecision(Peephole):
+    rules: ClassVar = {_SPELLED_PRODUCT: without_precision}
 
 
 class HoistTransposes(Peephole):

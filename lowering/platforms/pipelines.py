@@ -69,6 +69,7 @@ CPU = Pipeline(
         fusion.CutLongChainsAndStoreSines,
         ordering.OrderByBarriers,
         *PORTABLE,
+        cpu_products.DropPrecision,
     )
 )
 

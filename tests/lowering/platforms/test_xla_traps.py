@@ -157,3 +157,10 @@ def test_a_product_that_reads_an_older_version_of_a_matrix_costs_no_copy():
     assert_same(ad.compile(f)(a.copy()), f(a.copy()))
     loops = ad.analyze(f, a).xla_text.partition("\nENTRY")[0]
     assert not re.search(r"f64\[40,40\]\S* copy\(", loops) or ad.devices()[0].platform != "cpu"
+
+
+def test_a_cpu_is_not_asked_for_the_precision_that_it_always_has():
+    with ad.with_config(dot_general_precision=ad.PrecisionConfig.HIGHEST):
+        region = optimise(traced_region(np.matmul, (wave(3, 3), wave(3))))
+    assert "HIGHEST" in prepare(region, "cuda").text
+    assert "HIGHEST" not in prepare(region, "cpu").text
