@@ -12,13 +12,15 @@ from typing import ClassVar
 import numpy as np
 
 from lowering.passes.rewrites import REWRITES
+from lowering.passes.rewrites.registry import Rewriter, known_ranges
+from lowering.passes.vectorising import Trips
 from tracer import ops
 from tracer.base.dtypes import NDArray
 from tracer.ir import (
     Attributes,
     Builder,
     Constant,
-    Expander,
+    Node,
     Op,
     Pass,
     Peephole,
@@ -26,6 +28,7 @@ from tracer.ir import (
     Tensor,
     Trait,
     Value,
+    build_region,
     evaluate_op,
 )
 
@@ -33,7 +36,7 @@ LARGEST_CONSTANT = 1024
 """In elements. Beyond it, a literal costs more in the module's text than it saves."""
 
 
-class Optimiser(Expander):
+class Optimiser(Rewriter):
     """A builder that simplifies each op as it is emitted."""
 
     def __init__(self, parent: Builder | None = None) -> None:
@@ -121,6 +124,16 @@ def _literal(array: NDArray) -> Value:
 
 class Optimise(Pass):
     builder = Optimiser
+
+    def visit_region(self, owner: Node, region: Region) -> Region:
+        """The loops inside a loop are rewritten before it is, and need the range of its counter."""
+
+        def body(*parameters: Value) -> list[Value]:
+            if owner.op is ops.loop and not ops.may_stop_early(region):
+                Trips.assume(known_ranges(), parameters[0], *self.copies_of(owner.operands[:1]))
+            return self.inline(region, parameters)
+
+        return build_region(region.parameter_types, body)
 
 
 class DropChecks(Peephole):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from lowering.reading.reader import Readings, Use, reads
 from lowering.writing.exporting import VERSION, op_of_composite
 from tracer import ops
-from tracer.ir import Value, build_region
+from tracer.ir import Op, Value, build_region
 
 composites = Readings()
 
@@ -69,3 +70,12 @@ def no_rule(use: Use, *operands: Value, what: str) -> list[Value]:
 
 
 composites("ad.bitcast_convert")(lambda use, x: ops.bitcast(x, dtype=use.type.dtype))
+
+
+def _product(op: Op, use: Use, *operands: Value, dot_dimension_numbers: Sequence[Any]) -> Value:
+    groups = (tuple(int(axis) for axis in group) for group in dot_dimension_numbers)
+    return op(*operands, dot_dimension_numbers=ops.DotDimensions(*groups))
+
+
+for _op in (ops.masked_dot, ops.strong_dot):
+    composites(_op.name)(functools.partial(_product, _op))

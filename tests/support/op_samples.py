@@ -136,6 +136,14 @@ sample(
     dot_dimension_numbers=ops.DotDimensions((2,), (0,), (0,), (2,)),
 )
 sample(ops.dot_general, Z, Z.T, dot_dimension_numbers=ops.DotDimensions((0,), (1,)))
+sample(ops.strong_dot, M, wave(5, 4), dot_dimension_numbers=ops.DotDimensions((1,), (1,)))
+sample(
+    ops.masked_dot,
+    T,
+    wave(4, 5, 2),
+    T > 0,
+    dot_dimension_numbers=ops.DotDimensions((2,), (0,), (0,), (2,)),
+)
 sample(ops.fft, Z, fft_type="FFT", fft_length=(3, 4))
 sample(ops.fft, Z, fft_type="IFFT", fft_length=(4,))
 sample(ops.fft, M, fft_type="RFFT", fft_length=(4,))

@@ -80,6 +80,13 @@ class Ranges:
         found, limits = self.bounds(self.affine(x)), _limits(x.dtype)
         return found if found.lies_within(*limits) else limits
 
+    def of_form(self, form: Affine) -> Interval:
+        """As if no arithmetic wrapped around."""
+        return self._bounds(form)
+
+    def is_counter(self, x: Value) -> bool:
+        return x in self._last_trips
+
     def is_tight(self, x: Value) -> bool:
         """Whether its range comes from constants and counters, so that its ends are likely met.
 

@@ -1,4 +1,4 @@
-"""The general matrix product."""
+"""The general matrix product, and its forms that leave out some terms."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ import math
 import operator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tracer.base import dtypes, precision
 from tracer.base.dtypes import NUMBER, NDArray
 from tracer.base.errors import ConfigurationError
 from tracer.base.precision import DotGeneralAlgorithm
-from tracer.ir import Axes, Builder, Op, Shape, Tensor, Trait, Value, current, evaluate, require
+from tracer.ir import Axes, Builder, Op, Shape, Tensor, Trait, Value, current, evaluate, op, require
 from tracer.ops.pointwise import convert, is_finite, reduce_precision, select
 from tracer.ops.shapes import broadcast_in_dim, other_axes, require_axes, reshape
 
@@ -109,6 +111,50 @@ class _Product(Op):
 
 
 dot_general = _Product("stablehlo.dot_general", _product_type, _dot, [Trait.COSTLY]).register()
+
+
+def _dot_of_present(lhs: NDArray, rhs: NDArray, present: Any, dims: DotDimensions) -> NDArray:
+    """Sum only the terms whose factors are both `present`, a mask for each operand."""
+    left = dims.lhs_batching, dims.lhs_free(lhs.ndim), (), dims.lhs_contracting
+    right = dims.rhs_batching, (), dims.rhs_free(rhs.ndim), dims.rhs_contracting
+    product = np.array(_dot(np.where(present[0], lhs, 0), np.where(present[1], rhs, 0), dims))
+    a, has_a = (_grouped(x, *left) for x in (lhs, present[0]))
+    b, has_b = (_grouped(x, *right) for x in (rhs, present[1]))
+    matrices = product.reshape(*a.shape[:2], b.shape[2]).copy()
+    for n, i in np.argwhere(np.isnan(matrices).any(axis=2)):  # an absent term adds only 0 or NaN
+        matrices[n, i] = np.where(has_a[n, i] & has_b[n, 0], a[n, i] * b[n, 0], 0).sum(axis=1)
+    return matrices.reshape(product.shape)
+
+
+def _strong_dot(lhs: NDArray, rhs: NDArray, dot_dimension_numbers: DotDimensions) -> NDArray:
+    return _dot_of_present(lhs, rhs, (lhs != 0, rhs != 0), dot_dimension_numbers)
+
+
+def _masked_dot(
+    lhs: NDArray, rhs: NDArray, mask: NDArray, dot_dimension_numbers: DotDimensions
+) -> NDArray:
+    return _dot_of_present(lhs, rhs, (mask, np.ones(rhs.shape, bool)), dot_dimension_numbers)
+
+
+@op("ad.strong_dot", _strong_dot, Trait.COSTLY)
+def strong_dot(lhs: Tensor, rhs: Tensor, *, dot_dimension_numbers: DotDimensions) -> Tensor:
+    """A product at full precision, with strong zeros: 0 times infinity or NaN is 0."""
+    require(dtypes.is_inexact(lhs.dtype), "inexact operands")
+    return _product_type(lhs, rhs, dot_dimension_numbers=dot_dimension_numbers)
+
+
+@op("ad.masked_dot", _masked_dot, Trait.COSTLY)
+def masked_dot(
+    lhs: Tensor, rhs: Tensor, mask: Tensor, *, dot_dimension_numbers: DotDimensions
+) -> Tensor:
+    """A product at full precision, of only those elements of `lhs` where `mask` holds.
+
+    Its derivatives have strong zeros, as those of `multiply` do. So padding may hold anything,
+    in the terms that the mask leaves out and in the results that nothing uses.
+    """
+    require(dtypes.is_inexact(lhs.dtype), "inexact operands")
+    require(mask == Tensor(lhs.shape, dtypes.bool_), "a flag for each element on the left")
+    return _product_type(lhs, rhs, dot_dimension_numbers=dot_dimension_numbers)
 
 
 def _rounded(x: Value, type: Any) -> Value:

@@ -87,6 +87,25 @@ def dot_general(
     return ops.transposed(swapped, order)
 
 
+def _sparse_product(
+    op: Op, lhs: Operand, rhs: Operand, *masks: Operand, dot_dimension_numbers: ops.DotDimensions
+) -> Value:
+    """As for `dot_general`, but a mask belongs to the left operand, so the sides cannot swap."""
+    dims, on_the_left = dot_dimension_numbers, any(x.is_batched for x in (lhs, *masks))
+    left, *flags = (x.stacked if on_the_left else x.value for x in (lhs, *masks))
+    shifts = (on_the_left, rhs.is_batched) * 2
+    axes = [_shifted(group) if shift else group for group, shift in zip(dims, shifts, strict=True)]
+    place = len(dims.lhs_batching) if on_the_left else left.ndim - len(dims.lhs_contracting)
+    if all(shifts):
+        axes[2:], place = [(0, *group) for group in axes[2:]], 0
+    product = op(left, rhs.value, *flags, dot_dimension_numbers=ops.DotDimensions(*axes))
+    return ops.moved_axis(product, place, 0)
+
+
+for _op in (ops.masked_dot, ops.strong_dot):
+    batches(_op)(functools.partial(_sparse_product, _op))
+
+
 def _merged(x: Value, axis: int) -> Value:
     """Merge the batch axis of `x` into `axis` of its items, as the slower-varying part."""
     size, *shape = x.shape

@@ -51,7 +51,7 @@ class Batcher(Pass):
 
     def apply(self, region: Region, arguments: Sequence[Operand]) -> list[Operand]:
         """Like `inline`, for arguments and results that may be batched."""
-        results = self.inline(region, self._note_batched(region.parameters, arguments))
+        results = self.inline(region, self.note_batched(region.parameters, arguments))
         pairs = zip(results, region.results, strict=True)
         return [Operand(new, old in self._batched, self.size) for new, old in pairs]
 
@@ -61,7 +61,7 @@ class Batcher(Pass):
             self._batched.difference_update(node.results)
             return Pass(self.copies).copy(node)
         if node.op in CONTROL_RULES:
-            return self._note_batched(node.results, CONTROL_RULES[node.op](self, node))
+            return self.note_batched(node.results, CONTROL_RULES[node.op](self, node))
         if rules := BATCHING_RULES[node.op]:
             regions = [self.visit_region(node, region) for region in node.regions]
             results = rules[0](*map(self.operand, node.operands), *regions, **node.attrs)
@@ -102,7 +102,7 @@ class Batcher(Pass):
                 reached.update(node.results)
         return {i for i, y in enumerate(region.results) if y in reached}
 
-    def _note_batched(self, old: Sequence[Value], new: Sequence[Operand]) -> list[Value]:
+    def note_batched(self, old: Sequence[Value], new: Sequence[Operand]) -> list[Value]:
         """Note which of `old` are batched, according to `new`, and return the values of `new`."""
         for x, operand in zip(old, new, strict=True):
             (self._batched.add if operand.is_batched else self._batched.discard)(x)

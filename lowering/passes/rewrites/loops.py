@@ -7,7 +7,9 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from lowering.passes.batching import BATCHING_RULES, mapped
-from lowering.passes.rewrites.registry import is_all, may_reassociate, rewrite
+from lowering.passes.rewrites.registry import is_all, known_ranges, may_reassociate, rewrite
+from lowering.passes.sums import Addend, addends
+from lowering.passes.vectorising import Plan, Trips
 from tracer import ops
 from tracer.ir import (
     Constant,
@@ -26,6 +28,8 @@ _REMATERIALISED = frozenset({ops.broadcast_in_dim, ops.iota})
 """Ops that are cheaper to recompute than to read from memory."""
 _PART_OF_THE_BUDGET = 8
 """The arrays that batching adds may take up to `tape_budget_bytes` divided by this."""
+_FEWEST_LANES, _FEWEST_ELEMENTS = 128, 1024
+"""Below both, a loop over single elements is faster as one kernel than as several on vectors."""
 
 
 def _backward_slice(
@@ -91,11 +95,42 @@ def hoist_invariants(count: Value, *inputs: Any, **attrs: Any) -> tuple[Value, .
     return ops.loop.emit(count, *state, regions=(smaller,), **attrs)
 
 
+def _fits_the_budget(size: int) -> bool:
+    return size * _PART_OF_THE_BUDGET <= current().origin.settings.config.tape_budget_bytes
+
+
+def _pays_to_vectorise(plan: Plan, state: Sequence[Value]) -> bool:
+    lanes = plan.lanes.size
+    if plan.lanes.trips.is_fixed and not plan.reads_state:
+        return False  # fission does as well, and keeps the plain products
+    if lanes < _FEWEST_LANES and lanes * max(x.size for x in plan.varying) < _FEWEST_ELEMENTS:
+        return False
+    # An update as large as the state is no more than the same code on whole arrays would make.
+    largest_state = max((x.nbytes for x in state), default=0)
+    stored = (x for x in plan.varying if x.producer and not x.producer.op.has(Trait.RELAYOUT))
+    sizes = (lanes * x.nbytes for x in stored)
+    return _fits_the_budget(sum(size for size in sizes if size > largest_state))
+
+
+@rewrite(ops.loop)
+def vectorise(
+    count: Value, *inputs: Any, schedule: ops.Schedule, **_: Any
+) -> tuple[Value, ...] | None:
+    *state, body = inputs
+    if schedule or ops.may_stop_early(body) or not may_reassociate():
+        return None
+    trips = Trips.assume(known_ranges(), body.parameters[0], count)
+    plan = Plan.of(body, trips) if trips and trips.most > 1 else None
+    if not (plan and _pays_to_vectorise(plan, state)):
+        return None
+    remark("batched", "no trip needs the result of another")
+    return (count, *plan.emit(state))
+
+
 class _Sum(NamedTuple):
     """State that each iteration only adds to."""
 
-    terms: list[tuple[Op, Value]]
-    """Each term, with the op that combines it: `add` or `subtract`."""
+    terms: list[Addend]
 
     @property
     def inputs(self) -> list[Value]:
@@ -133,18 +168,8 @@ def _output(before: Value, after: Value, uses: Counter[Value]) -> _Sum | _Writes
             match ops.increment(x, update, starts):
                 case (old, more) if uses[before] == 2 and uses[old] == uses[update] == 1:
                     return _Writes(ops.scatter_add, [more, *starts])
-        case Node(ops.add | ops.subtract) if uses[before] == 1:
-            terms = []
-            while after is not before:
-                match after.producer if uses[after] == 1 else None:
-                    case Node(ops.add, [term, so_far]) if so_far is before:
-                        terms.append((ops.add, term))
-                    case Node(ops.add | ops.subtract as combine, [so_far, term]):
-                        terms.append((combine, term))
-                    case _:
-                        return None
-                after = so_far
-            return _Sum(terms)
+        case Node(ops.add | ops.subtract) if found := addends(after, {before}.__contains__, uses):
+            return _Sum(found[1])
     return None
 
 
@@ -236,8 +261,7 @@ class _Fission:
         batched = [*(y for node in nodes for y in node.results), *self.stacked]
         never_whole = set() if self.vanishes else set(wanted) - set(self.ahead)
         sizes = [x.nbytes for x in batched if x not in never_whole]
-        budget = current().origin.settings.config.tape_budget_bytes
-        return bool(wanted) and self.trips * sum(sizes) * _PART_OF_THE_BUDGET <= budget
+        return bool(wanted) and _fits_the_budget(self.trips * sum(sizes))
 
     def _for_all(
         self, wanted: Sequence[Value], stacks: dict[Value, Value], checks: bool

@@ -26,14 +26,14 @@ _PRODUCTS_PER_SUM = 32
 _new_label = itertools.count().__next__
 
 
-class _Product(NamedTuple):
+class Product(NamedTuple):
     left: Term
     right: Term
     labels: Labels
     """The labels of the result."""
 
     @classmethod
-    def of(cls, lhs: Value, rhs: Value, dims: DotDimensions) -> _Product:
+    def of(cls, lhs: Value, rhs: Value, dims: DotDimensions) -> Product:
         left, right = ([_new_label() for _ in x.shape] for x in (lhs, rhs))
         for i, j in zip(dims[0] + dims[2], dims[1] + dims[3], strict=True):
             right[j] = left[i]
@@ -42,9 +42,9 @@ class _Product(NamedTuple):
         return cls(Term(lhs, left), Term(rhs, right), labels)
 
     @classmethod
-    def producing(cls, term: Term) -> _Product | None:
+    def producing(cls, term: Term) -> Product | None:
         """The product that computes `term`, if it is in this scope and has the same settings."""
-        x, labels = _untransposed(term)
+        x, labels = untransposed(term)
         match x.producer:
             case Node(ops.dot_general, [lhs, rhs], attrs) as node if "algorithm" not in attrs:
                 builder = current()
@@ -53,9 +53,9 @@ class _Product(NamedTuple):
                     return product.renamed(dict(zip(product.labels, labels, strict=True)))
         return None
 
-    def renamed(self, names: dict[Hashable, Hashable]) -> _Product:
+    def renamed(self, names: dict[Hashable, Hashable]) -> Product:
         left, right = (Term(x, [names.get(k, k) for k in labels]) for x, labels in self[:2])
-        return _Product(left, right, [names.get(k, k) for k in self.labels])
+        return Product(left, right, [names.get(k, k) for k in self.labels])
 
     @property
     def sizes(self) -> dict[Hashable, int]:
@@ -73,7 +73,7 @@ def _labelled(x: Value) -> Term:
     return Term(x, [_new_label() for _ in x.shape])
 
 
-def _untransposed(term: Term) -> Term:
+def untransposed(term: Term) -> Term:
     match term.value.producer:
         case Node(ops.transpose, [source], {"permutation": order}):
             return Term(source, [term.labels[axis] for axis in ops.inverse_permutation(order)])
@@ -103,12 +103,12 @@ def _unreversed(left: Term, right: Term, kept: Labels) -> tuple[Term, Term]:
     return left, right
 
 
-def _rewrites_products(simplify: Callable[[_Product], Value | None]) -> None:
+def _rewrites_products(simplify: Callable[[Product], Value | None]) -> None:
     @rewrite(ops.dot_general)
     def on_labels(
         lhs: Value, rhs: Value, *, dot_dimension_numbers: DotDimensions, algorithm: Any = None
     ) -> Value | None:
-        return None if algorithm else simplify(_Product.of(lhs, rhs, dot_dimension_numbers))
+        return None if algorithm else simplify(Product.of(lhs, rhs, dot_dimension_numbers))
 
 
 def _is_identity(x: Value) -> bool:
@@ -122,7 +122,7 @@ def _is_identity(x: Value) -> bool:
 
 
 @_rewrites_products
-def times_identity(product: _Product) -> Value | None:
+def times_identity(product: Product) -> Value | None:
     for one, other in itertools.permutations((product.left, product.right)):
         summed = one.without(product.labels)
         if len(summed) == len({*one.labels} & {*other.labels}) == 1 and _is_identity(one.value):
@@ -133,9 +133,9 @@ def times_identity(product: _Product) -> Value | None:
 
 
 @_rewrites_products
-def without_copies(product: _Product) -> Value | None:
+def without_copies(product: Product) -> Value | None:
     """Take transposes and broadcasts off the operands."""
-    left, right = map(_untransposed, (product.left, product.right))
+    left, right = map(untransposed, (product.left, product.right))
     if may_reassociate():
         left, right = _unreversed(_unbroadcast(left), _unbroadcast(right), product.labels)
     if left.value is product.left.value and right.value is product.right.value:
@@ -151,12 +151,12 @@ def without_copies(product: _Product) -> Value | None:
 
 
 @_rewrites_products
-def reassociated(product: _Product) -> Value | None:
+def reassociated(product: Product) -> Value | None:
     """`(a @ b) @ v` as `a @ (b @ v)`, and the like."""
     if not may_reassociate():
         return None
     for made, other in itertools.permutations((product.left, product.right)):
-        if (inner := _Product.producing(made)) is None:
+        if (inner := Product.producing(made)) is None:
             continue
         sizes = {**inner.sizes, **other.sizes}
         for near, far in itertools.permutations((inner.left, inner.right)):
@@ -169,7 +169,7 @@ def reassociated(product: _Product) -> Value | None:
                 order = 1 if made is product.left else -1  # so that no operand changes sides
                 left, right = (near, other)[::order]
                 left, right = (far, ops.contracted(left, right, needed))[::order]
-                return _Product(left, right, product.labels).emit()
+                return Product(left, right, product.labels).emit()
     return None
 
 
@@ -177,7 +177,7 @@ def reassociated(product: _Product) -> Value | None:
 def transpose_by_swapping(x: Value, *, permutation: Axes) -> Value | None:
     """Absorb the transpose of a product by swapping its operands, which saves a copy."""
     whole = _labelled(x)
-    product = _Product.producing(whole) if x.producer and x.producer.op is ops.dot_general else None
+    product = Product.producing(whole) if x.producer and x.producer.op is ops.dot_general else None
     if product is None or isinstance(current().origin.settings.config.dot_general_precision, tuple):
         return None
     left, right, labels = product
@@ -187,13 +187,13 @@ def transpose_by_swapping(x: Value, *, permutation: Axes) -> Value | None:
     if not is_in_order or batch != [label for label in right.labels if label in batch]:
         return None
     is_large = x.size >= max(left.value.size, right.value.size)
-    return _Product(right, left, swapped).emit() if is_large else None
+    return Product(right, left, swapped).emit() if is_large else None
 
 
 @rewrite(ops.reduce_sum)
 def sum_before_multiplying(x: Value, *, dimensions: Axes) -> Value | None:
     whole = _labelled(x)
-    if not may_reassociate() or (product := _Product.producing(whole)) is None:
+    if not may_reassociate() or (product := Product.producing(whole)) is None:
         return None
     left, right, labels = product
     summed = {labels[axis] for axis in dimensions} if labels == whole.labels else set()
@@ -204,7 +204,7 @@ def sum_before_multiplying(x: Value, *, dimensions: Axes) -> Value | None:
         is_worth_it = x.size > left.value.size + right.value.size
     else:
         is_worth_it = 0 < read <= max(x.size, product.work / _PRODUCTS_PER_SUM / _SMALL)
-    return _Product(left, right, whole.without(summed)).emit() if is_worth_it else None
+    return Product(left, right, whole.without(summed)).emit() if is_worth_it else None
 
 
 @rewrite(ops.gather)
@@ -213,7 +213,7 @@ def diagonal_of_a_product(x: Value, *indices: Value, axes: Axes) -> Value | None
     if len(indices) != 2 or indices[0] is not indices[1] or indices[0].shape != (x.shape[axes[0]],):
         return None
     whole, is_diagonal = _labelled(x), ops.counted_axis(indices[0]) == 0
-    if not (may_reassociate() and is_diagonal and (product := _Product.producing(whole))):
+    if not (may_reassociate() and is_diagonal and (product := Product.producing(whole))):
         return None
     row, column = (whole.labels[axis] for axis in axes)
     if whole.sizes[row] != whole.sizes[column] or any(
@@ -221,4 +221,4 @@ def diagonal_of_a_product(x: Value, *indices: Value, axes: Axes) -> Value | None
     ):
         return None
     left, right, _ = product.renamed({column: row})
-    return _Product(left, right, [row, *whole.without([row, column])]).emit()
+    return Product(left, right, [row, *whole.without([row, column])]).emit()

@@ -7,10 +7,25 @@ from __future__ import annotations
 
 from lowering.passes.rule_table import RuleTable
 from tracer import ops
-from tracer.ir import Value, current
+from tracer.ir import Builder, Expander, Ranges, Value, current
 
 REWRITES = RuleTable()
 rewrite = REWRITES.register
+
+
+class Rewriter(Expander):
+    """The builder in which rewrites run."""
+
+    def __init__(self, parent: Builder | None = None) -> None:
+        super().__init__(parent)
+        self.ranges: Ranges = parent.ranges if isinstance(parent, Rewriter) else Ranges()
+
+
+def known_ranges() -> Ranges:
+    """What is known of the integers here, given the loops around."""
+    builder = current()
+    assert isinstance(builder, Rewriter)
+    return builder.ranges
 
 
 def is_all(x: Value, number: complex) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from tracer.ir import Axes, Value
-from tracer.ops.contraction import DotDimensions, dot_general
+from tracer.ops.contraction import DotDimensions, dot_general, masked_dot
 from tracer.ops.idioms.arranging import transposed
 from tracer.ops.reductions import reduce_sum
 
@@ -37,12 +37,23 @@ class Term(NamedTuple):
         return transposed(self.value, self.axes(labels))
 
 
-def contracted(a: Term, b: Term, needed: Collection[Hashable]) -> Term:
-    """The product, summed over every label that is not `needed`."""
-    a, b = a.summed_to({*needed, *b.labels}), b.summed_to({*needed, *a.labels})
+def _pairing(a: Term, b: Term, needed: Collection[Hashable]) -> tuple[DotDimensions, Labels]:
+    """How the shared labels pair up in a product, and the labels of its result."""
     shared = [label for label in a.labels if label in b.labels]
     batch = [label for label in shared if label in needed]
     inner = [label for label in shared if label not in needed]
     dims = DotDimensions(a.axes(inner), b.axes(inner), a.axes(batch), b.axes(batch))
-    product = dot_general(a.value, b.value, dot_dimension_numbers=dims)
-    return Term(product, [*batch, *a.without(shared), *b.without(shared)])
+    return dims, [*batch, *a.without(shared), *b.without(shared)]
+
+
+def contracted(a: Term, b: Term, needed: Collection[Hashable]) -> Term:
+    """The product, summed over every label that is not `needed`."""
+    a, b = a.summed_to({*needed, *b.labels}), b.summed_to({*needed, *a.labels})
+    dims, labels = _pairing(a, b, needed)
+    return Term(dot_general(a.value, b.value, dot_dimension_numbers=dims), labels)
+
+
+def masked_product(a: Term, b: Term, mask: Value, needed: Collection[Hashable]) -> Term:
+    """The product of `b` and the part of `a` in `mask`, summed over shared labels not `needed`."""
+    dims, labels = _pairing(a, b, needed)
+    return Term(masked_dot(a.value, b.value, mask, dot_dimension_numbers=dims), labels)

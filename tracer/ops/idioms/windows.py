@@ -80,7 +80,7 @@ class Windows(NamedTuple):
         return reshaped(transposed(elements, self.order()), (*self.point_shape, *rest))
 
 
-def _is_window(part: Value, x: Value, starts: Sequence[Value]) -> bool:
+def is_window(part: Value, x: Value, starts: Sequence[Value]) -> bool:
     match part.producer:
         case Node(indexing.dynamic_slice, [source, *corner]):
             return source is x and corner == list(starts)
@@ -95,6 +95,6 @@ def increment(x: Value, update: Value, starts: Sequence[Value]) -> tuple[Value, 
     match update.producer:
         case Node(pointwise.add, [a, b]):
             return (
-                (a, b) if _is_window(a, x, starts) else (b, a) if _is_window(b, x, starts) else None
+                (a, b) if is_window(a, x, starts) else (b, a) if is_window(b, x, starts) else None
             )
     return None
