@@ -80,10 +80,6 @@ class Ranges:
         found, limits = self.bounds(self.affine(x)), _limits(x.dtype)
         return found if found.lies_within(*limits) else limits
 
-    def of_form(self, form: Affine) -> Interval:
-        """As if no arithmetic wrapped around."""
-        return self._bounds(form)
-
     def is_counter(self, x: Value) -> bool:
         return x in self._last_trips
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lowering.passes.rewrites.registry import rewrite
 from tracer import ops
-from tracer.ir import Axes, Node, Shape, Value
+from tracer.ir import Axes, Node, Shape, Value, current
 
 _LONGEST_SEARCH = 256
 """How many writes a read looks past. A bound keeps the pass linear."""
@@ -101,14 +101,23 @@ def read_inside_the_padding(
     return None
 
 
+def _is_unread(x: Value) -> bool:
+    """Whether `x` was made a short while ago in this region, and nothing has used it yet."""
+    for node in reversed(current().nodes[-_LONGEST_SEARCH:]):
+        if node is x.producer or x in node.inputs:
+            return node is x.producer
+    return False
+
+
 @rewrite(ops.dynamic_update_slice)
 def overwrite(x: Value, update: Value, *starts: Value) -> Value | None:
     if update.shape == x.shape:
         return update
     match x.producer:
         case Node(ops.dynamic_update_slice, [before, earlier, *same]):
-            # With run-time starts the earlier write may still be read, which would force a copy.
-            is_fixed = ops.fixed_corner(starts, update.shape, x.shape) is not None
-            if is_fixed and earlier.shape == update.shape and tuple(same) == starts:
-                return ops.dynamic_update_slice(before, update, *starts)
+            if earlier.shape == update.shape and tuple(same) == starts:
+                # A read at a run-time place keeps the earlier write, which would force a copy.
+                is_fixed = ops.fixed_corner(starts, update.shape, x.shape) is not None
+                if is_fixed or (update.size > 1 and _is_unread(x)):
+                    return ops.dynamic_update_slice(before, update, *starts)
     return None if update.size else x

@@ -92,7 +92,7 @@ def _are_apart(trips: Trips, a: Access, b: Access, axis: int) -> bool:
     if i == j and abs(i.step) >= max(a.sizes[axis], b.sizes[axis], 1):
         return True  # each trip keeps to its own part
     return any(
-        trips.ranges.of_form(trips.ends(upper)[0].plus(trips.ends(lower)[1], -1)).low >= size
+        trips.ranges.bounds(trips.ends(upper)[0].plus(trips.ends(lower)[1], -1)).low >= size
         for lower, size, upper in ((i, a.sizes[axis], j), (j, b.sizes[axis], i))
     )
 

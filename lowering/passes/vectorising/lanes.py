@@ -113,7 +113,7 @@ class Lanes(NamedTuple):
         axis, index = moving
         start, length = index.base.plus(self.first, index.step), access.node.operands[0].shape[axis]
         if start.factors:
-            fits = self.trips.ranges.of_form(start).lies_within(0, length - self.size)
+            fits = self.trips.ranges.bounds(start).lies_within(0, length - self.size)
             lanes = range(self.size if fits else 0)
         else:
             lanes = range(max(-start.offset, 0), min(length - start.offset, self.size))

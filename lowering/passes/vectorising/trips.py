@@ -34,7 +34,7 @@ class Trips(NamedTuple):
             case Node(ops.maximum, [distance, floor]) if ops.uniform_element(floor) == 0:
                 count = distance
         form = ranges.affine(count)
-        is_exact = ranges.of_form(form).lies_within(-ops.UNLIMITED, ops.UNLIMITED)
+        is_exact = ranges.bounds(form).lies_within(-ops.UNLIMITED, ops.UNLIMITED)
         if not (is_exact and all(map(ranges.is_counter, form.factors))):
             return None
         ranges.assume_counter(counter, count, None)
@@ -42,7 +42,7 @@ class Trips(NamedTuple):
 
     @property
     def most(self) -> int:
-        return self.ranges.of_form(self.number).high
+        return self.ranges.bounds(self.number).high
 
     @property
     def is_fixed(self) -> bool:
@@ -54,7 +54,7 @@ class Trips(NamedTuple):
         step = form.factors.get(self.counter, 0)
         base = form.plus(Affine(0, {self.counter: step}), -1)
         is_invariant = all(atom.scope is not self.counter.scope for atom in base.factors)
-        is_inside = self.ranges.of_form(form).lies_within(0, last)
+        is_inside = self.ranges.bounds(form).lies_within(0, last)
         return Index(base, step) if is_invariant and is_inside else None
 
     def ends(self, index: Index) -> tuple[Affine, Affine]:
@@ -64,4 +64,4 @@ class Trips(NamedTuple):
 
     def interval(self, index: Index) -> Interval:
         """Its values over all runs."""
-        return self.ranges.of_form(index.base.plus(Affine(0, {self.counter: index.step})))
+        return self.ranges.bounds(index.base.plus(Affine(0, {self.counter: index.step})))
