@@ -79,6 +79,11 @@ class _Nest:
             a, b = (cleaned(operand(SIZE)) for _ in range(2))
             return ops.broadcast_to(ops.dot_general(a, b, dot_dimension_numbers=dims), (length,))
 
+        def sum_of_products():
+            terms = operand(SIZE) * operand(SIZE)
+            total = ops.reduce_sum(rng.choice([terms, cleaned(terms)]), dimensions=(0,))
+            return ops.broadcast_to(total, (length,))
+
         def matrix_product():
             dims = ops.DotDimensions((rng.randrange(2),), (0,))
             matrix = cleaned(ops.slice_axis(arrays[-1], 1 - dims[0][0], 0, length))
@@ -92,6 +97,7 @@ class _Nest:
             lambda: ops.sin(operand()),
             lambda: cleaned(operand()),
             inner_product,
+            sum_of_products,
             matrix_product,
         ]
         return rng.choice(choices)() if depth else read()
@@ -110,7 +116,10 @@ class _Nest:
         starts, sizes = self.window(x, indices, own, length)
         old, new = ops.dynamic_slice(x, *starts, slice_sizes=sizes), ops.reshaped(new, sizes)
         new = rng.choice([new, old + new, old - new, old * ops.cos(new)])
-        return ops.replaced(tuple(arrays), place, ops.dynamic_update_slice(x, new, *starts))
+        x = ops.dynamic_update_slice(x, new, *starts)
+        if sizes == (1, 1) and rng.random() < 0.3:
+            x = ops.dynamic_update_slice(x, new, *reversed(starts))
+        return ops.replaced(tuple(arrays), place, x)
 
 
 def random_nest(seed):

@@ -99,17 +99,24 @@ def _fits_the_budget(size: int) -> bool:
     return size * _PART_OF_THE_BUDGET <= current().origin.settings.config.tape_budget_bytes
 
 
-def _pays_to_vectorise(plan: Plan, state: Sequence[Value]) -> bool:
-    lanes = plan.lanes.size
-    if plan.lanes.trips.is_fixed and not plan.reads_state:
-        return False  # fission does as well, and keeps the plain products
-    if lanes < _FEWEST_LANES and lanes * max(x.size for x in plan.varying) < _FEWEST_ELEMENTS:
+def _is_matrix_product(node: Node) -> bool:
+    if node.op is not ops.masked_dot:
         return False
-    # An update as large as the state is no more than the same code on whole arrays would make.
+    (lhs, rhs, _), dims = node.operands, node.attrs["dot_dimension_numbers"]
+    return bool(dims.lhs_free(lhs.ndim) and dims.rhs_free(rhs.ndim))
+
+
+def _is_large(plan: Plan) -> bool:
+    lanes = plan.lanes.size
+    return lanes >= _FEWEST_LANES or lanes * max(x.size for x in plan.varying) >= _FEWEST_ELEMENTS
+
+
+def _added_bytes(batch: Region, state: Sequence[Value]) -> int:
+    """An array as large as the state is no more than the same code on whole arrays would make."""
+    stored = {y for node in batch.nodes if not node.op.has(Trait.RELAYOUT) for y in node.results}
+    stored.update(x for node in batch.nodes if node.op.has(Trait.COSTLY) for x in node.operands)
     largest_state = max((x.nbytes for x in state), default=0)
-    stored = (x for x in plan.varying if x.producer and not x.producer.op.has(Trait.RELAYOUT))
-    sizes = (lanes * x.nbytes for x in stored)
-    return _fits_the_budget(sum(size for size in sizes if size > largest_state))
+    return sum(x.nbytes for x in stored.difference(batch.captures) if x.nbytes > largest_state)
 
 
 @rewrite(ops.loop)
@@ -121,10 +128,17 @@ def vectorise(
         return None
     trips = Trips.assume(known_ranges(), body.parameters[0], count)
     plan = Plan.of(body, trips) if trips and trips.most > 1 else None
-    if not (plan and _pays_to_vectorise(plan, state)):
+    if not (plan and _is_large(plan)):
+        return None
+    # Only once it is simplified does it show which of its arrays vanish into a product.
+    batch = build_region([], lambda: plan.emit(state))
+    suits_fission = plan.lanes.trips.is_fixed and not plan.reads_state
+    if suits_fission and not any(map(_is_matrix_product, batch.nodes)):
+        return None  # fission keeps the plain products, which have more rewrites
+    if not _fits_the_budget(_added_bytes(batch, state)):
         return None
     remark("batched", "no trip needs the result of another")
-    return (count, *plan.emit(state))
+    return (count, *replay(batch, []))
 
 
 class _Sum(NamedTuple):
@@ -260,7 +274,9 @@ class _Fission:
         nodes = _backward_slice(self.body, wanted, self.factors, checks=False).nodes
         batched = [*(y for node in nodes for y in node.results), *self.stacked]
         never_whole = set() if self.vanishes else set(wanted) - set(self.ahead)
-        sizes = [x.nbytes for x in batched if x not in never_whole]
+        invariant = _independent_of(self.body, self.body.parameters, _is_movable)
+        shared = {y for node in invariant for y in node.results}.difference(wanted, self.stacked)
+        sizes = [x.nbytes for x in batched if x not in never_whole and x not in shared]
         return bool(wanted) and _fits_the_budget(self.trips * sum(sizes))
 
     def _for_all(

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lowering.passes.rewrites.products import Product, untransposed
-from lowering.passes.rewrites.registry import is_all, may_reassociate, rewrite
+from lowering.passes.rewrites.registry import is_all, may_mask_products, may_reassociate, rewrite
 from lowering.passes.vectorising.lanes import NEARLY_ALL
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Axes, Node, Trait, Value, current
+from tracer.ir import Axes, Node, Trait, Value
 from tracer.ops import DotDimensions, Labels, Term
 
 _FEWEST_ELEMENTS = 1024
@@ -45,14 +45,6 @@ class _MatrixVector(NamedTuple):
         return tuple(self.matrix.sizes[label] for label in self.labels)
 
 
-def _unbroadcast(term: Term) -> Term:
-    match term.value.producer:
-        case Node(ops.broadcast_in_dim, [source], {"broadcast_dimensions": axes}):
-            if source.shape == tuple(term.value.shape[axis] for axis in axes):
-                return Term(source, [term.labels[axis] for axis in axes])
-    return term
-
-
 class _Masked(NamedTuple):
     """A matrix that is zero outside some of its rows and columns."""
 
@@ -67,7 +59,7 @@ class _Masked(NamedTuple):
         """`labels` are those of the product. None if `term` has no mask that could move."""
         (x, axes), found = term, cls(term, [], [])
         while (node := x.producer) and node.op is ops.select and is_all(node.operands[2], 0):
-            masks = [_unbroadcast(Term(flags, axes)) for flags in _conjuncts(node.operands[0])]
+            masks = [Term(flags, axes).unbroadcast() for flags in _conjuncts(node.operands[0])]
             kept = [mask for mask in masks if not mask.without(labels)]
             summed = [mask for mask in masks if mask.labels and {*mask.labels}.isdisjoint(labels)]
             if len(kept) + len(summed) < len(masks):
@@ -84,12 +76,15 @@ def _conjuncts(flags: Value) -> Sequence[Value]:
 
 def _all_of(masks: Sequence[Term], like: Term) -> Value:
     """Where all of `masks` hold, in the shape of `like`."""
-    shape = like.value.shape
-    spread = (
-        ops.broadcast_in_dim(x, shape=shape, broadcast_dimensions=like.axes(labels))
-        for x, labels in masks
-    )
-    return functools.reduce(ops.bit_and, spread, ops.full(shape, True, dtypes.bool_))
+    everywhere = ops.full(like.value.shape, True, dtypes.bool_)
+    return functools.reduce(ops.bit_and, (mask.spread_like(like) for mask in masks), everywhere)
+
+
+def _is_zero_outside(x: Value, flags: Value) -> bool:
+    match x.producer:
+        case Node(ops.select, [condition, _, zero]):
+            return condition is flags and is_all(zero, 0)
+    return False
 
 
 def _without_the_mask(product: _MatrixVector) -> Value | None:
@@ -99,7 +94,7 @@ def _without_the_mask(product: _MatrixVector) -> Value | None:
         return None
     is_summed = _all_of(masked.summed, vector)
     found = product._replace(mask=mask & is_summed, matrix=masked.matrix).emit()
-    if masked.summed:
+    if masked.summed and not _is_zero_outside(vector.value, is_summed):
         found += product.times_zeros(mask & ~is_summed)
     return ops.select(_all_of(masked.kept, Term(found, labels)), found, product.times_zeros(mask))
 
@@ -136,8 +131,7 @@ def _as_matrix_vector(product: Product, mask: Value | None) -> _MatrixVector | N
 def mask_the_smaller_side(
     lhs: Value, rhs: Value, *, dot_dimension_numbers: DotDimensions, algorithm: Any = None
 ) -> Value | None:
-    config = current().origin.settings.config
-    if algorithm or not dtypes.is_inexact(lhs.dtype) or not config.strong_zero or config.debug_nans:
+    if algorithm or not may_mask_products(lhs):
         return None
     product = _as_matrix_vector(Product.of(lhs, rhs, dot_dimension_numbers), None)
     return product and _without_the_mask(product)
@@ -166,7 +160,7 @@ def sum_by_a_strong_product(x: Value, *, dimensions: Axes) -> Value | None:
             axes, labels = range(x.ndim), ops.other_axes(x.ndim, dimensions)
         case _:
             return None
-    vector, masked = _unbroadcast(Term(b, axes)), _Masked.of(Term(a, axes), labels)
+    vector, masked = Term(b, axes).unbroadcast(), _Masked.of(Term(a, axes), labels)
     if not (masked and labels and {*vector.labels} == {*dimensions}):
         return None
     factor, matrix = vector.value, masked.matrix.value

@@ -83,13 +83,11 @@ def untransposed(term: Term) -> Term:
 def _unbroadcast(term: Term) -> Term:
     """`term` without the axes that a broadcast added, or that a reshape added with length 1."""
     match term.value.producer:
-        case Node(ops.broadcast_in_dim, [source], {"broadcast_dimensions": axes}):
-            return Term(source, [term.labels[axis] for axis in axes])
         case Node(ops.reshape, [source]):
             kept = [label for label, size in term.sizes.items() if size != 1]
             if source.shape == tuple(term.sizes[label] for label in kept):
                 return Term(source, kept)
-    return term
+    return term.unbroadcast()
 
 
 def _unreversed(left: Term, right: Term, kept: Labels) -> tuple[Term, Term]:

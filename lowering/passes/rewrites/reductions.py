@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 
-from lowering.passes.rewrites.registry import may_reassociate, rewrite
+from lowering.passes.rewrites.registry import is_all, may_mask_products, may_reassociate, rewrite
 from tracer import ops
+from tracer.base import dtypes
 from tracer.ir import Axes, Node, Op, Trait, Value, current
+from tracer.ops import Term
+
+_SHORTEST_SIDE = 16
+"""Of a product for which a matrix kernel beats a fused multiplication and sum."""
 
 
 @rewrite(Trait.REDUCTION)
@@ -21,6 +28,30 @@ def negate_the_sum(x: Value, *, dimensions: Axes) -> Value | None:
     match x.producer:
         case Node(ops.negate, [terms]):
             return 0 - ops.reduce_sum(terms, dimensions=dimensions)  # a sum is never -0
+    return None
+
+
+@rewrite(ops.reduce_sum)
+def sum_as_a_matrix_product(x: Value, *, dimensions: Axes) -> Value | None:
+    """`sum(a[:, :, None] * b[None], axis=1)`, as batching makes of two loops over `sum(u * v)`."""
+    terms, flags = x, None
+    match x.producer:
+        case Node(ops.select, [condition, chosen, zero]) if is_all(zero, 0):
+            terms, flags = chosen, condition
+    node, axes = terms.producer, range(x.ndim)
+    if not (node and node.op is ops.multiply and may_reassociate() and may_mask_products(x)):
+        return None
+    mask = None if flags is None else Term(flags, axes).unbroadcast()
+    for a, b in itertools.permutations(Term(y, axes).unbroadcast() for y in node.operands):
+        sides = a.without(b.labels), b.without(a.labels), dimensions
+        is_product = {*axes} == {*a.labels, *b.labels} and {*dimensions} <= {*a.labels} & {
+            *b.labels
+        }
+        is_large = all(math.prod(x.shape[i] for i in side) >= _SHORTEST_SIDE for side in sides)
+        if is_product and is_large and not (mask and mask.without(a.labels)):
+            present = mask.spread_like(a) if mask else ops.full(a.value.shape, True, dtypes.bool_)
+            kept = ops.other_axes(x.ndim, dimensions)
+            return ops.masked_product(a, b, present, kept).in_order(kept)
     return None
 
 

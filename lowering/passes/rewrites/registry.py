@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from lowering.passes.rule_table import RuleTable
 from tracer import ops
+from tracer.base import dtypes
 from tracer.ir import Builder, Expander, Ranges, Value, current
 
 REWRITES = RuleTable()
@@ -36,3 +37,9 @@ def is_all(x: Value, number: complex) -> bool:
 def may_reassociate() -> bool:
     """Whether a rewrite of the current op may change its rounding."""
     return current().origin.settings.config.reassociate
+
+
+def may_mask_products(x: Value) -> bool:
+    """Whether a product with `x` may be a `masked_dot`, whose derivatives have strong zeros."""
+    config = current().origin.settings.config
+    return dtypes.is_inexact(x.dtype) and config.strong_zero and not config.debug_nans

@@ -97,10 +97,25 @@ def _are_apart(trips: Trips, a: Access, b: Access, axis: int) -> bool:
     )
 
 
+def _only_trip_to_meet(moving: Access, fixed: Access) -> Affine | None:
+    """The one trip on which `moving` can touch `fixed`, if that stays in a row that it crosses."""
+    for i, j, *sizes in zip(moving.corner, fixed.corner, moving.sizes, fixed.sizes, strict=True):
+        if i and j and (abs(i.step), j.step, *sizes) == (1, 0, 1, 1):
+            return j.base.plus(i.base, -1).times(i.step)
+    return None
+
+
+def _miss_on_other_trips(trips: Trips, a: Access, b: Access) -> bool:
+    if any(_are_apart(trips, a, b, axis) for axis in range(len(a.sizes))):
+        return True
+    trip = _only_trip_to_meet(a, b)  # as `x[i, j]` and `x[j, i]` do, on the diagonal
+    return trip is not None and trip == _only_trip_to_meet(b, a)
+
+
 def are_independent(trips: Trips, all_accesses: Sequence[Access]) -> bool:
     """Whether the accesses of one array may each run for all trips, in the order of the body."""
     return all(
-        any(_are_apart(trips, a, b, axis) for axis in range(len(a.sizes)))
+        _miss_on_other_trips(trips, a, b)
         for a, b in itertools.combinations_with_replacement(all_accesses, 2)
         if (a.is_write or b.is_write) and not (a.addends and b.addends)  # additions commute
     )

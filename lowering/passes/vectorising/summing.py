@@ -26,11 +26,8 @@ def _live(batcher: Batcher, like: Value) -> Value:
 
 def _factor(batcher: Batcher, x: Value) -> Term:
     """`x` in every lane, without the axes along which it is broadcast."""
-    match x.producer:
-        case Node(ops.broadcast_in_dim, [source], {"broadcast_dimensions": axes}):
-            if source.shape == tuple(x.shape[axis] for axis in axes):
-                return Term(batcher.operand(source).value, [_LANE, *axes])
-    return Term(batcher.operand(x).value, [_LANE, *range(x.ndim)])
+    source, axes = Term(x, range(x.ndim)).unbroadcast()
+    return Term(batcher.operand(source).value, [_LANE, *axes])
 
 
 def _as_a_product(batcher: Batcher, term: Value, depth: int = 6) -> Value | None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
-from tracer.ir import Axes, Value
+from tracer.ir import Axes, Node, Value
 from tracer.ops.contraction import DotDimensions, dot_general, masked_dot
 from tracer.ops.idioms.arranging import transposed
 from tracer.ops.reductions import reduce_sum
+from tracer.ops.shapes import broadcast_in_dim
 
 Labels = Sequence[Hashable]
 
@@ -35,6 +36,18 @@ class Term(NamedTuple):
 
     def in_order(self, labels: Sequence[Hashable]) -> Value:
         return transposed(self.value, self.axes(labels))
+
+    def spread_like(self, other: Term) -> Value:
+        axes = other.axes(self.labels)
+        return broadcast_in_dim(self.value, shape=other.value.shape, broadcast_dimensions=axes)
+
+    def unbroadcast(self) -> Term:
+        """Without the axes that a broadcast added."""
+        match self.value.producer:
+            case Node(op, [source], {"broadcast_dimensions": axes}) if op is broadcast_in_dim:
+                if source.shape == tuple(self.value.shape[axis] for axis in axes):
+                    return Term(source, [self.labels[axis] for axis in axes])
+        return self
 
 
 def _pairing(a: Term, b: Term, needed: Collection[Hashable]) -> tuple[DotDimensions, Labels]:
