@@ -42,12 +42,15 @@ def sum_as_a_matrix_product(x: Value, *, dimensions: Axes) -> Value | None:
     if not (node and node.op is ops.multiply and may_reassociate() and may_mask_products(x)):
         return None
     mask = None if flags is None else Term(flags, axes).unbroadcast()
+    sizes = Term(x, axes).sizes
     for a, b in itertools.permutations(Term(y, axes).unbroadcast() for y in node.operands):
         sides = a.without(b.labels), b.without(a.labels), dimensions
         is_product = {*axes} == {*a.labels, *b.labels} and {*dimensions} <= {*a.labels} & {
             *b.labels
         }
-        is_large = all(math.prod(x.shape[i] for i in side) >= _SHORTEST_SIDE for side in sides)
+        is_large = all(
+            math.prod(sizes[label] for label in side) >= _SHORTEST_SIDE for side in sides
+        )
         if is_product and is_large and not (mask and mask.without(a.labels)):
             present = mask.spread_like(a) if mask else ops.full(a.value.shape, True, dtypes.bool_)
             kept = ops.other_axes(x.ndim, dimensions)

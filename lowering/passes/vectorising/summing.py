@@ -1,4 +1,4 @@
-"""Sum a value of a loop's body over the live lanes, as a matrix product where it is one."""
+"""The sums in a vectorised body, over lanes or within one, as products where they are such."""
 
 from __future__ import annotations
 
@@ -16,6 +16,23 @@ def sum_over_lanes(batcher: Batcher, term: Value) -> Value:
         return found
     terms = batcher.operand(term).stacked
     return ops.reduce_sum(ops.select(_live(batcher, terms), terms, 0), dimensions=(0,))
+
+
+def inner_products(batcher: Batcher, terms: Value) -> Value | None:
+    """The sum of `terms` in each lane, if they are the products with a vector that all share."""
+    flags = None
+    match terms.producer:
+        case Node(ops.select, [condition, x, zero]) if ops.uniform_element(zero) == 0:
+            flags, terms = batcher.operand(condition), x
+    node, axes = terms.producer, range(terms.ndim)
+    if not (node and node.op is ops.multiply and dtypes.is_inexact(terms.dtype)):
+        return None
+    shared, own = sorted(map(batcher.operand, node.operands), key=lambda x: x.is_batched)
+    if shared.is_batched or not own.is_batched or (flags and flags.is_batched):
+        return None
+    mask = flags.value if flags else ops.full(terms.shape, True, dtypes.bool_)
+    factors = Term(shared.value, axes), Term(own.value, [_LANE, *axes])
+    return ops.masked_product(*factors, mask, [_LANE]).value
 
 
 def _live(batcher: Batcher, like: Value) -> Value:

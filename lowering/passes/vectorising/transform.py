@@ -17,7 +17,7 @@ from lowering.passes.sums import Addend, addends
 from lowering.passes.vectorising import dependence
 from lowering.passes.vectorising.dependence import Access
 from lowering.passes.vectorising.lanes import Box, Lanes
-from lowering.passes.vectorising.summing import sum_over_lanes
+from lowering.passes.vectorising.summing import inner_products, sum_over_lanes
 from lowering.passes.vectorising.trips import Trips
 from tracer import ops
 from tracer.base import dtypes
@@ -133,6 +133,8 @@ class _Vectoriser(Batcher):
             found = Operand(box.as_batch(box.read(x, starts)), True, self.size)
         elif node.op is ops.dot_general and self.live is not None and _is_inexact(node):
             found = self._product(node)
+        elif _is_total(node) and (sums := inner_products(self, node.operands[0])) is not None:
+            found = Operand(sums, True, self.size)
         else:
             return super().visit(node)
         return self.note_batched(node.results, [found])
@@ -179,3 +181,7 @@ class _Vectoriser(Batcher):
 
 def _is_inexact(node: Node) -> bool:
     return dtypes.is_inexact(node.results[0].dtype)
+
+
+def _is_total(node: Node) -> bool:
+    return node.op is ops.reduce_sum and not node.results[0].ndim
