@@ -44,14 +44,10 @@ def sum_as_a_matrix_product(x: Value, *, dimensions: Axes) -> Value | None:
     mask = None if flags is None else Term(flags, axes).unbroadcast()
     sizes = Term(x, axes).sizes
     for a, b in itertools.permutations(Term(y, axes).unbroadcast() for y in node.operands):
-        sides = a.without(b.labels), b.without(a.labels), dimensions
-        is_product = {*axes} == {*a.labels, *b.labels} and {*dimensions} <= {*a.labels} & {
-            *b.labels
-        }
-        is_large = all(
-            math.prod(sizes[label] for label in side) >= _SHORTEST_SIDE for side in sides
-        )
-        if is_product and is_large and not (mask and mask.without(a.labels)):
+        left, right, summed = {*a.labels}, {*b.labels}, {*dimensions}
+        is_product = left | right == {*axes} and summed <= left & right
+        sides = (math.prod(map(sizes.__getitem__, s)) for s in (left - right, right - left, summed))
+        if is_product and min(sides) >= _SHORTEST_SIDE and not (mask and mask.without(a.labels)):
             present = mask.spread_like(a) if mask else ops.full(a.value.shape, True, dtypes.bool_)
             kept = ops.other_axes(x.ndim, dimensions)
             return ops.masked_product(a, b, present, kept).in_order(kept)
