@@ -193,12 +193,12 @@ def test_kernels(kernel, loops_left, has_product):
 
 
 def test_second_order_under_vmap():
-    loss, direction = loss_of(cholesky), wave(N, N, phase=2)
+    loss, direction = loss_of(rank_k_update), wave(N, N, phase=2)
 
     def curvature(a):
         return np.sum(ad.hvp(lambda x: ad.trace(loss)(POISONED, x), a, direction) * direction)
 
-    def expected(a, step=1e-3):
+    def expected(a, step=1e-4):
         values = [loss(POISONED, a + t * step * direction) for t in (-1, 0, 1)]
         return np.dot(values, [1, -2, 1]) / step**2
 
