@@ -49,6 +49,11 @@ def _masks(term: Value) -> tuple[list[Value], list[Value]]:
                 pending += masks
             case Node(_, [x], {"broadcast_dimensions": [axis]}) if _is_spread(node):
                 found[axis].append(x)
+            case Node(ops.strong_dot, [u, v]) if _is_outer_product(node):
+                # Only a factor that has been masked is likely to have zeros.
+                if any(x.producer and x.producer.op is ops.select for x in (u, v)):
+                    found[0].append(u)
+                    found[1].append(v)
     return found
 
 

@@ -21,3 +21,14 @@ def test_a_masked_update_touches_only_its_tiles_and_each_element_once():
     assert_same(ad.compile(ad.trace(f))(a.copy(), blocks, weights), f(a.copy(), blocks, weights))
     text = ad.analyze(ad.trace(f), a, blocks, weights).xla_text
     assert "f64[52,53]" in text or ad.devices()[0].platform != "cpu"
+
+
+def test_the_adjoint_of_a_masked_product_is_added_in_tiles():
+    def f(a):
+        for j in range(len(a)):
+            a[j:, j] -= a[j:, :j] @ a[j, :j] / 99
+        return np.sum(a**3)
+
+    a, u, gradient = wave(257, 257), wave(257, 257, phase=1), ad.grad(ad.trace(f))
+    assert_same(np.sum(ad.compile(gradient)(a.copy()) * u), f(a + 1e-30j * u).imag * 1e30)
+    assert "f64[52,52]" in ad.analyze(gradient, a).xla_text or ad.devices()[0].platform != "cpu"
