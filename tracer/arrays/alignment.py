@@ -40,15 +40,17 @@ def bounds_of(target: Iterable[Extent]) -> Shape:
 
 
 def require_length(
-    own: Extent, wanted: Extent, mismatch: Mismatch, *, may_stretch: bool = False
+    own: Extent, wanted: Extent, mismatch: Mismatch, *, or_else: int | None = None
 ) -> None:
-    if are_equal(own.length, wanted.length) or (may_stretch and is_unit(own)):
+    if are_equal(own.length, wanted.length) or (is_fixed(own) and own.length == or_else):
         return
     if is_fixed(own) and is_fixed(wanted):
         raise mismatch.error(mismatch.cause.format(own.length))
     length = as_ir(own.length)
     differs = ops.not_equal(length, as_ir(wanted.length))
-    raise_if(differs & ops.not_equal(length, 1) if may_stretch else differs, *mismatch, length)
+    raise_if(
+        differs if or_else is None else differs & ops.not_equal(length, or_else), *mismatch, length
+    )
 
 
 def common_extent(candidates: Iterable[Extent]) -> Extent:
@@ -80,7 +82,7 @@ def _stretched(x: Value, axis: int, own: Extent, wanted: Extent, mismatch: Misma
     """`x`, laid out as `wanted` along `axis`. A fixed length of 1 is left to broadcast."""
     if is_unit(own):
         return x
-    require_length(own, wanted, mismatch, may_stretch=True)
+    require_length(own, wanted, mismatch, or_else=1)
     result = moved(x, axis, own, wanted)
     low, high = lengths.interval(own.length)
     if not low <= 1 <= high or are_equal(own.length, wanted.length):

@@ -15,7 +15,7 @@ READS = [
     "a[i:j, :q]", "a[p % 6, :j]", "a[i:, p % 6]", "a[..., i:j].T", "a[None, i:j, None, 2]", "s[0]",
     "s[-1]", "s[j]", "a[i:j][1, :q]", "a[i:j, [0, 2]]", "a[i:j][[0, -1]]", "a[i:j, i:j][::-1, 1:]",
     "v[m]", "a[m]", "a[:, m]", "a[a > 0.1 * i]", "a[m, :q]", "a[m, m]", "a[2, m]", "s[s > 0]",
-    "v[m][::-1]", "v[m][0]", "a[m][:, m]", "a[i:j][a[i:j] > 0]", "v[:p][m[:q]]", "s[m]",
+    "v[m][::-1]", "v[m][0]", "a[m][:, m]", "a[i:j][a[i:j] > 0]", "v[:p][m[:q]]", "v[m[:q]]", "a[(a > 0)[:, :0]]", "s[m]",
     "a[None][0, :, m]", "a[np.ix_(m, m)]", "a[np.ix_([p % 6, 1], np.arange(q))]",
     "v[np.nonzero(m)]", "a[np.where(a > 0.1 * i)]", "np.argwhere(a[i:j] > 0)", "np.flatnonzero(s > 0)",
     "v[np.arange(p)]", "v[np.arange(q) + p]", "a[np.arange(p), np.arange(q)]", "s[np.argsort(s)]",

@@ -9,7 +9,7 @@ import numpy as np
 from tracer import ops
 from tracer.arrays import alignment, lengths
 from tracer.arrays.alignment import Mismatch, bounds_of
-from tracer.arrays.bounded import extents_of, is_bounded, padded_of, window_of
+from tracer.arrays.bounded import extents_of, filled, is_bounded, padded_of, window_of
 from tracer.arrays.conversion import as_value
 from tracer.arrays.extents import Extent, Extents, Selection, fixed, is_fixed, mask_of, moved
 from tracer.arrays.traced import Traced, fresh, scalar
@@ -82,7 +82,7 @@ def parse(a: Traced, key: Any) -> Part | None:
     for item, axis in _with_axes(items, a.ndim):
         for mine, theirs in zip(extents_of(item), own[axis:], strict=False):
             if keys.is_mask(item):
-                alignment.require_length(mine, theirs, _OF_A_MASK)
+                alignment.require_length(mine, theirs, _OF_A_MASK, or_else=0)
         is_searched = keys.is_mask(item) and not in_place
         placed += [(x, axis + i) for i, x in enumerate(np.nonzero(item) if is_searched else [item])]
     arrays = [] if in_place else [item for item, _ in placed if _is_array(item)]
@@ -112,7 +112,7 @@ def parse(a: Traced, key: Any) -> Part | None:
 
 
 def _selection(mask: Traced, target: Extents) -> Selection:
-    chosen = padded_of(mask).read()
+    chosen = filled(mask, False)
     for axis, (mine, wanted) in enumerate(zip(extents_of(mask), target, strict=True)):
         chosen = moved(chosen, axis, mine, wanted)
     if not all(map(is_fixed, target)):

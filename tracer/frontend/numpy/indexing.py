@@ -108,6 +108,8 @@ def _assign_under_mask(a: Traced, items: list[Any], value: Any) -> bool:
     if as_array(value).size != 1 and (has_integers or np.ndim(value) > len(rest)):
         return False
     keys.require_mask_fits(mask, window.shape, axis)
+    if not mask.size:
+        return False
     target = a.through(window, window.shape)
     where = ops.broadcast_to(ops.reshaped(mask.read(), mask.shape + (1,) * len(rest)), target.shape)
     new = ops.broadcast_to(fitted(value, rest, a.dtype), target.shape)

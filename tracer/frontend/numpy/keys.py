@@ -92,7 +92,7 @@ def axes_used(item: Any) -> int:
 
 def require_mask_fits(mask: Array, shape: Shape, axis: int) -> None:
     for offset, (length, size) in enumerate(zip(mask.shape, shape[axis:], strict=False)):
-        if length != size:
+        if length not in (size, 0):  # NumPy lets an empty one pass
             raise IndexError(
                 f"boolean index did not match indexed array along axis {axis + offset}; size of "
                 f"axis is {size} but size of corresponding boolean axis is {length}"
