@@ -47,6 +47,7 @@ docs: $(VENV)/.installed
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/forms.py
+	$(BIN)/python benchmarks/triangles.py
 
 fuzz: $(VENV)/.installed
 	$(BIN)/python -m pytest -q -n 2 tests/system/test_whole_programs.py -k test_random_programs --programs $(PROGRAMS)
