@@ -99,9 +99,13 @@ GPU = Pipeline(
         fusion.CutLongChains,
         *PORTABLE,
     ),
-    # This evaluates each index for each trip. That takes a minute for 300,000 trips, and fails
-    # if a barrier or an inner loop lies between the counter and the index.
-    {"stablehlo.while": "dynamic-slice-annotator"},
+    {
+        # This evaluates each index for each trip. That takes a minute for 300,000 trips, and fails
+        # if a barrier or an inner loop lies between the counter and the index.
+        "stablehlo.while": "dynamic-slice-annotator",
+        # This may find no tiling for a product that it fused with a transpose. cuBLAS needs none.
+        **dict.fromkeys((ops.masked_dot.name, ops.strong_dot.name), "triton-gemm-rewriter"),
+    },
 )
 
 TPU = GPU._replace(passes=(capabilities.EmulateNineProducts, fusion.CutLongChains, *PORTABLE))
@@ -137,7 +141,7 @@ def prepare(optimised: Region, platform: str, *, can_set_options: bool = True) -
         passes.insert(0, interrupts.PollForInterrupts())
     legal = _run(passes, optimised)
     (failures,) = (each.failures for each in passes if isinstance(each, LowerControlFlow))
-    present = {_ANY_OP, *(node.op.name for node in legal.walk())}
+    present = {_ANY_OP, *(node.op.name for region in (optimised, legal) for node in region.walk())}
     disabled = ",".join(names for op, names in pipeline.disabled.items() if op in present)
     options = {"xla_disable_hlo_passes": disabled} if disabled and can_set_options else {}
     return Prepared(write(legal, platform), legal, failures, options)
