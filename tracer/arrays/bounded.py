@@ -97,14 +97,21 @@ class Bounded(TracedArray):
     def __len__(self) -> int:
         return self.extents[0].bound if is_fixed(self.extents[0]) else self.type.shape[0]
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        return Traced.__array__(self if self.carries_derivative else self.settled(), dtype, copy)
+
+    def __getattr__(self, name: str) -> Any:
+        is_of_numpy = not name.startswith("_") and hasattr(np.ndarray, name)
+        return Traced.__getattr__(self.settled() if is_of_numpy else self, name)
+
     def blank(self) -> NDArray | None:
         return self.settled().blank()
 
     def traced_shape(self) -> tuple[Any, ...]:
-        return tuple([as_number(extent.length) for extent in self.extents])
+        return tuple([for_the_user(extent.length) for extent in self.extents])
 
     def traced_size(self) -> Any:
-        return as_number(lengths.product(x.length for x in self.extents))
+        return for_the_user(lengths.product(x.length for x in self.extents))
 
     def viewed(self, view: Traced, extents: Sequence[Extent]) -> Traced:
         """For a view of the padded array."""
@@ -171,9 +178,8 @@ def _compacted(padded: Traced, axis: int, extent: Extent) -> Traced:
 
 
 def _owning(view: Traced, order: Order) -> Traced:
-    """A copy. Indices and constants become known, so that any library can take them."""
-    trace = current_scope().trace
-    if not view.is_known and (view.dtype.kind in "fc" or trace.trials or not trace.has_all_values):
+    """A copy. One that has no derivative becomes known, so that any library can take them."""
+    if not view.is_known and (lacks_values() or view.carries_derivative):
         return fresh_in_order(view.read(), order)
     copy: Traced = adopted(np.array(view.concrete(_PURPOSE), order="C"))
     copy.buffer.order = order
@@ -195,6 +201,13 @@ def as_number(length: Index) -> Any:
     if known is None or not known.buffer.is_in_scope:
         known = trace.lengths[key] = scalar(length, PythonKind.NUMBER)
     return known
+
+
+def for_the_user(length: Index) -> Any:
+    """A real `int` wherever it can be computed, since any library or cache may get it."""
+    if isinstance(length, Value) and not lacks_values():
+        return int(current_scope().trace.compute(length, _PURPOSE, may_warn=False))
+    return as_number(length)
 
 
 def is_bounded(x: object) -> bool:

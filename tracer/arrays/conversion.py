@@ -10,7 +10,8 @@ import numpy as np
 
 from tracer import ops
 from tracer.arrays import layout
-from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat, PythonKind
+from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat, Frontend, PythonKind
+from tracer.arrays.bounded import is_bounded
 from tracer.arrays.buffer import require_in_scope
 from tracer.arrays.layout import C_ORDER, Order
 from tracer.arrays.traced import Traced, borrowed, fresh, scalar, stand_in_for
@@ -114,7 +115,8 @@ def as_operand(x: Any) -> Any:
     if isinstance(x, Flat):
         return x.copy()
     if isinstance(x, (list, tuple)) and holds_traced(x):
-        return fresh(_assemble(x))
+        is_stack = any(map(_holds_bounded, x))
+        return Frontend.call(np.stack, (x,), {}) if is_stack else fresh(_assemble(x))
     if is_jax_array(x):
         trace = current_scope().trace
         if id(x) not in trace.inputs.stand_ins:
@@ -181,6 +183,10 @@ def holds_traced(items: list[Any] | tuple[Any, ...]) -> bool:
     return any(
         holds_traced(x) if isinstance(x, (list, tuple)) else isinstance(x, ArrayLike) for x in items
     )
+
+
+def _holds_bounded(x: Any) -> bool:
+    return any(map(_holds_bounded, x)) if isinstance(x, (list, tuple)) else is_bounded(x)
 
 
 def _assemble(nested: list[Any] | tuple[Any, ...]) -> Value:

@@ -1,6 +1,8 @@
 """Whole programs with slices, masks and arrays that change length. None may be unrolled."""
 
+import functools
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import autodiff as ad
 from lowering.runtime.inspection import traced_region
 from tests.support.capture import X, agrees
 from tests.support.references import wave
+from tracer import ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
 
@@ -247,6 +250,36 @@ def write_into_a_chosen_selection(x):
 @pytest.mark.parametrize("f", [write_into_the_rest, write_into_a_chosen_selection])
 def test_a_write_reaches_the_other_names(f):
     agrees(lambda: f, "bare")
+
+
+def test_a_length_is_a_real_integer_where_it_can_be():
+    @functools.cache
+    def weights(n):
+        return np.random.default_rng(n).permutation(n) * n**-2 / n.bit_length()
+
+    def f(x):
+        y = SERIES * x[0]
+        chosen, order = y[y > 0], np.random.default_rng(0).permutation(np.flatnonzero(y > 0))
+        pairs = np.zeros(2 * chosen.size)
+        pairs.reshape(-1, 2)[:, 0] = y[order]
+        return chosen @ weights(len(chosen)) + pairs[:9].sum()
+
+    agrees(lambda: f, "bare", times=2)
+
+
+def test_a_sparse_selection_costs_what_it_selects():
+    data = np.arange(50_000.0)
+
+    def f(x):
+        y = data * x[0]
+        y = y[y < 9.5]
+        for _ in range(100):
+            y = y + np.sin(y) / 100
+        return y.sum()
+
+    with mock.patch.object(ops.sin, "emit", wraps=ops.sin.emit) as sine:
+        agrees(lambda: f, "bare")
+    assert {call.args[0].size for call in sine.call_args_list} == {64}
 
 
 def test_a_selection_that_is_kept_becomes_an_array():

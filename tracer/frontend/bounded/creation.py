@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracer import ops
-from tracer.arrays import extents, lengths
+from tracer.arrays import extents, lengths, stacking
 from tracer.arrays.alignment import bounds_of, is_wasteful
 from tracer.arrays.bounded import as_new, as_number, is_bounded, new_array
 from tracer.arrays.conversion import as_array, result_type
@@ -67,7 +67,8 @@ def zeros(function: Function, shape: Any, dtype: Any = float) -> Any:
 
 @rule(np.full, makes_one=_has_open_size)
 def full(function: Function, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    if np.ndim(fill_value) or not (found := _of_shape(shape)):
+    is_numeric = stacking.is_numeric(fill_value) and np.dtype(dtype) in dtypes.KINDS
+    if not is_numeric or np.ndim(fill_value) or not (found := _of_shape(shape)):
         return NotImplemented
     return as_new(
         dispatch.call(function, (bounds_of(found), as_array(fill_value), dtype), {}), found
@@ -145,6 +146,6 @@ def broadcast_to(_: Function, array: Any, shape: Any) -> Any:
 def triangle(function: Function, m: Any, k: Any = 0) -> Any:
     if not is_bounded(m) or m.ndim < 2:
         return NotImplemented
-    rows, columns = map(counting, m.traced_shape()[-2:])
+    rows, columns = (counting(as_number(extent.length)) for extent in m.extents[-2:])
     compare = np.greater_equal if function is np.tril else np.less_equal
     return np.where(compare(rows[:, None] + k, columns), m, np.zeros((), m.dtype))

@@ -17,7 +17,6 @@ from tracer.arrays.extents import Extents, is_fixed, mask_of
 from tracer.arrays.traced import Traced, fresh
 from tracer.base import dtypes
 from tracer.frontend import dispatch, numpy, scipy  # noqa: F401  (they register the ufuncs)
-from tracer.frontend.bounded.joining import array_of
 from tracer.frontend.bounded.reshaping import broadcast
 from tracer.frontend.registry import IMPLEMENTATIONS, Function
 from tracer.frontend.rules import rule
@@ -116,9 +115,9 @@ def copy(function: Function, a: Any) -> Any:
 def cast(function: Function, a: Any, dtype: Any = None, **options: Any) -> Any:
     if not options.keys() <= {"copy", "casting", "subok"}:
         return NotImplemented
-    if not is_bounded(a) and function in (np.array, np.asarray):
-        return array_of(a, dtype)
-    return _on_the_padded(function, a, dtype, **options)
+    if is_bounded(a) and dtype is not None and np.dtype(dtype) not in dtypes.KINDS:
+        return dispatch.call(function, (a.settled(), dtype), options)
+    return _on_the_padded(function, as_array(a), dtype, **options)
 
 
 @rule(np.full_like)
@@ -134,3 +133,9 @@ def in_one_argument(function: Function, *args: Any, **options: Any) -> Any:
     harmless = _filled(x.padded, x.extents, 0)
     others = [harmless if i == position else other for i, other in enumerate(args)]
     return as_new(dispatch.call(function, tuple(others), options), x.extents)
+
+
+@rule(np.ndarray.view)
+def view(function: Function, a: Any, dtype: Any) -> Any:
+    """Only a known array has a view of another dtype, and a settled one may be known."""
+    return dispatch.call(function, (a.settled(), dtype), {})

@@ -20,6 +20,7 @@ from tracer.arrays.lengths import are_equal
 from tracer.arrays.traced import Traced, fresh
 from tracer.base.dtypes import DType
 from tracer.frontend.bounded.keys import Part, is_open_key, parse
+from tracer.frontend.bounded.sizes import without_much_padding
 from tracer.frontend.numpy.indexing import SCATTERS, fitted, scatter_at
 from tracer.frontend.registry import Function
 from tracer.frontend.rules import rule
@@ -43,7 +44,8 @@ def getitem(_: Function, a: Any, key: Any) -> Any:
         return view_of(a, part.window, part.extents)
     value = ops.reshaped(part.key.gather(part.window.read()), bounds_of(part.extents))
     is_plain = as_array(a).is_c_ordered and not isinstance(key, tuple)
-    return new_array(value, part.extents, C_ORDER[value.ndim] if is_plain else None)
+    order = C_ORDER[value.ndim] if is_plain else None
+    return without_much_padding(new_array(value, part.extents, order))
 
 
 def _fitted(value: Any, extents: Extents, dtype: DType) -> Value:

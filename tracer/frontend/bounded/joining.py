@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from tracer import ops
 from tracer.arrays import alignment, extents, lengths
 from tracer.arrays.alignment import Mismatch, bounds_of
-from tracer.arrays.bounded import extents_of, is_bounded, new_array, padded_of
+from tracer.arrays.bounded import extents_of, new_array, padded_of
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.extents import is_fixed
 from tracer.arrays.layout import C_ORDER
@@ -59,11 +59,3 @@ def stack(_: Function, arrays: Any, axis: int = 0, **options: Any) -> Any:
     if type(arrays) not in (list, tuple):
         return NotImplemented
     return np.concatenate([np.expand_dims(as_array(x), axis) for x in arrays], axis, **options)
-
-
-def array_of(items: Any, dtype: Any) -> Any:
-    """`np.array` of a list of bounded arrays."""
-    if not (type(items) in (list, tuple) and any(map(is_bounded, items))):
-        return NotImplemented
-    whole = np.stack(items)
-    return whole if dtype is None else whole.astype(dtype)

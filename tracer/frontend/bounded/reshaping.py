@@ -14,13 +14,14 @@ from tracer.arrays import alignment, lengths, views
 from tracer.arrays.alignment import Mismatch, bounds_of
 from tracer.arrays.bounded import (
     Bounded,
-    as_number,
     extents_of,
+    for_the_user,
     is_bounded,
     new_array,
     padded_of,
     view_of,
 )
+from tracer.arrays.conversion import as_array
 from tracer.arrays.extents import Extent, Run, Selection, fixed, is_fixed, is_unit, mask_of, moved
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.lengths import are_equal, times
@@ -41,7 +42,7 @@ def _with_unit_axes(a: Bounded, extents: list[Extent]) -> Traced:
 @rule(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose)
 @rule(np.expand_dims, np.atleast_1d, np.atleast_2d, np.atleast_3d)
 def rearrange(function: Function, a: Any, *args: Any, **options: Any) -> Any:
-    if not is_bounded(a) or (args and function.__name__.startswith("atleast")):
+    if not is_bounded(a := as_array(a)) or (args and function.__name__.startswith("atleast")):
         return NotImplemented
     outline = np.empty(range(2, a.ndim + 2), "V0")  # whose sizes show where each axis goes
     sizes = function(outline, *static(args, "an axis"), **options).shape
@@ -92,15 +93,13 @@ def flatten(_: Function, a: Any) -> Any:
 
 @rule(np.ravel)
 def ravel(_: Function, a: Any) -> Any:
-    return may_be_a_view(a, flattened(a)) if _may_copy(a) else NotImplemented
-
-
-def _may_copy(a: Any) -> bool:
-    """Whether NumPy's result is a view depends on the lengths, so those are better computed."""
-    return is_bounded(a) and (a.is_alone or lacks_values())
+    if is_bounded(a) and a.is_alone:
+        return reshape(np.reshape, a, -1)
+    return may_be_a_view(a, flattened(a)) if is_bounded(a) and lacks_values() else NotImplemented
 
 
 def may_be_a_view(a: Traced, copy: Traced) -> Traced:
+    """Whether NumPy gives a view depends on the lengths, so those are computed if they can be."""
     a.buffer.may_alias_untracked(copy.buffer)
     return copy
 
@@ -123,9 +122,11 @@ def reshape(_: Function, a: Any, shape: Any) -> Any:
     are_kept = (are_equal(n, -1) or are_equal(n, x.length) for n, x in zip(long, own, strict=False))
     if len(unknown) < 2 and len(long) == len(own) and all(are_kept):
         return _with_unit_axes(a, [fixed(1) if are_equal(n, 1) else own.pop(0) for n in sizes])
+    if unknown and len(sizes) == 1 and a.is_alone and a.is_c_ordered:  # so NumPy's has no gaps
+        return a.viewed(a.padded.reshape(-1), extents_of(flattened(a)))
     rest = [size for size in sizes[1:] if isinstance(size, int) and size > 0]
     is_count = bool(sizes) and (bool(unknown) or lengths.interval(sizes[0]).low >= 0)
-    if not (_may_copy(a) and is_count and len(rest) == len(sizes) - 1):
+    if not (lacks_values() and is_count and len(rest) == len(sizes) - 1):
         return NotImplemented
     flat, row = flattened(a), math.prod(rest)
     if unknown and not rest:
@@ -150,4 +151,4 @@ def size(_: Function, a: Any, axis: Any = None) -> Any:
     if not is_bounded(a):
         return NotImplemented
     axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
-    return as_number(lengths.product(a.extents[i].length for i in axes))
+    return for_the_user(lengths.product(a.extents[i].length for i in axes))

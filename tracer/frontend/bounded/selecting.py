@@ -13,7 +13,7 @@ from tracer.arrays.extents import Selection
 from tracer.arrays.layout import C_ORDER
 from tracer.base import dtypes
 from tracer.frontend.bounded.reshaping import flattened
-from tracer.frontend.bounded.sizes import is_open
+from tracer.frontend.bounded.sizes import is_open, without_much_padding
 from tracer.frontend.registry import Function
 from tracer.frontend.rules import rule
 
@@ -32,6 +32,7 @@ def nonzero(function: Function, a: Any) -> Any:
     found = [Selection.of(ops.reshaped(mask, (mask.size,)))]
     ranks = (own.rank(ops.positions(mask.shape, i)) for i, own in enumerate(extents_of(a)))
     indices = [new_array(ops.reshaped(x, (mask.size,)), found, C_ORDER[1]) for x in ranks]
+    indices = list(map(without_much_padding, indices))
     if function is np.argwhere:
         return np.stack(indices, 1)
     return indices[0] if function is np.flatnonzero else tuple(indices)

@@ -82,7 +82,7 @@ def cov(
     dtype = dtype or result_type(*given, np.float64(0))
     data = np.concatenate([np.atleast_2d(x if rowvar else x.T) for x in given]).astype(dtype)
     ddof = (0 if bias else 1) if ddof is None else ddof
-    weights, freedom = None, data.shape[1] - ddof
+    weights, freedom = None, np.size(data, 1) - ddof
     for factor in (w.astype(float) for w in (fweights, aweights) if w is not None):
         raise_if(as_value(factor < 0), ValueError, "weights cannot be negative")
         weights = factor if weights is None else weights * factor
