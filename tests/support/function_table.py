@@ -76,7 +76,7 @@ done(np.put_along_axis(m, np.argmax(m, 1, keepdims=True), x, 1), m)
 np.take(m, i), np.take(m, i, 1), np.take(u, 3 * i, mode="wrap"), np.take(u, 3 * i, mode="clip")
 np.take_along_axis(m, np.argsort(m, 0), 0), np.take_along_axis(m, i, None)
 np.select([v > 0.5, v < 0], [w, x], y), np.choose(labels, [v, w, p, x])
-np.unravel_index(np.argmax(m), m.shape), np.count_nonzero(m > 0, 0)
+np.unravel_index(np.argmax(m), m.shape), np.count_nonzero(m > 0, 0), m[np.ix_(i, i)]
 m.reshape(2, -1), np.reshape(m, (4, 3), order="F"), m.T.reshape(-1), m.ravel("F"), m.T.ravel("K")
 m.flatten(), m.T.flatten("F"), m.view(), np.transpose(t, (1, 2, 0)), t.mT, la.matrix_transpose(m)
 np.swapaxes(t, 0, -1), np.moveaxis(t, 0, -1), np.rollaxis(t, 2), np.matrix_transpose(t)
@@ -188,6 +188,7 @@ abs(-x), sum(v), sum(m), pow(y, x), max(v), min(x, y, 1), max(x, 0.0), divmod(y,
 NEEDING_VALUES = """
 v[mask], m[m > 0], t[:, u > 0, 1:], v[: i[0]], done(v.__setitem__(mask, u), v)
 np.nonzero(m > 0), np.flatnonzero(mask), np.argwhere(m > 0), np.where(mask)
+np.nonzero(m[:0]), np.flatnonzero(m[:0]), np.argwhere(m[:0]), m
 np.compress(u > 0, m, 0), np.extract(m > 0, m), np.arange(x, y, 0.5), np.arange(i[0])
 np.unique(v), np.unique(labels, True, True, True), np.bincount(labels, v), np.bincount(labels, None, 6)
 np.piecewise(v, [v < 0, v > 0.5], [np.cos, x, lambda k: k**2]), np.repeat(u, labels[:3])

@@ -30,12 +30,13 @@ from tracer.arrays.traced import (
 )
 from tracer.arrays.views import Span, Step, Window
 from tracer.base.dtypes import DType, NDArray
-from tracer.base.source import treatment_of
+from tracer.base.source import treatment_of, user_line
 from tracer.ir import Shape, Tensor, Value
 from tracer.recording.journal import Restart, next_serial
 from tracer.recording.trace import active_scope, current_scope, lacks_values
 
 _PURPOSE = "the length of a slice, or of what a boolean mask selects,"
+_MADE_ELSEWHERE = "the length of the slice or selection from {}"
 _set_class = vars(object)["__class__"].__set__
 
 
@@ -47,6 +48,7 @@ class Bounded(TracedArray):
         self.is_alone = False
         """Whether NumPy would have made a new array for it, of which there is no view yet."""
         self.scope, self.serial = current_scope(), next_serial()
+        self._source = user_line()
         self.scope.trace.stand_ins.append(weakref.ref(self))
 
     @property
@@ -128,12 +130,13 @@ class Bounded(TracedArray):
         trace = scope.trace
         if trace.trials and self.serial < trace.constructs[0].serial and self._can_settle():
             raise Restart(trace.constructs[0], self.settled)
-        plain = self.padded
+        is_here = self._source == user_line()
+        plain, purpose = self.padded, _PURPOSE if is_here else _MADE_ELSEWHERE.format(self._source)
         for axis, extent in enumerate(self.extents):
             if not is_fixed(extent):
-                plain = _compacted(plain, axis, extent)
+                plain = _compacted(plain, axis, extent, purpose)
         if self.is_alone and scope is self.scope and not self.buffer.has_possible_aliases:
-            plain = _owning(plain, self.order)
+            plain = _owning(plain, self.order, purpose)
         else:
             self.viewed(self.padded, self.extents)
         _set_class(self, TracedArray)
@@ -162,13 +165,13 @@ def _defining(extent: Extent) -> list[Index]:
     return [extent.offset, extent.length, extent.step]
 
 
-def _computed(x: Index) -> NDArray:
-    return current_scope().trace.compute(x, _PURPOSE) if isinstance(x, Value) else np.array(x)
+def _computed(x: Index, purpose: str) -> NDArray:
+    return current_scope().trace.compute(x, purpose) if isinstance(x, Value) else np.array(x)
 
 
-def _compacted(padded: Traced, axis: int, extent: Extent) -> Traced:
+def _compacted(padded: Traced, axis: int, extent: Extent, purpose: str) -> Traced:
     """The view of `padded` without the padding along `axis`."""
-    found = list(map(_computed, _defining(extent)))
+    found = [_computed(x, purpose) for x in _defining(extent)]
     if isinstance(extent, Run):
         offset, length, step = map(int, found)
         return window_of(padded, {axis: Span(offset, length, step) if length else Span(0, 0)})
@@ -177,11 +180,11 @@ def _compacted(padded: Traced, axis: int, extent: Extent) -> Traced:
     return padded.through(views.Take(axis, positions), shape)
 
 
-def _owning(view: Traced, order: Order) -> Traced:
+def _owning(view: Traced, order: Order, purpose: str) -> Traced:
     """A copy. One that has no derivative becomes known, so that any library can take them."""
     if not view.is_known and (lacks_values() or view.carries_derivative):
         return fresh_in_order(view.read(), order)
-    copy: Traced = adopted(np.array(view.concrete(_PURPOSE), order="C"))
+    copy: Traced = adopted(np.array(view.concrete(purpose), order="C"))
     copy.buffer.order = order
     return copy
 

@@ -2,7 +2,6 @@
 
 import functools
 import warnings
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import autodiff as ad
 from lowering.runtime.inspection import traced_region
 from tests.support.capture import X, agrees
 from tests.support.references import wave
-from tracer import ops
+from tracer.arrays.bounded import padded_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
 
@@ -268,18 +267,16 @@ def test_a_length_is_a_real_integer_where_it_can_be():
 
 
 def test_a_sparse_selection_costs_what_it_selects():
-    data = np.arange(50_000.0)
+    data, sizes = np.arange(50_000.0), set()
 
     def f(x):
         y = data * x[0]
         y = y[y < 9.5]
-        for _ in range(100):
-            y = y + np.sin(y) / 100
-        return y.sum()
+        sizes.add(padded_of(y).size)
+        return np.sin(y).sum()
 
-    with mock.patch.object(ops.sin, "emit", wraps=ops.sin.emit) as sine:
-        agrees(lambda: f, "bare")
-    assert {call.args[0].size for call in sine.call_args_list} == {64}
+    agrees(lambda: f, "bare")
+    assert sizes == {10, 16}, "in plain NumPy, and traced"
 
 
 def test_a_selection_that_is_kept_becomes_an_array():
@@ -305,3 +302,11 @@ def test_a_list_times_a_traced_count_is_repeated():
     agrees(
         lambda: lambda x: np.sum([1.0] * int((x > 0).sum()) * x) + len([0] * (x > 0).sum()), "bare"
     )
+
+
+def test_a_refusal_names_the_line_that_made_the_selection():
+    def f(x):
+        return x[x > 0]
+
+    with pytest.raises(ad.TracingError, match=f"selection from .*:{f.__code__.co_firstlineno + 1}"):
+        ad.compile(f)(X)

@@ -53,7 +53,7 @@ def foreign_without_derivative(x):
         ad.with_config(auto_trace=False)(branch),
         ad.with_config(auto_trace=False)(until_large),
         by_position,
-        lambda x: x[x > 0] ** 2,
+        lambda x: np.fft.fft(x[x > 0]).real,
         lambda x: sorted(x)[1],
         foreign_without_derivative,
     ],

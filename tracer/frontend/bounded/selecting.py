@@ -34,5 +34,7 @@ def nonzero(function: Function, a: Any) -> Any:
     indices = [new_array(ops.reshaped(x, (mask.size,)), found, C_ORDER[1]) for x in ranks]
     indices = list(map(without_much_padding, indices))
     if function is np.argwhere:
-        return np.stack(indices, 1)
+        points: Any = np.stack(indices, 1)
+        points.buffer.order = None  # NumPy's is a transpose
+        return points
     return indices[0] if function is np.flatnonzero else tuple(indices)
