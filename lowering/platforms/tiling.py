@@ -10,6 +10,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from lowering.passes.rewrites.registry import is_all
 from tracer import ops
 from tracer.ir import Node, Pass, Region, Shape, Trait, Value
 
@@ -30,18 +31,13 @@ def _is_spread(node: Node) -> bool:
     return x.ndim < 2 and x.shape == tuple(y.shape[i] for i in node.attrs["broadcast_dimensions"])
 
 
-def _is_zero(x: Value) -> bool:
-    element = ops.uniform_element(x)
-    return element is not None and not element
-
-
 def _masks(term: Value) -> tuple[list[Value], list[Value]]:
     """Vectors for the rows and for the columns. Where one is false or zero, so is `term`."""
     found: tuple[list[Value], list[Value]] = [], []
     pending = [term]
     while pending:
         match node := pending.pop().producer:
-            case Node(ops.select, [mask, x, other]) if _is_zero(other):
+            case Node(ops.select, [mask, x, other]) if is_all(other, 0):
                 pending += mask, x
             case Node(ops.negate, [x]):
                 pending.append(x)

@@ -125,7 +125,7 @@ class _Shadow(Pass):
             at = copy_of(extent.offset, ranks) + ranks * copy_of(extent.step, ranks)
         else:
             at = ops.gather(copy_of(extent.positions, extent.positions), ranks, axes=(0,))
-        found = ops.moved_axis(ops.gather(addresses, at, axes=(axis,)), 0, axis)
+        found = ops.take(addresses, at, axis)
         is_real = ops.positions(shape, axis) < copy_of(extent.length, found)
         return ops.select(is_real, found, _IN_PADDING)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracer import ops
 from tracer.arrays import extents, lengths
-from tracer.arrays.bounded import extents_of, filled, new_array, padded_of
+from tracer.arrays.bounded import extents_of, new_array, padded_of
 from tracer.arrays.extents import Extent, Extents, Selection, fixed, is_fixed, is_unit, moved
 from tracer.arrays.layout import C_ORDER, Order
 from tracer.arrays.lengths import are_equal, as_ir
@@ -135,8 +135,8 @@ def as_factors(
         return None
     factors = []
     for x, own in zip(operands, named, strict=True):
-        target = [mine if is_unit(mine) else common[label] for label, mine in own.items()]
-        factors.append(fresh(filled(new_array(aligned(x, target).read(), target, None), 0)))
+        target = tuple(mine if is_unit(mine) else common[label] for label, mine in own.items())
+        factors.append(fresh(extents.with_padding(aligned(x, target).read(), target, 0)))
     return factors, result
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from tracer import ops
 from tracer.arrays import lengths, views
 from tracer.arrays.base import PythonKind
-from tracer.arrays.extents import Extent, Extents, Run, Selection, fixed, is_fixed, mask_of
+from tracer.arrays.extents import Extent, Extents, Run, Selection, fixed, is_fixed, with_padding
 from tracer.arrays.layout import C_ORDER, Order
 from tracer.arrays.lengths import Index
 from tracer.arrays.traced import (
@@ -117,10 +117,13 @@ class Bounded(TracedArray):
 
     def viewed(self, view: Traced, extents: Sequence[Extent]) -> Traced:
         """For a view of the padded array."""
+        self._share()
+        return with_extents(view, extents)
+
+    def _share(self) -> None:
         if self.is_alone and not all(map(is_fixed, self.extents[1:])):
             self.buffer.order = None  # NumPy's array has no gaps between its rows
         self.is_alone = False
-        return with_extents(view, extents)
 
     def settled(self) -> Traced:
         """Become a plain traced array."""
@@ -138,7 +141,7 @@ class Bounded(TracedArray):
         if self.is_alone and scope is self.scope and not self.buffer.has_possible_aliases:
             plain = _owning(plain, self.order, purpose)
         else:
-            self.viewed(self.padded, self.extents)
+            self._share()
         _set_class(self, TracedArray)
         vars(self).clear()
         vars(self).update(vars(plain))
@@ -181,7 +184,7 @@ def _compacted(padded: Traced, axis: int, extent: Extent, purpose: str) -> Trace
 
 
 def _owning(view: Traced, order: Order, purpose: str) -> Traced:
-    """A copy. One that has no derivative becomes known, so that any library can take them."""
+    """A copy. One that has no derivative becomes known, so that any library can take it."""
     if not view.is_known and (lacks_values() or view.carries_derivative):
         return fresh_in_order(view.read(), order)
     copy: Traced = adopted(np.array(view.concrete(purpose), order="C"))
@@ -265,8 +268,5 @@ def like(a: Traced, value: Value) -> Traced:
 
 
 def filled(a: Traced, filler: Any) -> Value:
-    """The padded contents of `a`, with `filler` for padding. No derivative reaches the padding."""
-    if not isinstance(a, Bounded):
-        return a.read()
-    x = a.padded.read()
-    return ops.select(mask_of(a.extents), x, ops.full_like(x, filler))
+    """The padded contents of `a`, with `filler` for padding."""
+    return with_padding(padded_of(a).read(), extents_of(a), filler)

@@ -115,8 +115,7 @@ def as_operand(x: Any) -> Any:
     if isinstance(x, Flat):
         return x.copy()
     if isinstance(x, (list, tuple)) and holds_traced(x):
-        is_stack = any(map(_holds_bounded, x))
-        return Frontend.call(np.stack, (x,), {}) if is_stack else fresh(_assemble(x))
+        return Frontend.call(np.stack, (x,), {}) if _holds_bounded(x) else fresh(_assemble(x))
     if is_jax_array(x):
         trace = current_scope().trace
         if id(x) not in trace.inputs.stand_ins:

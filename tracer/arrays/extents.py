@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tracer import ops
 from tracer.arrays import lengths
@@ -144,6 +144,13 @@ def mask_of(extents: Extents) -> Value:
     return mask
 
 
+def with_padding(x: Value, extents: Extents, filler: Any) -> Value:
+    """`x`, with `filler` for its padding, which no derivative then reaches."""
+    if all(map(is_fixed, extents)):
+        return x
+    return ops.select(mask_of(extents), x, ops.full_like(x, filler))
+
+
 def moved(x: Value, axis: int, source: Extent, target: Extent) -> Value:
     """`x`, with its elements along `axis` where `target` has them."""
     if are_alike(source, target):
@@ -153,7 +160,7 @@ def moved(x: Value, axis: int, source: Extent, target: Extent) -> Value:
     if isinstance(source, Run) and isinstance(target, Run) and are_equal(source.step, target.step):
         return _shifted(x, axis, minus(source.offset, target.offset), target.bound)
     ranks = target.rank(ops.positions((target.bound,), 0))
-    return ops.moved_axis(ops.gather(x, source.position(ranks), axes=(axis,)), 0, axis)
+    return ops.take(x, source.position(ranks), axis)
 
 
 def _shifted(x: Value, axis: int, start: Index, size: int) -> Value:

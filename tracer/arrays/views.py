@@ -219,7 +219,7 @@ class Take:
     positions: NDArray
 
     def read(self, base: Value) -> Value:
-        return ops.moved_axis(ops.gather(base, self._index(), axes=(self.axis,)), 0, self.axis)
+        return ops.take(base, self._index(), self.axis)
 
     def write(self, base: Value, part: Value) -> Value:
         updates = ops.moved_axis(part, self.axis, 0)

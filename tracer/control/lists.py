@@ -18,7 +18,7 @@ import numpy as np
 
 from tracer import ops
 from tracer.arrays.base import PythonKind
-from tracer.arrays.bounded import is_bounded
+from tracer.arrays.bounded import for_the_user, is_bounded
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_value
 from tracer.arrays.provenance import note_listing, note_stack
@@ -440,7 +440,7 @@ def table_for(items: Any) -> ListTable:
 def length(items: Any) -> Any:
     """`len`, which may give a traced number."""
     if is_bounded(items):
-        return items.traced_shape()[0]
+        return for_the_user(items.extents[0].length)
     return table_for(items).size() if type(items) in GUARDED else len(items)
 
 

@@ -29,8 +29,12 @@ def greatest(x: Value, most_cases: int) -> int | None:
         most = int((cases := _Cases(x, most_cases)).of(x).max())
     except _TooMany:
         return None
-    # A power of two, so that other arguments are apt to give the same program.
-    return 1 << max(most - 1, 7).bit_length() if cases.reads_an_argument else most
+    return rounded_up(most) if cases.reads_an_argument else most
+
+
+def rounded_up(size: int) -> int:
+    """To a power of two, 8 at least, so that other arguments are apt to give the same program."""
+    return 1 << max(size - 1, 7).bit_length()
 
 
 def _table(x: Value) -> NDArray | None:

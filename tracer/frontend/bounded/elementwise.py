@@ -13,7 +13,7 @@ from tracer import ops
 from tracer.arrays.alignment import aligned, bounds_of, common_extents, is_wasteful
 from tracer.arrays.bounded import as_new, extents_of, is_bounded, padded_of, view_of
 from tracer.arrays.conversion import as_array, as_operand
-from tracer.arrays.extents import Extents, is_fixed, mask_of
+from tracer.arrays.extents import Extents, is_fixed, mask_of, with_padding
 from tracer.arrays.traced import Traced, fresh
 from tracer.base import dtypes
 from tracer.frontend import dispatch, numpy, scipy  # noqa: F401  (they register the ufuncs)
@@ -35,8 +35,7 @@ _ELEMENTWISE_IN: dict[Function, int] = {
 
 
 def _filled(x: Traced, extents: Extents, filler: Any) -> Traced:
-    value = ops.broadcast_to(x.read(), bounds_of(extents))
-    return fresh(ops.select(mask_of(extents), value, ops.full_like(value, filler)))
+    return fresh(with_padding(ops.broadcast_to(x.read(), bounds_of(extents)), extents, filler))
 
 
 @rule(*_UFUNCS)

@@ -14,7 +14,15 @@ from tracer.arrays.alignment import OF_A_STORE, bounds_of
 from tracer.arrays.base import PythonKind
 from tracer.arrays.bounded import extents_of, new_array, padded_of, view_of
 from tracer.arrays.conversion import as_array, as_operand
-from tracer.arrays.extents import Extents, are_alike, fixed, is_fixed, is_unit, mask_of
+from tracer.arrays.extents import (
+    Extents,
+    are_alike,
+    fixed,
+    is_fixed,
+    is_unit,
+    mask_of,
+    with_padding,
+)
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.lengths import are_equal
 from tracer.arrays.traced import Traced, fresh
@@ -60,10 +68,8 @@ def _fitted(value: Any, extents: Extents, dtype: DType) -> Value:
 
 def _keeping_padding(new: Value, old: Value, extents: Extents) -> Value:
     """The padding of a view is other elements of its array."""
-    new = ops.reshaped(new, old.shape)
-    if all(map(is_fixed, extents)):
-        return new
-    return ops.select(ops.reshaped(mask_of(extents), old.shape), new, old)
+    mask, new = (ops.reshaped(x, old.shape) for x in (mask_of(extents), new))
+    return ops.select(mask, new, old)
 
 
 def _is_same_view(part: Part, value: Any) -> bool:
@@ -119,14 +125,12 @@ def at(function: Any, a: Any, key: Any, b: Any) -> Any:
     if (part := _parsed(a, key)) is None:
         return NotImplemented
     ufunc, b = function.__self__, as_array(b)
-    updates = _fitted(b, part.extents, b.dtype)
-    if b.dtype.kind == "b" or b.dtype != part.window.dtype:
-        updates = ops.cast(updates, np.result_type(b.dtype, part.window.dtype))
-    neutral = ops.full_like(updates, alignment.neutral(ufunc, updates.dtype))
-    if ufunc in (np.maximum, np.minimum) and updates.dtype != part.window.dtype:
+    dtype = np.result_type(b.dtype, part.window.dtype)
+    if ufunc in (np.maximum, np.minimum) and dtype != part.window.dtype:
         return NotImplemented
-    updates = ops.reshaped(_keeping_padding(updates, neutral, part.extents), part.key.shape)
-    return scatter_at(ufunc, part.window, part.key, fresh(updates))
+    updates = _fitted(b, part.extents, dtype)
+    updates = with_padding(updates, part.extents, alignment.neutral(ufunc, dtype))
+    return scatter_at(ufunc, part.window, part.key, fresh(ops.reshaped(updates, part.key.shape)))
 
 
 @rule(np.ndarray.fill)

@@ -13,7 +13,6 @@ from tracer.arrays.alignment import Mismatch, bounds_of
 from tracer.arrays.bounded import extents_of, new_array, padded_of
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.extents import is_fixed
-from tracer.arrays.layout import C_ORDER
 from tracer.arrays.lengths import Index
 from tracer.frontend.bounded.reshaping import flattened
 from tracer.frontend.registry import Function
@@ -47,11 +46,10 @@ def concatenate(_: Function, arrays: Any, axis: Any = 0, **options: Any) -> Any:
         if not isinstance(total, int):  # so it covers the padding of the piece before
             corner = (lengths.as_ir(total if i == axis else 0) for i in range(whole.ndim))
             whole = ops.dynamic_update_slice(whole, piece, *corner)
-        total = lengths.plus(total, length) if isinstance(total, int) else total + length
+        total += length  # not folded: once a piece has padding, all later ones must move
     target[axis] = extents.packed(total, whole.shape[axis])
     whole = ops.window(whole, (0,) * whole.ndim, bounds_of(target))
-    is_plain = all(x.is_c_ordered for x in parts)
-    return new_array(whole, target, C_ORDER[whole.ndim] if is_plain else None)
+    return new_array(whole, target, alignment.order_of_result(parts, whole.ndim))
 
 
 @rule(np.stack)

@@ -12,7 +12,7 @@ from tracer.arrays.bounded import as_number, extents_of, is_bounded
 from tracer.arrays.conversion import as_array
 from tracer.frontend.bounded.creation import counting
 from tracer.frontend.bounded.keys import is_open_key
-from tracer.frontend.bounded.reshaping import flat_or_axis, may_be_a_view
+from tracer.frontend.bounded.reshaping import flat_or_axis, flattened, may_be_a_view
 from tracer.frontend.bounded.sizes import is_open, is_open_integer
 from tracer.frontend.numpy.rearranging import along
 from tracer.frontend.registry import Function
@@ -62,9 +62,10 @@ def delete(_: Function, arr: Any, obj: Any, axis: Any = None) -> Any:
 def insert(_: Function, arr: Any, obj: Any, values: Any) -> Any:
     if not _is_integer(obj) or np.ndim(values) > 1:
         return NotImplemented
-    flat, _axis = flat_or_axis(as_array(arr), None)
+    flat = flattened(as_array(arr))
     size, new = _length(flat, 0), np.atleast_1d(as_array(values)).astype(flat.dtype)
-    count, every = _length(new, 0), counting(size + _length(new, 0))
+    count = _length(new, 0)
+    every = counting(size + count)
     at = np.where(obj == size, size, counting(size + 1)[obj - (obj < 0)])  # which checks it
     sources = np.where(
         every < at, every, np.where(every < at + count, every - at + size, every - count)

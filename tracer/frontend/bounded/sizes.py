@@ -15,7 +15,7 @@ from tracer.arrays.lengths import Index
 from tracer.arrays.traced import Traced
 from tracer.base import dtypes
 from tracer.ir import Value
-from tracer.recording.enumeration import greatest
+from tracer.recording.enumeration import greatest, rounded_up
 from tracer.recording.trace import current_scope
 
 _FEW, _MANY = 8, 2**12
@@ -51,12 +51,9 @@ def as_index(x: Any) -> Index:
 
 
 def room_for(length: Value, size: int) -> int:
-    """A bound for this call, if `size` elements are worth computing `length` for; else `size`.
-
-    It is a power of two, so that other calls are apt to get the same program.
-    """
+    """A bound for this call, if `size` elements are worth computing `length` for; else `size`."""
     found = current_scope().trace.find_now(length, "") if size > _MANY else None
-    return size if found is None else 1 << max(int(found) - 1, _FEW - 1).bit_length()
+    return size if found is None else rounded_up(int(found))
 
 
 def without_much_padding(a: Traced) -> Traced:

@@ -24,11 +24,9 @@ def sliced(extent: Extent, item: slice) -> Slice:
     start, stop = (x if x is None else as_index(x) for x in (item.start, item.stop))
     step = 1 if item.step is None else as_index(item.step)
     if interval(step).low <= 0 <= interval(step).high:
-        step = slice(item.step, item.step, item.step).indices(0)[2]  # which refuses zero
+        step = slice(None, None, item.step).indices(0)[2]  # which refuses zero
     if is_fixed(extent) and not any(isinstance(x, Value) for x in (start, stop, step)):
         return _plain(range(extent.bound)[start:stop:step])  # type: ignore[index]
-    if not extent.bound:
-        return _plain(range(0))
     step = _clipped(step, extent.bound)
     if interval(step).low > 0:
         return _forwards(extent, start, stop, step)

@@ -15,7 +15,7 @@ from tracer.frontend import dispatch
 from tracer.frontend.bounded.reductions import remaining
 from tracer.frontend.bounded.reshaping import flat_or_axis
 from tracer.frontend.numpy.reductions import reduced_axes
-from tracer.frontend.numpy.sorting import lexsort
+from tracer.frontend.numpy.sorting import lexsort, require_valid_kind
 from tracer.frontend.registry import Function
 from tracer.frontend.rules import rule
 
@@ -32,7 +32,7 @@ def sort(
 ) -> Any:
     if not is_bounded(a):
         return NotImplemented
-    np.sort(np.empty(0), kind=kind, stable=stable)  # for NumPy's own errors
+    require_valid_kind(kind, stable)
     a, axis = flat_or_axis(a, axis)
     extents, padded = list(extents_of(a)), padded_of(a)
     order = lexsort([padded, fresh(~mask_of(tuple(extents)))], axis)

@@ -39,21 +39,21 @@ def _sorted(x: Value, axis: int) -> Value:
     return ops.take_along(x, ops.argsort(*_keys(x), dimension=axis), axis)
 
 
-def _require_valid_kind(kind: Any, stable: Any) -> None:
+def require_valid_kind(kind: Any, stable: Any) -> None:
     """Ours is always stable, which every kind allows."""
     np.sort(np.empty(0), kind=kind, stable=stable)
 
 
 @implements(np.argsort)
 def argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
-    _require_valid_kind(kind, stable)
+    require_valid_kind(kind, stable)
     a, axis = flat_or_axis(a, axis)
     return ops.argsort(*_keys(as_value(a)), dimension=axis)
 
 
 @implements(np.sort)
 def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
-    _require_valid_kind(kind, stable)
+    require_valid_kind(kind, stable)
     a, axis = flat_or_axis(a, axis)
     return _sorted(as_value(a), axis)
 

@@ -15,7 +15,14 @@ from tracer.ir import Axes, Shape, Value
 from tracer.ops import indexing, pointwise, reductions, shapes
 from tracer.ops.checks import Failure, check
 from tracer.ops.constants import full, integer, zeros_like
-from tracer.ops.idioms.arranging import pad_axis, positions, reshaped, slice_axis, transposed
+from tracer.ops.idioms.arranging import (
+    moved_axis,
+    pad_axis,
+    positions,
+    reshaped,
+    slice_axis,
+    transposed,
+)
 
 Combine = Callable[[Value, Value], Value]
 
@@ -137,6 +144,11 @@ def last_writers(shape: Shape, indices: Sequence[Value], axes: Axes) -> tuple[Va
     table = full(tuple(shape[axis] for axis in axes), 0, dtypes.int64)
     table = indexing.scatter_max(table, numbers, *indices, axes=leading)
     return numbers, indexing.gather(table, *indices, axes=leading)
+
+
+def take(x: Value, index: Value, axis: int) -> Value:
+    """`np.take` by a vector, without bounds checks."""
+    return moved_axis(indexing.gather(x, index, axes=(axis,)), 0, axis)
 
 
 def take_along(x: Value, index: Value, axis: int) -> Value:
