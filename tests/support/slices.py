@@ -8,7 +8,7 @@ import textwrap
 import warnings
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 import autodiff as ad
 from lowering.passes.optimiser import optimise
@@ -60,7 +60,7 @@ def assert_agrees(statements, ends=ENDS):
         defined(source_of(statements), f"<{statements}>") as f,
         warnings.catch_warnings(action="ignore"),
     ):
-        f.__globals__["special"] = special
+        f.__globals__.update(linalg=linalg, special=special)
         both = ad.value_and_grad(f, argnums=(0, 1))
         region = optimise(traced_region(both, (VECTOR, MATRIX, np.int64(0), np.int64(0))))
         return sum(_compare(f, region, np.int64(i), np.int64(j), statements) for i, j in ends)

@@ -180,7 +180,8 @@ def _compacted(padded: Traced, axis: int, extent: Extent, purpose: str) -> Trace
         return window_of(padded, {axis: Span(offset, length, step) if length else Span(0, 0)})
     positions = np.flatnonzero(found[0])
     shape = ops.replaced(padded.shape, axis, len(positions))
-    return padded.through(views.Take(axis, positions), shape)
+    index = current_scope().trace.inputs.capture(positions)
+    return padded.through(views.Take(axis, positions, index), shape)
 
 
 def _owning(view: Traced, order: Order, purpose: str) -> Traced:

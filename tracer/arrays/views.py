@@ -17,7 +17,6 @@ from tracer import ops
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
 from tracer.ir import Axes, Shape, Value
-from tracer.recording.trace import current_scope
 
 
 class Step(Protocol):
@@ -217,19 +216,18 @@ class Take:
 
     axis: int
     positions: NDArray
+    index: Value
+    """The same, as an input of the trace."""
 
     def read(self, base: Value) -> Value:
-        return ops.take(base, self._index(), self.axis)
+        return ops.take(base, self.index, self.axis)
 
     def write(self, base: Value, part: Value) -> Value:
         updates = ops.moved_axis(part, self.axis, 0)
-        return ops.scatter_set(base, updates, self._index(), axes=(self.axis,))
+        return ops.scatter_set(base, updates, self.index, axes=(self.axis,))
 
     def view(self, base: NDArray) -> NDArray:
         return base.take(self.positions, self.axis)
-
-    def _index(self) -> Value:
-        return current_scope().trace.inputs.capture(self.positions)
 
 
 def steps_between(memory: NDArray, array: NDArray) -> tuple[Step, ...]:

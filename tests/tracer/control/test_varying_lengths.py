@@ -11,6 +11,7 @@ import autodiff as ad
 from lowering.runtime.inspection import traced_region
 from tests.support.capture import X, agrees
 from tests.support.references import wave
+from tracer import ops
 from tracer.arrays.bounded import padded_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
@@ -187,6 +188,14 @@ def test_a_sparse_row_costs_the_longest_row():
     assert sizes <= {0, 1, 2, 3, 4, N}
 
 
+def test_a_window_costs_its_width():
+    def f(x):
+        y = SERIES * x[0]
+        return sum(np.sin(y[max(0, t - 20) : t + 1]).sum() for t in range(N))
+
+    assert {node.results[0].size for node in nodes_of(f, X) if node.op is ops.sin} == {21}
+
+
 def test_masks_under_vmap():
     def f(row):
         out = np.zeros(N)
@@ -246,7 +255,18 @@ def write_into_a_chosen_selection(x):
     return low.sum() + 2 * high.sum()
 
 
-@pytest.mark.parametrize("f", [write_into_the_rest, write_into_a_chosen_selection])
+def write_into_a_settled_selection(x):
+    y = SERIES * x[0]
+    low, high = y[y < 0.1], y[y > 0.1]
+    chosen = low if y[1] < 9 else high
+    total = np.fft.fft(low).real.sum()
+    low[0] = x[1]
+    return total + chosen.sum()
+
+
+@pytest.mark.parametrize(
+    "f", [write_into_the_rest, write_into_a_chosen_selection, write_into_a_settled_selection]
+)
 def test_a_write_reaches_the_other_names(f):
     agrees(lambda: f, "bare")
 

@@ -70,6 +70,8 @@ FUNCTIONS = [
     "np.piecewise(v, [m], [np.exp, 2.0])", "(s.shape == (2 * s).shape) * s", "ad.nn.softmax(v[: p + 1])",
     "np.linalg.solve(a[:p, :p] + 4 * np.eye(p), v[:q])", "np.linalg.inv(a[i:j, :q] + 4 * np.eye(6)[i:j, i:j])",
     "np.linalg.slogdet(a[m][:, m] + 4 * np.eye(m.sum()))[1]", "np.linalg.cholesky(a[m] @ a[m].T + np.eye(m.sum()))",
+    "linalg.solve_triangular(a[:p, :p] + 4 * np.eye(p), v[:p], lower=True)", "np.triu(a[i:j, :q], 1)", "all(s > 0)",
+    "np.linalg.det(a[:p, :p] + 4 * np.identity(p))", "np.nanmedian(s) + np.nanstd(s)", "np.nanquantile(v[: p + 1], 0.3)",
     "v[max(i, 0) : min(j, 5)]", "np.mean([s, s * s], 0)", "np.array([[s], [s]])", "np.transpose(np.nonzero(a > 0.1 * i))",
     "np.cov(a[: p + 2], rowvar=False)", "t = np.outer(s, s); t.ravel()[::2] += 1; t",
 ]
