@@ -73,7 +73,7 @@ def long_chains(region: Region) -> set[Value]:
     return stored
 
 
-def _forks(region: Region) -> set[Value]:
+def forks_in(region: Region) -> set[Value]:
     """The values whose readers end up in different kernels."""
     kernels: dict[Value, set[object]] = defaultdict(set, {y: {y} for y in region.results})
     for node in reversed(region.nodes):
@@ -85,7 +85,7 @@ def _forks(region: Region) -> set[Value]:
 
 def shared_sines(region: Region) -> set[Value]:
     """XLA takes sines and cosines for cheap, and repeats them for each reader."""
-    forks = _forks(region)
+    forks = forks_in(region)
     behind_a_sine: set[Value] = set()
     for node in filter(is_fusible, region.nodes):
         if node.op in (ops.sin, ops.cos) or behind_a_sine.intersection(node.operands) - forks:

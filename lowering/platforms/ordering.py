@@ -64,7 +64,7 @@ def _split_by_dependence(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]
     return free, bound
 
 
-def _reads_first(body: Region) -> Region:
+def reads_first(body: Region) -> Region:
     """`body`, with each small write put off until the array has been read for the last time."""
     nodes = list(body.nodes)
     last = {x: node for node in nodes for x in node.inputs}
@@ -134,7 +134,7 @@ class _Order(Pass):
 
     def visit_region(self, owner: Node, region: Region) -> Region:
         repeats = self.body is not None or owner.op is ops.loop
-        region = _reads_first(region) if repeats else region
+        region = reads_first(region) if repeats else region
         inner = type(self)(
             {x: self.copies[x] for x in region.captures}, region if repeats else None
         )

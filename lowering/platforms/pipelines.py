@@ -17,9 +17,12 @@ from lowering.platforms import (
     interrupts,
     numerics,
     ordering,
-    scalar_loops,
-    tiling,
 )
+from lowering.platforms.native import jit
+from lowering.platforms.native.kernels import CallKernels
+from lowering.platforms.native.loops import OutlineLoops
+from lowering.platforms.native.products import OutlineProducts
+from lowering.platforms.native.rows import OutlineRows
 from lowering.writing.exporting import LowerControlFlowWithHints, MakeComposites
 from lowering.writing.legaliser import LowerControlFlow, Spell
 from lowering.writing.writer import write
@@ -29,7 +32,6 @@ from tracer.ir import Pass, Region
 Passes = Sequence[type[Pass]]
 
 _IS_OLD_XLA = xla.JAX_VERSION < (0, 12)
-_ANY_OP = "*"
 
 
 class Pipeline(NamedTuple):
@@ -52,45 +54,29 @@ PORTABLE: Passes = (clamps.ClampSliceStarts, *_SPELLED_FOR_XLA, LowerControlFlow
 
 _EXPORTED: Passes = (clamps.ClampSliceStarts, *_SPELLED_FOR_XLA, LowerControlFlowWithHints)
 
-_CPU_OPS: Passes = (
-    capabilities.RefuseApproxTopK,
-    capabilities.EmulateDotAlgorithms,
-    if_conversion.ConvertSmallBranches,
-    # XLA 0.12 has faster kernels for convolutions with large windows, and for batched products.
-    *([cpu_products.ConvolveByProducts] if _IS_OLD_XLA else []),
-    cpu_products.HoistTransposes,
-    *([] if _IS_OLD_XLA else [cpu_products.SplitLongSums]),
-)
 
-CPU = Pipeline(
-    (
-        *_CPU_OPS,
-        tiling.TileMaskedUpdates,
+def _for_a_cpu(*, has_kernels: bool, has_options: bool) -> Pipeline:
+    passes: Passes = (
+        capabilities.RefuseApproxTopK,
+        capabilities.EmulateDotAlgorithms,
+        *[OutlineLoops, OutlineRows, CallKernels] * has_kernels,
+        if_conversion.ConvertSmallBranches,
+        # XLA 0.12 has faster kernels for convolutions with large windows, and for batched products.
+        *[cpu_products.ConvolveByProducts] * _IS_OLD_XLA,
+        cpu_products.HoistTransposes,
+        *[cpu_products.SplitLongSums] * (not _IS_OLD_XLA),
         fusion.CutLongChainsAndStoreSines,
         ordering.OrderByBarriers,
         *PORTABLE,
         cpu_products.DropPrecision,
+        *[OutlineProducts, CallKernels] * has_kernels,
     )
-)
-
-OLD_CPU = Pipeline(
-    (*CPU.passes, aliasing.UnshareBarriers),
+    if not (_IS_OLD_XLA and has_options):
+        return Pipeline(passes)
     # These would drop barriers before fusion, and fail on one in a small loop.
-    {ops.barrier.name: "cse_barrier_expander,small-while-loop-hoisting"},
-)
+    disabled = {ops.barrier.name: "cse_barrier_expander,small-while-loop-hoisting"}
+    return Pipeline((*passes, aliasing.UnshareBarriers), disabled)
 
-# No barriers: the oldest XLA drops one in a small loop, or fails on it.
-CPU_SCALAR_LOOPS = Pipeline(
-    (
-        *_CPU_OPS,
-        clamps.ClampSliceStarts,
-        ordering.OrderByDependence,
-        scalar_loops.OutlineScalarLoops,
-        *_SPELLED_FOR_XLA,
-        LowerControlFlow,
-    ),
-    {_ANY_OP: "fusion"},
-)
 
 GPU = Pipeline(
     (
@@ -111,12 +97,11 @@ GPU = Pipeline(
 TPU = GPU._replace(passes=(capabilities.EmulateNineProducts, fusion.CutLongChains, *PORTABLE))
 
 
-def _pipeline(region: Region, platform: str, can_set_options: bool) -> Pipeline:
+def _pipeline(platform: str, can_set_options: bool, is_sharded: bool) -> Pipeline:
     if platform != "cpu":
         return TPU if platform == "tpu" else GPU
-    if can_set_options and scalar_loops.is_mostly_scalar_loops(region):
-        return CPU_SCALAR_LOOPS
-    return OLD_CPU if can_set_options and _IS_OLD_XLA else CPU
+    has_kernels = can_set_options and not is_sharded and jit.is_available()
+    return _for_a_cpu(has_kernels=has_kernels, has_options=can_set_options)
 
 
 def _run(passes: Iterable[Pass], region: Region) -> Region:
@@ -133,15 +118,20 @@ class Prepared(NamedTuple):
     compiler_options: dict[str, Any]
 
 
-def prepare(optimised: Region, platform: str, *, can_set_options: bool = True) -> Prepared:
-    """Inside another producer's program, as under `to_jax`, we cannot set XLA's options."""
-    pipeline = _pipeline(optimised, platform, can_set_options)
+def prepare(
+    optimised: Region, platform: str, *, can_set_options: bool = True, is_sharded: bool = False
+) -> Prepared:
+    """Inside another producer's program, as under `to_jax`, we cannot set XLA's options.
+
+    Neither such a program, which may be exported, nor one that XLA must partition has kernels.
+    """
+    pipeline = _pipeline(platform, can_set_options, is_sharded)
     passes = [make() for make in pipeline.passes]
     if platform == "cpu" and can_set_options and interrupts.may_never_end(optimised):
         passes.insert(0, interrupts.PollForInterrupts())
     legal = _run(passes, optimised)
     (failures,) = (each.failures for each in passes if isinstance(each, LowerControlFlow))
-    present = {_ANY_OP, *(node.op.name for region in (optimised, legal) for node in region.walk())}
+    present = {node.op.name for region in (optimised, legal) for node in region.walk()}
     disabled = ",".join(names for op, names in pipeline.disabled.items() if op in present)
     options = {"xla_disable_hlo_passes": disabled} if disabled and can_set_options else {}
     return Prepared(write(legal, platform), legal, failures, options)

@@ -35,13 +35,15 @@ class Executable:
         shardings: Sequence[xla.Sharding | None],
         donated: tuple[int, ...] = (),
     ) -> None:
-        text, legal, self._failures, options = prepare(optimised, xla.platform_of(shardings))
+        self._spread = shardings if any(s and len(s.device_set) > 1 for s in shardings) else None
+        text, legal, self._failures, options = prepare(
+            optimised, xla.platform_of(shardings), is_sharded=bool(self._spread)
+        )
         types = legal.parameter_types, legal.result_types
         self._may_never_end = may_never_end(optimised)
         self._takes_flag = len(legal.parameters) > len(shardings)
         with_flag = xla.together((*shardings, None)) if self._takes_flag else shardings
         self.loaded = xla.Loaded(text, *types, with_flag, options, donated)
-        self._spread = shardings if any(s and len(s.device_set) > 1 for s in shardings) else None
 
     def run(self, inputs: Sequence[Any], inherited: Sequence[PendingCheck]) -> Run:
         """Start a run. Its results depend on the checks of its inputs too."""

@@ -146,6 +146,12 @@ def iota(*, shape: Shape, dtype: DType, iota_dimension: int) -> Tensor:
     return Tensor(shape, dtype)
 
 
+@op("ad.empty", np.zeros, Trait.OPAQUE)
+def empty(*, shape: Shape, dtype: DType) -> Tensor:
+    """An array that is to be written before it is read. It holds zeros, or anything in a kernel."""
+    return Tensor(shape, dtype)
+
+
 @op("stablehlo.optimization_barrier", lambda *arrays: arrays if len(arrays) != 1 else arrays[0])
 def barrier(*values: Tensor) -> list[Tensor]:
     """An identity that is opaque to optimisers. No result is ready before all operands are."""

@@ -9,9 +9,15 @@ from collections.abc import Callable, Sequence
 
 from tracer import ops
 from tracer.ir import Value
-from tracer.ops import integer, item_of, new_stack, with_item
+from tracer.ops import integer, item_of, with_item
 
 Emit = Callable[..., Sequence[Value]]
+Retreat = Callable[[Value, Sequence[Value], Sequence[Value]], Sequence[Value]]
+
+
+def _blank_stack(like: Value, length: int) -> Value:
+    """An inner loop may use only the first few items, so filling it would cost the most."""
+    return ops.empty(shape=(length, *like.shape), dtype=like.dtype)
 
 
 def _stride(length: Value, slots: Value) -> Value:
@@ -37,7 +43,7 @@ def reverse_binomially(
     adjoints: Sequence[Value],
     slots: int,
     advance: Emit,
-    retreat: Callable[[Value, Sequence[Value], Sequence[Value]], Sequence[Value]],
+    retreat: Retreat,
 ) -> Sequence[Value]:
     """Reverse `trips` steps. `advance(i, *state)` runs step `i`, and `retreat` is its VJP."""
     count = len(adjoints)
@@ -60,5 +66,41 @@ def reverse_binomially(
         return [*retreat(target, before, carried[:count]), top - 1, times, *stacks]
 
     # One entry more than `slots`, for the state of the step that is being reversed.
-    stacks = [with_item(new_stack(x, slots + 1), integer(0), x) for x in (integer(0), *state)]
+    stacks = [with_item(_blank_stack(x, slots + 1), integer(0), x) for x in (integer(0), *state)]
     return ops.repeat(trips, [*adjoints, integer(0), *stacks], step_back)[:count]
+
+
+def reverse_in_blocks(
+    trips: Value,
+    state: Sequence[Value],
+    adjoints: Sequence[Value],
+    size: int,
+    advance: Emit,
+    retreat: Retreat,
+) -> Sequence[Value]:
+    """The same with `size` slots, but over blocks of `size` steps, each with a tape of its states.
+
+    For a small state, the schedule's own arithmetic would take longer than a step does.
+    """
+
+    def length(block: Value) -> Value:
+        return ops.minimum(trips - block * size, size)
+
+    def advance_block(block: Value, *before: Value) -> Sequence[Value]:
+        return ops.repeat(length(block), before, lambda k, *xs: advance(block * size + k, *xs), size)
+
+    def retreat_block(block: Value, before: Sequence[Value], seeds: Sequence[Value]) -> Sequence[Value]:
+        def record(k: Value, *carried: Value) -> list[Value]:
+            now, tapes = carried[: len(state)], carried[len(state) :]
+            return [*advance(block * size + k, *now), *map(with_item, tapes, [k] * len(now), now)]
+
+        def step_back(done: Value, *sums: Value) -> Sequence[Value]:
+            k = length(block) - 1 - done
+            return retreat(block * size + k, [item_of(tape, k) for tape in tapes], sums)
+
+        blank = [_blank_stack(x, size) for x in state]
+        tapes = ops.repeat(length(block), [*before, *blank], record, size)[len(state) :]
+        return ops.repeat(length(block), seeds, step_back, size)
+
+    blocks = (trips + (size - 1)) / size
+    return reverse_binomially(blocks, state, adjoints, size, advance_block, retreat_block)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from autodiff.engine.activity import varied_state
 from autodiff.engine.adjoints import Adjoints
-from autodiff.engine.loops.checkpointing import reverse_binomially
+from autodiff.engine.loops import preaccumulation
+from autodiff.engine.loops.checkpointing import reverse_binomially, reverse_in_blocks
 from autodiff.engine.loops.rewinding import Taping, cheapest_taping
 from autodiff.engine.loops.steps import Step, bytes_of
 from autodiff.engine.loops.undo_log import trips_of
@@ -19,6 +20,8 @@ from tracer.ops import item_of, new_stack, with_item
 
 _MOST_SLOTS = 64
 """When the schedule is ours to choose. With these, 47,000 steps take three runs of each."""
+_BLOCK, _SMALL_STATE_BYTES = 256, 128
+"""A block is no longer, because under `vmap` each step copies its tape."""
 
 
 class _Reversal:
@@ -72,8 +75,8 @@ class _Reversal:
             self.adjoints.rewound[node.results[place]] = node.operands[place], restored
         return found[:sums]
 
-    def binomially(self, slots: int, why: str) -> Sequence[Value]:
-        size = (slots + 1) * bytes_of(self.node.operands[1:])
+    def binomially(self, slots: int, why: str, *, in_blocks: bool = False) -> Sequence[Value]:
+        size = (slots + 1 + slots * in_blocks) * bytes_of(self.node.operands[1:])
         remark("reversed", f"reversed from {slots:,} checkpoints, {size:,} bytes in all, {why}")
 
         def retreat(i: Value, state: Sequence[Value], seeds: Sequence[Value]) -> list[Value]:
@@ -84,7 +87,8 @@ class _Reversal:
             return replay(_unchecked(self.body), arguments)
 
         state = self.node.operands[1:]
-        return reverse_binomially(self.trips, state, self.seeds, slots, advance, retreat)
+        reverse = reverse_in_blocks if in_blocks else reverse_binomially
+        return reverse(self.trips, state, self.seeds, slots, advance, retreat)
 
     def run(self) -> Sequence[Value]:
         """The fastest tape that fits the budget, else checkpoints."""
@@ -105,6 +109,8 @@ class _Reversal:
             if bound is None
             else "no tape fits `tape_budget_bytes`"
         )
+        if bytes_of(state) <= min(_SMALL_STATE_BYTES, budget // (2 * _BLOCK + 1)):
+            return self.binomially(_BLOCK, f"since {why}", in_blocks=True)
         slots = max(min(budget // max(bytes_of(state), 1), _MOST_SLOTS), 2)
         return self.binomially(slots, f"since {why}")
 
@@ -132,6 +138,9 @@ def _in_periods(node: Node, period: int) -> Node:
 
 
 def _reverse(adjoints: Adjoints, node: Node, seeds: Sequence[Value | None]) -> None:
+    if preaccumulation.suits(adjoints, node):
+        preaccumulation.preaccumulate(adjoints, node, seeds)
+        return
     schedule = node.attrs["schedule"]
     if isinstance(schedule, ops.Periodic) and schedule.period > 1:
         node = _in_periods(node, schedule.period)

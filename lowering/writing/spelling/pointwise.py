@@ -15,6 +15,7 @@ from lowering.writing.spelling.registry import Verbatim, in_single_precision, ra
 from tracer import ops
 from tracer.ir import Value
 
+spells(ops.empty)(lambda shape, dtype: ops.full(shape, 0, dtype))
 spells(ops.stop_gradient)(lambda x: x)
 spells(ops.no_rule)(lambda value, *sources, what: value)
 spells(ops.custom_adjoint)(lambda *inputs, count: inputs[:count])
