@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import autodiff as ad
+from tests.support.kernels import forced_in_turn
 
 os.environ.setdefault("AUTODIFF_DEBUG_IR", "verify")  # after every pass, in subprocesses too
 
@@ -25,6 +27,9 @@ def pytest_addoption(parser):
     parser.addoption("--python-programs", type=int, default=300, help="the same, of Python")
     parser.addoption("--first-seed", type=int, default=0, help="for the random programs")
     parser.addoption("--xla-every", type=int, default=1, help="compile only every Nth of them")
+    parser.addoption(
+        "--force-kernels", action="store_true", help="compile all that can be natively"
+    )
 
 
 def pytest_sessionstart(session):
@@ -41,6 +46,16 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and ad.devices()[0].platform != "gpu":
         pytest.skip("no GPU")
+    if item.get_closest_marker("cpu") and ad.devices()[0].platform != "cpu":
+        pytest.skip("only for a CPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernels_if_forced(pytestconfig):
+    with (
+        forced_in_turn() if pytestconfig.getoption("--force-kernels") else contextlib.nullcontext()
+    ):
+        yield
 
 
 @pytest.fixture

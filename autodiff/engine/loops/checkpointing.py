@@ -87,9 +87,13 @@ def reverse_in_blocks(
         return ops.minimum(trips - block * size, size)
 
     def advance_block(block: Value, *before: Value) -> Sequence[Value]:
-        return ops.repeat(length(block), before, lambda k, *xs: advance(block * size + k, *xs), size)
+        return ops.repeat(
+            length(block), before, lambda k, *xs: advance(block * size + k, *xs), size
+        )
 
-    def retreat_block(block: Value, before: Sequence[Value], seeds: Sequence[Value]) -> Sequence[Value]:
+    def retreat_block(
+        block: Value, before: Sequence[Value], seeds: Sequence[Value]
+    ) -> Sequence[Value]:
         def record(k: Value, *carried: Value) -> list[Value]:
             now, tapes = carried[: len(state)], carried[len(state) :]
             return [*advance(block * size + k, *now), *map(with_item, tapes, [k] * len(now), now)]

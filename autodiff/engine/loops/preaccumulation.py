@@ -75,6 +75,8 @@ def preaccumulate(adjoints: Adjoints, loop: Node, seeds: Sequence[Value | None])
 
     columns = iter(instead_of(loop, with_jacobian)[len(loop.results) :])
     for x in inputs:
-        terms = [[_inner_product(d, next(columns), x) for d in given.values()] for _ in range(x.size)]
+        terms = [
+            [_inner_product(d, next(columns), x) for d in given.values()] for _ in range(x.size)
+        ]
         totals = (sum(rest, first) for first, *rest in terms)
         adjoints.add(x, ops.reshaped(ops.concatenate(*totals, dimension=0), x.shape))

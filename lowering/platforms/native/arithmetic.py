@@ -231,7 +231,7 @@ for _op, _name in {
     ops.shift_right_arithmetic: "ashr",
     ops.shift_right_logical: "lshr",
 }.items():
-    rule(_op, INTEGER, functools.partial(_shift, _name))
+    rule(_op, "i" if _name == "ashr" else INTEGER, functools.partial(_shift, _name))
 for _kinds, _names in {
     "c": "exp log tanh",
     INEXACT: "sin cos tan asin acos atan sinh cosh asinh acosh atanh",

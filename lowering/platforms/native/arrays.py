@@ -14,14 +14,12 @@ from lowering.platforms.native import assembly
 from lowering.platforms.native.arithmetic import add, convert, multiply, select
 from lowering.platforms.native.assembly import Scalar, code, literal
 from lowering.platforms.native.boxes import (
-    FEW,
     ORIGIN,
     WHOLE,
     Box,
     Index,
     Position,
     holds,
-    points,
     whole,
 )
 from tracer.base.dtypes import DType, NDArray, int64
@@ -125,7 +123,9 @@ class Array:
     @property
     def is_contiguous(self) -> bool:
         """Whether it is in memory, in C's order."""
-        return bool(self.view and self.view.strides == View.of(self.view.buffer, self.shape).strides)
+        return bool(
+            self.view and self.view.strides == View.of(self.view.buffer, self.shape).strides
+        )
 
     @property
     def support(self) -> Box:
@@ -229,8 +229,7 @@ def in_registers(x: Array) -> Array:
 
 
 def _all_of(shape: Shape) -> list[Index]:
-    assert math.prod(shape) <= FEW
-    return list(points(shape))
+    return [tuple(map(Position, index)) for index in np.ndindex(shape)]
 
 
 def of_constant(array: NDArray) -> Array:

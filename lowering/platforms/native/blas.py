@@ -17,7 +17,7 @@ from tracer import ops
 from tracer.base.dtypes import int32
 from tracer.ir import Axes, Value
 
-_SHORTEST_SIDE, _FEWEST_TERMS = 4, 12**3
+SHORTEST_SIDE, _FEWEST_TERMS = 4, 12**3
 
 
 def _length(x: Value | Array, axes: Axes) -> int:
@@ -32,7 +32,7 @@ def sides(lhs: Value, rhs: Value, dims: ops.DotDimensions) -> tuple[int, int, in
 
 def suits(lhs: Value, rhs: Value, dims: ops.DotDimensions) -> bool:
     lengths = sides(lhs, rhs, dims)
-    fits = min(lengths) >= _SHORTEST_SIDE and max(lengths) <= np.iinfo(int32).max
+    fits = min(lengths) >= SHORTEST_SIDE and max(lengths) <= np.iinfo(int32).max
     is_worth_it = fits and math.prod(lengths) >= _FEWEST_TERMS
     return is_worth_it and lhs.dtype in GEMM and address_of(GEMM[lhs.dtype]) is not None
 

@@ -81,7 +81,9 @@ class Span(NamedTuple):
 
     def hull(self, other: Span) -> Span:
         ends = []
-        for a, b, inner, outer in zip(self, other, *[(maximum, minimum), (minimum, maximum)], strict=True):
+        for a, b, inner, outer in zip(
+            self, other, *[(maximum, minimum), (minimum, maximum)], strict=True
+        ):
             if a <= b or b <= a:
                 ends.append(a & b)
             else:
@@ -128,7 +130,9 @@ def _along(size: int, span: Span, is_unrolled: bool) -> Iterator[Position]:
     if is_unrolled or size < 2:
         return map(Position, range(size))
     start = functools.reduce(maximum, _scalars(span.starts), literal(0, int64))
-    return counting(start, functools.reduce(minimum, _scalars(span.stops), literal(size, int64)), span)
+    return counting(
+        start, functools.reduce(minimum, _scalars(span.stops), literal(size, int64)), span
+    )
 
 
 def points(

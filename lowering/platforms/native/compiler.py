@@ -7,10 +7,25 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lowering.platforms import fusion, ordering
-from lowering.platforms.native import arithmetic, arrays, elementary, operations, reductions
+from lowering.platforms.native import (
+    arithmetic,
+    arrays,
+    elementary,
+    factorising,
+    operations,
+    reductions,
+)
 from lowering.platforms.native.arithmetic import both, equal
 from lowering.platforms.native.arrays import Array, Buffer, View
-from lowering.platforms.native.assembly import TYPES, Function, Scalar, Variable, code, literal, load
+from lowering.platforms.native.assembly import (
+    TYPES,
+    Function,
+    Scalar,
+    Variable,
+    code,
+    literal,
+    load,
+)
 from lowering.platforms.native.boxes import FEW, Position
 from lowering.platforms.native.frames import CHEAP, Frame, Scratch
 from lowering.platforms.native.libraries import SPECIAL_FUNCTIONS, address_of
@@ -32,6 +47,8 @@ def can_compile(node: Node) -> bool:
         return False
     if node.op in SPECIAL_FUNCTIONS and address_of(SPECIAL_FUNCTIONS[node.op]) is None:
         return False
+    if node.op in factorising.OPS:
+        return factorising.is_small(node)
     if node.op.has(Trait.ELEMENTWISE):
         return (node.op, node.operands[-1].kind) in arithmetic.RULES
     return node.op in operations.RULES or node.op in _Compiler.CONTROL
@@ -40,7 +57,9 @@ def can_compile(node: Node) -> bool:
 def elements_of(node: Node) -> int:
     """How many it works on, or for a product how many terms it has."""
     if dims := node.attrs.get("dot_dimension_numbers"):
-        return node.results[0].size * math.prod(node.operands[0].shape[i] for i in dims.lhs_contracting)
+        return node.results[0].size * math.prod(
+            node.operands[0].shape[i] for i in dims.lhs_contracting
+        )
     if node.op.has(Trait.WRITE):
         return node.operands[1].size
     arrays = node.results if node.op.has(Trait.READ) else (*node.operands, *node.results)
@@ -77,7 +96,10 @@ class _Compiler:
 
     def region(self, region: Region, given: Mapping[Value, Array], homes: Sequence[Buffer]) -> None:
         region = ordering.reads_first(region)
-        frame, forks = Frame(region, given, homes, self.scratch, self.ranges), fusion.forks_in(region)
+        frame, forks = (
+            Frame(region, given, homes, self.scratch, self.ranges),
+            fusion.forks_in(region),
+        )
         for node in region.nodes:
             for y, array in zip(node.results, self._results(frame, node), strict=True):
                 if y.size <= FEW and not (node.regions or node.op.has(Trait.WRITE)):

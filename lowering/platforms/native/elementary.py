@@ -54,7 +54,9 @@ def _bits(x: Scalar | float, dtype: DType) -> Scalar:
 
 def _power_of_two(k: Scalar, dtype: DType) -> Scalar:
     info = np.finfo(dtype)
-    return apply(ops.bitcast, apply(ops.shift_left, add(k, info.maxexp - 1), info.nmant), dtype=dtype)
+    return apply(
+        ops.bitcast, apply(ops.shift_left, add(k, info.maxexp - 1), info.nmant), dtype=dtype
+    )
 
 
 def _reduced(x: Scalar) -> tuple[Scalar, Scalar]:
@@ -64,7 +66,9 @@ def _reduced(x: Scalar) -> tuple[Scalar, Scalar]:
     k = subtract(shifted, shifter)
     r = _fused(k, -_LN2_TAIL[size], _fused(k, -_LN2_HEAD[size], x))
     series = _polynomial(r, [1 / math.factorial(n + 2) for n in range(_EXP_TERMS[size])])
-    return subtract(_bits(shifted, x.dtype), _bits(shifter, x.dtype)), _fused(multiply(r, r), series, r)
+    return subtract(_bits(shifted, x.dtype), _bits(shifter, x.dtype)), _fused(
+        multiply(r, r), series, r
+    )
 
 
 def _at_least(x: Scalar, low: float) -> Scalar:
@@ -93,7 +97,9 @@ def _log(x: Scalar) -> Scalar:
     bits = _bits(select(is_subnormal, multiply(x, 2.0**info.nmant), x), dtype)
     k = apply(ops.shift_right_arithmetic, subtract(bits, _bits(0.5**0.5, dtype)), info.nmant)
     mantissa = apply(ops.bitcast, subtract(bits, apply(ops.shift_left, k, info.nmant)), dtype=dtype)
-    power = convert(convert(select(is_subnormal, subtract(k, info.nmant), k), np.dtype("i4")), dtype)
+    power = convert(
+        convert(select(is_subnormal, subtract(k, info.nmant), k), np.dtype("i4")), dtype
+    )
     f = subtract(mantissa, 1)
     s = divide(f, add(f, 2))
     square = multiply(s, s)

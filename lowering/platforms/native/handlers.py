@@ -182,7 +182,9 @@ def handler(
         lines.append(_field(f"%{kind}{i}", f"%{kind}{i}.buffer", Offset.BUFFER_DATA))
     pointers = [f"%{kind}{i}" for kind, i in buffers]
     if scratch:
-        lines.append(f"%own = getelementptr [{scratch_bytes} x i8], ptr {pointers.pop()}, i64 %number")
+        lines.append(
+            f"%own = getelementptr [{scratch_bytes} x i8], ptr {pointers.pop()}, i64 %number"
+        )
         lines += (f"%part{at} = getelementptr i8, ptr %own, i64 {at}" for at in scratch)
         pointers += (f"%part{at}" for at in scratch)
     lines.append(f"call void @kernel(i64 %number{''.join(f', ptr {x}' for x in pointers)})")

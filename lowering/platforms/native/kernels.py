@@ -77,7 +77,9 @@ def _call(*inputs: Any, aliases: Aliases, tasks: int | None) -> Sequence[Value]:
     types = body.result_types + [compiler.STATUS] * bool(source.failures)
     only_read = [i for i in range(len(operands)) if i not in dict(aliases)]
     scratch = source.scratch_offsets, source.scratch_bytes
-    target = jit.target_for(source.text + handlers.handler(only_read, len(types), *scratch, tasks or 1))
+    target = jit.target_for(
+        source.text + handlers.handler(only_read, len(types), *scratch, tasks or 1)
+    )
     if source.scratch_bytes:
         types.append(Tensor((tasks or 1, source.scratch_bytes), np.dtype(np.uint8)))
     results = raw(

@@ -46,7 +46,8 @@ def pointwise(op: Op, result: DType, *operands: Array, **attrs: Any) -> Array:
         Tensor(operands[0].shape, result),
         at,
         frozenset().union(*(x.reads for x in operands)),
-        sum(x.cost for x in operands) + (_TRANSCENDENTAL_COST if op in arithmetic.TRANSCENDENTAL else 1),
+        sum(x.cost for x in operands)
+        + (_TRANSCENDENTAL_COST if op in arithmetic.TRANSCENDENTAL else 1),
         sparsity(*(x.sparsity for x in operands)) if sparsity else None,
         masks.ramp_of(op, operands),
     )
@@ -98,7 +99,9 @@ def _reshape(frame: Frame, y: Value, x: Value, *, shape: Shape) -> Array:
 
 @emits(ops.reverse)
 def _reverse(frame: Frame, y: Value, x: Value, *, dimensions: Sequence[int]) -> Array:
-    axes = [Axis(i, Position(n - 1), -1) if i in dimensions else Axis(i) for i, n in enumerate(x.shape)]
+    axes = [
+        Axis(i, Position(n - 1), -1) if i in dimensions else Axis(i) for i, n in enumerate(x.shape)
+    ]
     return frame.use(x).rearranged(x.shape, axes)
 
 

@@ -40,7 +40,10 @@ def _lines(frame: Frame, y: Value, line: Callable[[Index], Scalar], work: int, b
 
 def _reduced(frame: Frame, op: Op, y: Value, terms: Array, innermost: int) -> Array:
     """Combine `terms` along the axes after those of `y`. Along `innermost` they are adjacent."""
-    start, combine = literal(ops.IDENTITIES[op](y.dtype), y.dtype), arithmetic.emitter(_COMBINERS[op])
+    start, combine = (
+        literal(ops.IDENTITIES[op](y.dtype), y.dtype),
+        arithmetic.emitter(_COMBINERS[op]),
+    )
     support = terms.support if op is ops.reduce_sum else whole(terms.type.ndim)
     kept, summed = meet(support[: y.ndim], frame.needed(y)), support[y.ndim :]
     length = math.prod(terms.shape[y.ndim :])
@@ -93,7 +96,9 @@ def _product(
     summed, right_free = range(y.ndim, len(shape)), dims.rhs_free(rhs.ndim)
     left_own = range(y.ndim - len(right_free))
     right_own = [*range(len(dims.rhs_batching)), *range(len(left_own), y.ndim)]
-    left = _placed([*dims.lhs_batching, *dims.lhs_free(lhs.ndim), *dims.lhs_contracting], [*left_own, *summed])
+    left = _placed(
+        [*dims.lhs_batching, *dims.lhs_free(lhs.ndim), *dims.lhs_contracting], [*left_own, *summed]
+    )
     right = _placed([*dims.rhs_batching, *right_free, *dims.rhs_contracting], [*right_own, *summed])
     for x in operands:
         if x.size < math.prod(shape):
@@ -104,7 +109,9 @@ def _product(
     )
     terms = pointwise(multiply, y.dtype, a, b)
     if flags:
-        terms = pointwise(ops.select, y.dtype, *flags, terms, arrays.filled(literal(0, y.dtype), shape))
+        terms = pointwise(
+            ops.select, y.dtype, *flags, terms, arrays.filled(literal(0, y.dtype), shape)
+        )
     if not summed:
         return terms
     largest, axes = (lhs, left) if lhs.size > rhs.size else (rhs, right)

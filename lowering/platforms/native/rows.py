@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from lowering.platforms.native import compiler
+from lowering.platforms.native import compiler, factorising
 from lowering.platforms.native.kernels import kernel
 from tracer import ops
 from tracer.ir import Node, Op, Pass, Region, Trait, Value, build_region, closed
@@ -26,7 +26,9 @@ Split = tuple[bool, ...]
 """For each operand: whether the op takes it a row at a time, and not whole for each row."""
 
 
-def _of_product(lhs: Value, *others: Value, dot_dimension_numbers: ops.DotDimensions, **_: Any) -> Split | None:
+def _of_product(
+    lhs: Value, *others: Value, dot_dimension_numbers: ops.DotDimensions, **_: Any
+) -> Split | None:
     dims, rhs = dot_dimension_numbers, others[0]
     if dims.lhs_batching:
         is_split = dims.lhs_batching[0] == dims.rhs_batching[0] == 0
@@ -36,10 +38,16 @@ def _of_product(lhs: Value, *others: Value, dot_dimension_numbers: ops.DotDimens
     return (False, True, False)[: 1 + len(others)] if dims.rhs_free(rhs.ndim)[0] == 0 else None
 
 
-def _of_broadcast(x: Value, *, shape: Sequence[int], broadcast_dimensions: Sequence[int]) -> Split | None:
+def _of_broadcast(
+    x: Value, *, shape: Sequence[int], broadcast_dimensions: Sequence[int]
+) -> Split | None:
     if 0 not in broadcast_dimensions or x.shape[broadcast_dimensions.index(0)] == 1:
         return (False,)
     return (True,) if broadcast_dimensions[0] == 0 else None
+
+
+def _of_stacks(*operands: Value, **_: Any) -> Split | None:
+    return (True,) * len(operands) if operands[0].ndim > 2 else None
 
 
 def _first_if(condition: Callable[..., bool]) -> Callable[..., Split | None]:
@@ -53,10 +61,15 @@ _RULES: dict[Op, Callable[..., Split | None]] = {
     ops.concatenate: lambda *parts, dimension: (True,) * len(parts),
     ops.dynamic_update_slice: lambda x, update, *starts: (True, True, *[False] * len(starts)),
     ops.gather: lambda x, *indices, axes: (False, *[True] * len(indices)),
-    **dict.fromkeys((ops.reshape, ops.static_slice, ops.dynamic_slice, ops.pad), _first_if(lambda **_: True)),
-    **dict.fromkeys((ops.reverse, *ops.IDENTITIES), _first_if(lambda dimensions: 0 not in dimensions)),
+    **dict.fromkeys(
+        (ops.reshape, ops.static_slice, ops.dynamic_slice, ops.pad), _first_if(lambda **_: True)
+    ),
+    **dict.fromkeys(
+        (ops.reverse, *ops.IDENTITIES), _first_if(lambda dimensions: 0 not in dimensions)
+    ),
     **dict.fromkeys((ops.argmax, ops.cumsum), _first_if(lambda dimension, **_: dimension > 0)),
     **dict.fromkeys((ops.dot_general, ops.strong_dot, ops.masked_dot), _of_product),
+    **dict.fromkeys((*factorising.OPS, ops.as_determinant, ops.as_log_determinant), _of_stacks),
 }
 """They hold if each operand that is split has as many rows as the result."""
 
@@ -71,7 +84,10 @@ def _split_of(node: Node) -> Split | None:
     rule = _RULES.get(node.op, lambda *operands, **_: (True,) * len(operands))
     if (split := rule(*node.operands, **node.attrs)) is None:
         return None
-    arrays = [*node.results, *(x for x, is_split in zip(node.operands, split, strict=True) if is_split)]
+    arrays = [
+        *node.results,
+        *(x for x, is_split in zip(node.operands, split, strict=True) if is_split),
+    ]
     fits = all(x.shape[:1] == (rows,) and x.size <= rows * _LONGEST_ROW for x in arrays)
     return split if fits and _work(node) <= 4 * _LONGEST_ROW else None
 
@@ -86,7 +102,10 @@ def _is_slow_in_xla(node: Node) -> bool:
         return False
     rows = node.results[0].shape[0]
     shapes = (x.shape[1:] for x in (*node.operands, *node.results) if x.shape[:1] == (rows,))
-    return any(math.prod(shape) > 1 and shape[ops.long_axes(shape)[-1]] <= _LONGEST_LAST_AXIS for shape in shapes)
+    return any(
+        math.prod(shape) > 1 and shape[ops.long_axes(shape)[-1]] <= _LONGEST_LAST_AXIS
+        for shape in shapes
+    )
 
 
 def _is_shared(node: Node) -> bool:
@@ -136,12 +155,16 @@ class _OneRow(Pass):
                 (self.copies[x],) = self.visit(x.producer)
             else:
                 (array,) = self._whole.copies_of([x])
-                self.copies[x] = ops.dynamic_slice(array, *self.corner(x), slice_sizes=(1, *x.shape[1:]))
+                self.copies[x] = ops.dynamic_slice(
+                    array, *self.corner(x), slice_sizes=(1, *x.shape[1:])
+                )
         return self.copies[x]
 
     def visit(self, node: Node) -> Sequence[Value]:
         pairs = zip(node.operands, self._splits[node], strict=True)
-        operands = [self._row(x) if is_split else self._whole.copies_of([x])[0] for x, is_split in pairs]
+        operands = [
+            self._row(x) if is_split else self._whole.copies_of([x])[0] for x, is_split in pairs
+        ]
         sized = node.attrs.keys() & {"shape", "slice_sizes", "limit_indices"}
         attrs = {name: (1, *node.attrs[name][1:]) for name in sized}
         return node.op.emit(*operands, **{**node.attrs, **attrs})
@@ -158,13 +181,21 @@ class OutlineRows(Pass):
         self._splits: dict[Node, Split] = {}
 
     def run(self, region: Region) -> Region:
-        self._splits = {node: split for node in _outside_kernels(region) if (split := _split_of(node)) is not None}
+        self._splits = {
+            node: split
+            for node in _outside_kernels(region)
+            if (split := _split_of(node)) is not None
+        }
         if not any(map(_is_slow_in_xla, self._splits)):
             return region
         return super().run(region).without_dead_code()
 
     def visit_region(self, owner: Node, region: Region) -> Region:
-        return region if owner.op is kernel else super().visit_region(owner, region).without_dead_code()
+        return (
+            region
+            if owner.op is kernel
+            else super().visit_region(owner, region).without_dead_code()
+        )
 
     def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
         self.copies.update(zip(region.parameters, arguments, strict=True))
@@ -176,7 +207,9 @@ class OutlineRows(Pass):
                 others = set(region.nodes).difference(nodes)
                 used = {*region.results, *(x for node in others for x in node.inputs)}
                 results = [y for node in nodes for y in node.results if y in used]
-                self.copies.update(zip(results, self._kernel(Region((), nodes, results), stage.rows), strict=True))
+                self.copies.update(
+                    zip(results, self._kernel(Region((), nodes, results), stage.rows), strict=True)
+                )
             else:
                 super().inline(Region((), nodes, ()), ())
         return self.copies_of(region.results)
