@@ -14,8 +14,11 @@ _LANE = "lane"
 def sum_over_lanes(batcher: Batcher, term: Value) -> Value:
     if dtypes.is_inexact(term.dtype) and (found := _as_a_product(batcher, term)) is not None:
         return found
-    terms = batcher.operand(term).stacked
-    return ops.reduce_sum(ops.select(_live(batcher, terms), terms, 0), dimensions=(0,))
+    return ops.reduce_sum(in_live_lanes(batcher, batcher.operand(term).stacked), dimensions=(0,))
+
+
+def in_live_lanes(batcher: Batcher, x: Value) -> Value:
+    return ops.select(_live(batcher, x), x, 0)
 
 
 def inner_products(batcher: Batcher, terms: Value) -> Value | None:

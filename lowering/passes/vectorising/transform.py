@@ -17,7 +17,7 @@ from lowering.passes.sums import Addend, addends
 from lowering.passes.vectorising import dependence
 from lowering.passes.vectorising.dependence import Access
 from lowering.passes.vectorising.lanes import Box, Lanes
-from lowering.passes.vectorising.summing import inner_products, sum_over_lanes
+from lowering.passes.vectorising.summing import in_live_lanes, inner_products, sum_over_lanes
 from lowering.passes.vectorising.trips import Trips
 from tracer import ops
 from tracer.base import dtypes
@@ -137,6 +137,8 @@ class _Vectoriser(Batcher):
             found = Operand(sums, True, self.size)
         else:
             return super().visit(node)
+        if not box and found.is_batched:  # so that a native kernel skips the dead lanes' sums
+            found = found._replace(value=in_live_lanes(self, found.value))
         return self.note_batched(node.results, [found])
 
     def _product(self, node: Node) -> Operand:

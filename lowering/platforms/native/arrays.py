@@ -88,6 +88,8 @@ class Sparsity(NamedTuple):
     box: Box | None
     background: View | None = None
     """None for zeros."""
+    has_signed_zeros: bool = False
+    """Whether some of those may be negative, which `1 / x` or an angle would show."""
 
 
 class Ramp(NamedTuple):
@@ -130,7 +132,7 @@ class Array:
     @property
     def support(self) -> Box:
         """A box outside which it is zero."""
-        box, background = self.sparsity or (None, None)
+        box, background, _ = self.sparsity or Sparsity(None)
         return whole(self.type.ndim) if box is None or background else box
 
     @property
@@ -162,12 +164,12 @@ class Array:
 
 
 def _rearranged_sparsity(sparsity: Sparsity, shape: Shape, axes: Sequence[Axis]) -> Sparsity:
-    box, background = sparsity
+    box, background, _ = sparsity
     if box is not None:
         pairs = zip(axes, box, strict=True)
         spans = {axis.source: span.seen_from(axis.start) for axis, span in pairs if axis.step == 1}
         box = tuple(spans.get(i, WHOLE) for i in range(len(shape)))
-    return Sparsity(box, background and background.rearranged(shape, axes))
+    return sparsity._replace(box=box, background=background and background.rearranged(shape, axes))
 
 
 def _rearranged_ramp(ramp: Ramp, axes: Sequence[Axis]) -> Ramp:
@@ -196,8 +198,8 @@ def within(box: Box, x: Array) -> Array:
 
 
 def filled(x: Scalar, shape: Shape = ()) -> Array:
-    is_zero = x.text == literal(0, x.dtype).text
-    sparsity = Sparsity(None) if is_zero else None
+    zero, negative_zero = (literal(z, x.dtype).text for z in (0, -0.0))
+    sparsity = Sparsity(None, None, x.text != zero) if x.text in (zero, negative_zero) else None
     return Array(Tensor(shape, x.dtype), lambda _: x, sparsity=sparsity, ramp=Ramp(x))
 
 

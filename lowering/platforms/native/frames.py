@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from lowering.platforms.native import arrays, masks
 from lowering.platforms.native.arrays import Array, Buffer, View
@@ -125,8 +126,12 @@ class Frame:
         if array.type.size <= FEW:
             return arrays.in_registers(array)
         view = View.of(self.new_buffer(array.type), array.shape)
+        copy, sparsity = arrays.in_memory(view, array.shape), array.sparsity
+        if sparsity and sparsity.has_signed_zeros and not sparsity.background:
+            _fill(view, array, needed)
+            return replace(copy, sparsity=sparsity)
         _fill(view, array, meet(array.support, needed or array.support))
-        return arrays.within(array.support, arrays.in_memory(view, array.shape))
+        return arrays.within(array.support, copy)
 
     def stored(self, x: Value, array: Array) -> Array:
         """The same for a value being defined. A change to part of a buffer is made in place."""

@@ -24,8 +24,11 @@ class _Jit:
         self._llvm = llvm = importlib.import_module("llvmlite.binding")  # slow, so not before use
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
+        features = llvm.get_host_cpu_features().flatten()
+        if llvm.get_process_triple().startswith("x86_64"):  # on many, plain loads are faster
+            features += ",+prefer-no-gather,+prefer-no-scatter"
         self._machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), 2, "pic", "small"
+            llvm.get_host_cpu_name(), features, 2, "pic", "small"
         )
         self._engine = llvm.create_lljit_compiler(use_jit_link=True)
         self._launcher = self.load("launcher", handlers.launcher(version), handlers.LAUNCH)

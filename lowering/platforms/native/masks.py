@@ -64,34 +64,37 @@ def _union(a: Box | None, b: Box | None) -> Box | None:
 
 
 def _of_product(*factors: Sparsity | None) -> Sparsity | None:
-    a, b = map(_if_zeros, factors)
-    if not (a and b):
-        return a or b
-    return Sparsity(None if a.box is None or b.box is None else meet(a.box, b.box))
+    """For an op that gives a positive zero where any of its operands is zero."""
+    boxes = [x.box for x in map(_if_zeros, factors) if x]
+    if not boxes:
+        return None
+    first, last = boxes[0], boxes[-1]
+    return Sparsity(None if first is None or last is None else meet(first, last))
 
 
 def _of_difference(a: Sparsity | None, b: Sparsity | None) -> Sparsity | None:
-    return Sparsity(_union(a.box, b.box), a.background) if a and b and not b.background else None
+    return a._replace(box=_union(a.box, b.box)) if a and b and not b.background else None
 
 
 def _of_zeros(*operands: Sparsity | None) -> Sparsity | None:
-    """For an op that gives zero where all of its operands are."""
-    return _of_difference(_if_zeros(operands[0]), operands[-1])
+    """For an op that gives a zero of some sign where all of its operands are zero."""
+    found = _of_difference(_if_zeros(operands[0]), operands[-1])
+    return found and found._replace(has_signed_zeros=True)
 
 
 def _of_choice(mask: Sparsity | None, a: Sparsity | None, b: Sparsity | None) -> Sparsity | None:
     if b is None:
         return None
-    differs = Sparsity(_union(a.box, b.box)) if a and a.background == b.background else None
+    differs = Sparsity(_union(a.box, b.box)) if a and a[1:] == b[1:] else None
     chosen = _of_product(mask, differs)
-    return chosen and Sparsity(_union(chosen.box, b.box), b.background)
+    return chosen and b._replace(box=_union(chosen.box, b.box))
 
 
 SPARSITY: dict[Op, Callable[..., Sparsity | None]] = {
     ops.add: lambda a, b: _of_difference(a, b) or _of_difference(b, a),
     ops.subtract: _of_difference,
     ops.select: _of_choice,
-    ops.strong_divide: lambda a, b: _if_zeros(a),
+    ops.strong_divide: lambda a, b: _of_product(a),
     **dict.fromkeys((ops.strong_multiply, ops.bit_and), _of_product),
     **dict.fromkeys((ops.multiply, ops.bit_or, ops.negate, ops.absolute, ops.convert), _of_zeros),
 }
