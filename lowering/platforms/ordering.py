@@ -13,7 +13,6 @@ from lowering.passes import costs
 from lowering.platforms.fusion import is_fusible
 from lowering.writing.spelling.registry import raw
 from tracer import ops
-from tracer.base import dtypes
 from tracer.ir import (
     Copies,
     Node,
@@ -165,29 +164,3 @@ class OrderByBarriers(_Order):
         for array in self._read_by.get(node, ()):
             self.copies[array], *results = _in_place_barrier(*self.copies_of([array]), *results)
         return results
-
-
-def _zero_after(reads: Sequence[Value]) -> Value:
-    """A zero that depends on `reads`, which makes XLA run them first. LLVM then folds it away."""
-    elements = [ops.slice_axis(ops.reshaped(x, (x.size,)), 0, 0, 1) for x in reads]
-    flags = [(x < 0) & (x > 0) for x in (ops.real_part(ops.reshaped(e, ())) for e in elements)]
-    return ops.cast(functools.reduce(ops.bit_or, flags), dtypes.int64)
-
-
-class OrderByDependence(_Order):
-    """Make the index of the write depend on the reads. Unlike a barrier, it suits one kernel."""
-
-    @functools.cached_property
-    def _pending(self) -> dict[Value, list[Value]]:
-        """For each array, the values read from it since its last write."""
-        return defaultdict(list)
-
-    def visit(self, node: Node) -> Sequence[Value]:
-        earlier = self.copies_of(y for x in _overwritten(node) for y in self._pending.pop(x, ()))
-        if earlier and node.op is not ops.custom_adjoint:
-            index = node.operands[0 if node.regions else -1]  # or a count
-            zero = ops.broadcast_to(ops.cast(_zero_after(earlier), index.dtype), index.shape)
-            self.copies[index] = self.copies_of([index])[0] + zero
-        if node in self.reads:
-            self._pending[node.operands[0]].append(node.results[0])
-        return self.copy(node)

@@ -116,6 +116,7 @@ class Prepared(NamedTuple):
     failures: Sequence[ops.Failure]
     """If there are any, the program has one more result: a status, as a vector."""
     compiler_options: dict[str, Any]
+    kernel_flops: int
 
 
 def prepare(
@@ -134,7 +135,8 @@ def prepare(
     present = {node.op.name for region in (optimised, legal) for node in region.walk()}
     disabled = ",".join(names for op, names in pipeline.disabled.items() if op in present)
     options = {"xla_disable_hlo_passes": disabled} if disabled and can_set_options else {}
-    return Prepared(write(legal, platform), legal, failures, options)
+    flops = sum(each.flops for each in passes if isinstance(each, CallKernels))
+    return Prepared(write(legal, platform), legal, failures, options, flops)
 
 
 def legalise(region: Region) -> Region:

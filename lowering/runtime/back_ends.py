@@ -36,7 +36,7 @@ class Executable:
         donated: tuple[int, ...] = (),
     ) -> None:
         self._spread = shardings if any(s and len(s.device_set) > 1 for s in shardings) else None
-        text, legal, self._failures, options = prepare(
+        text, legal, self._failures, options, self._kernel_flops = prepare(
             optimised, xla.platform_of(shardings), is_sharded=bool(self._spread)
         )
         types = legal.parameter_types, legal.result_types
@@ -44,6 +44,9 @@ class Executable:
         self._takes_flag = len(legal.parameters) > len(shardings)
         with_flag = xla.together((*shardings, None)) if self._takes_flag else shardings
         self.loaded = xla.Loaded(text, *types, with_flag, options, donated)
+
+    def flops(self) -> float:
+        return self.loaded.flops() + self._kernel_flops
 
     def run(self, inputs: Sequence[Any], inherited: Sequence[PendingCheck]) -> Run:
         """Start a run. Its results depend on the checks of its inputs too."""

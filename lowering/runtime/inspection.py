@@ -76,5 +76,5 @@ class Analysis:
 def analyze(f: Callable[..., Any], *args: Any) -> Analysis:
     """Compile `f(*args)`, and report on the executable without running it."""
     arguments = Arguments(args, {})
-    loaded = Program(record_call(f, arguments), arguments.inputs, is_kept=True).executable.loaded
-    return Analysis(loaded.flops(), loaded.temp_bytes(), loaded.text())
+    executable = Program(record_call(f, arguments), arguments.inputs, is_kept=True).executable
+    return Analysis(executable.flops(), executable.loaded.temp_bytes(), executable.loaded.text())

@@ -10,10 +10,7 @@ from lowering.writing.spelling import SPELLINGS
 from lowering.writing.spelling.registry import raw
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Attributes, Builder, Node, Op, Pass, Region, Value, build_region, closed
-
-outlined = Op("ad.outlined", lambda body, **_: body.result_types)
-"""The results of its region, which becomes a function. Its attributes go on the call."""
+from tracer.ir import Attributes, Builder, Node, Op, Pass, Region, Value, build_region
 
 
 class _Speller(Builder):
@@ -79,7 +76,7 @@ class LowerControlFlow(Pass):
             self.failures.append(node.attrs["failure"])
             self._note(_Status(ops.select(failed, len(self.failures), ops.integer(0)), culprit))
             return ()
-        lower = {ops.loop: self._while, ops.case: self._case, outlined: self._call}.get(node.op)
+        lower = {ops.loop: self._while, ops.case: self._case}.get(node.op)
         if lower is None:
             return self.copy(node)
         can_fail = any(inner.op is ops.check for inner in node.walk())
@@ -103,10 +100,6 @@ class LowerControlFlow(Pass):
         branches = [build_region([], functools.partial(with_status, b)) for b in node.regions]
         types = branches[0].result_types
         return raw(ops.case.name, self.copies_of(node.operands), types, *branches) if types else ()
-
-    def _call(self, node: Node, can_fail: bool) -> Sequence[Value]:
-        body = self.visit_region(node, node.regions[0])
-        return raw("func.call", body.captures, body.result_types, callee=closed(body), **node.attrs)
 
     def _while(self, node: Node, can_fail: bool) -> Sequence[Value]:
         """A loop stops at its first failure, or a clamped index might keep it going for ever."""

@@ -44,7 +44,7 @@ def also_for_a_gpu(absent_gpu, monkeypatch):
     def for_both(self, optimised, shardings, donated=()):
         for_this_machine(self, optimised, shardings, donated)
         if shardings:  # only an input can tell JAX the device
-            text, legal, _, options = prepare(optimised, "cuda")
+            text, legal, _, options, _ = prepare(optimised, "cuda")
             types = legal.parameter_types, legal.result_types
             xla.Loaded(text, *types, [absent_gpu] * len(shardings), options, donated)
 

@@ -114,7 +114,8 @@ def unguarded_product(a: Value, b: Value) -> Value | None:
 def unguarded_quotient(a: Value, b: Value) -> Value | None:
     if is_all(a, 0):
         return a
-    return a / b if _is_finite_and_nonzero(b) else None
+    is_plain = _is_finite_and_nonzero(b) or (a.kind == "f" and _is_finite_and_nonzero(a))
+    return a / b if is_plain else None
 
 
 @rewrite(ops.select)

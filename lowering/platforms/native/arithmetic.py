@@ -144,6 +144,14 @@ def _is_infinite(x: Scalar) -> Scalar:
     return equal(absolute(x), math.inf)
 
 
+def lone_strong_product(a: Scalar, b: Scalar) -> Scalar:
+    """Outside vector code, one branch that is never taken is faster than two selects."""
+    product = Variable(plain := multiply(a, b))
+    with code().when(unequal(plain, plain), is_rare=True):
+        product.set(apply(ops.strong_multiply, a, b))
+    return product.get()
+
+
 def _logaddexp(a: Scalar, b: Scalar) -> Scalar:
     gap = select(equal(a, b), 0, absolute(subtract(a, b)))  # not inf - inf
     return add(maximum(a, b), apply(ops.log1p, exp(negate(gap))))

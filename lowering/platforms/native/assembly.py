@@ -170,9 +170,10 @@ class Function:
         self._start(after)
 
     @contextlib.contextmanager
-    def when(self, condition: Scalar) -> Iterator[None]:
+    def when(self, condition: Scalar, *, is_rare: bool = False) -> Iterator[None]:
         then, after = self.name(), self.name()
-        self.do(f"br {condition}, label {then}, label {after}")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' * is_rare
+        self.do(f"br {condition}, label {then}, label {after}{weights}")
         with self._block(then, after):
             yield
         self._start(after)

@@ -121,7 +121,7 @@ class _Compiler:
     def _check(self, frame: Frame, node: Node) -> Sequence[Array]:
         failed, culprit = map(frame.scalar, node.operands)
         number = self.failures.setdefault(node.attrs["failure"], len(self.failures) + 1)
-        with code().when(failed), code().when(equal(self.status.get(), 0)):
+        with code().when(failed, is_rare=True), code().when(equal(self.status.get(), 0)):
             self.status.set(literal(number, int64))
             self.culprit.set(culprit)
         return ()

@@ -101,5 +101,21 @@ def _call(*inputs: Any, aliases: Aliases, tasks: int | None) -> Sequence[Value]:
     return results[: len(body.results)]
 
 
+def _flops(node: Node) -> int:
+    """Counted as XLA counts its own, for which the body of a loop runs once."""
+    if "dot_dimension_numbers" in node.attrs:
+        return 2 * compiler.elements_of(node)
+    is_arithmetic = node.op.has(Trait.ELEMENTWISE) or node.op.has(Trait.REDUCTION)
+    return compiler.elements_of(node) if is_arithmetic else 0
+
+
 class CallKernels(Peephole):
     rules: ClassVar = {kernel: _call}
+    flops = 0
+    """Of all the kernels, since XLA cannot see into them, and counts -1 for each."""
+
+    def visit(self, node: Node) -> Sequence[Value]:
+        if node.op is kernel:
+            rows = node.results[0].shape[0] if node.attrs["tasks"] else 1
+            self.flops += rows * sum(map(_flops, node.regions[0].walk())) + 1
+        return super().visit(node)

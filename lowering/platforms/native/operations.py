@@ -55,6 +55,8 @@ def pointwise(op: Op, result: DType, *operands: Array, **attrs: Any) -> Array:
 
 def elementwise(frame: Frame, node: Node) -> Array:
     operands = list(map(frame.use, node.operands))
+    if node.op is ops.strong_multiply and not node.results[0].ndim:
+        return arrays.filled(arithmetic.lone_strong_product(*(x.at(()) for x in operands)))
     box = masks.as_box(node, operands, frame.ranges) if node.op is ops.compare else None
     return box or pointwise(node.op, node.results[0].dtype, *operands, **node.attrs)
 
