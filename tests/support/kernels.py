@@ -18,7 +18,7 @@ from lowering.platforms.native import (
     reductions,
     rows,
 )
-from lowering.platforms.native.assembly import literal
+from lowering.platforms.native.assembly import code, literal
 from lowering.platforms.native.kernels import kernel, outline
 from lowering.runtime.back_ends import Executable
 from lowering.runtime.inspection import traced_region
@@ -89,6 +89,22 @@ def forced_in_turn():
         yield
 
 
+def loads_in_a_run(f, *args):
+    """The result of `f`, and how many elements its kernels read from memory."""
+    counter, load = np.zeros((), np.int64), arrays.View.load
+
+    def counted(view, index):
+        pointer = f"inttoptr (i64 {counter.ctypes.data} to ptr)"
+        code().do(f"atomicrmw add ptr {pointer}, i64 1 monotonic")
+        return load(view, index)
+
+    ad.clear_cache()
+    with mock.patch.object(arrays.View, "load", counted):
+        result = ad.compile(f)(*args)
+    ad.clear_cache()
+    return result, int(counter)
+
+
 def run(region, inputs):
     outputs, checks = Executable(region, [None] * len(inputs)).run(list(map(np.array, inputs)), ())
     for check in checks:
@@ -96,8 +112,12 @@ def run(region, inputs):
     return [np.asarray(y) for y in outputs]
 
 
+@contextlib.contextmanager
 def without_kernels():
-    return mock.patch.object(pipelines.jit, "is_available", lambda: False)
+    ad.clear_cache()
+    with mock.patch.object(pipelines.jit, "is_available", lambda: False):
+        yield
+    ad.clear_cache()
 
 
 def text_for_a_cpu(f, *args):

@@ -14,21 +14,23 @@ from lowering.platforms.native.arithmetic import (
     equal,
     less,
     multiply,
+    negate,
     select,
     subtract,
 )
 from lowering.platforms.native.arrays import Array, Axis, View
-from lowering.platforms.native.assembly import TRUE, Variable, code
+from lowering.platforms.native.assembly import TRUE, Variable, code, literal
 from lowering.platforms.native.boxes import ORIGIN, Index, Position, clamped, counting, points
 from lowering.platforms.native.frames import Frame
 from lowering.platforms.native.operations import emits
 from tracer import ops
-from tracer.ir import Node, Value
+from tracer.base.dtypes import int64
+from tracer.ir import Node, Tensor, Value
 
 _LONGEST_SIDE = 24
 _ONE = Position(1)
 
-OPS = ops.cholesky, ops.lu, ops.triangular_solve, ops.solve
+OPS = ops.cholesky, ops.lu, ops.triangular_solve, ops.solve, ops.cofactors
 
 
 def is_small(node: Node) -> bool:
@@ -39,6 +41,10 @@ def is_small(node: Node) -> bool:
 def _between(start: Position, stop: Position | int) -> Iterator[Position]:
     stop = stop if isinstance(stop, Position) else Position(stop)
     return counting(start.scalar(), stop.scalar())
+
+
+def _down_from(first: Position, last: Position) -> Iterator[Position]:
+    return (first.plus(last).plus(k, -1) for k in _between(last, first.plus(_ONE)))
 
 
 def _each_matrix(x: Value) -> Iterator[Index]:
@@ -78,12 +84,9 @@ def _cholesky(frame: Frame, y: Value, x: Value) -> Array:
     return arrays.in_memory(a, x.shape)
 
 
-@emits(ops.lu)
-def _lu(frame: Frame, *values: Value) -> list[Array]:
-    """With partial pivoting. As in LAPACK, a column with no pivot is left as it is."""
-    *results, x = values
-    a, n = View.of(frame.own(x, results[0]), x.shape), x.shape[-1]
-    rows, swaps = (_new(frame, y) for y in results[1:])
+def _factorise(a: View, rows: View, swaps: View, x: Value) -> None:
+    """LU in place, with partial pivoting. As in LAPACK, a column with no pivot stays as it is."""
+    n = x.shape[-1]
     for at in _each_matrix(x):
         for (i,) in points((n,)):
             rows.store((*at, i), i.scalar())
@@ -104,9 +107,13 @@ def _lu(frame: Frame, *values: Value) -> list[Array]:
                 for j in _between(k.plus(_ONE), n):
                     change = multiply(factor, a.load((*at, k, j)))
                     a.store((*at, i, j), subtract(a.load((*at, i, j)), change))
-    return [
-        arrays.in_memory(view, y.shape) for view, y in zip((a, rows, swaps), results, strict=True)
-    ]
+
+
+@emits(ops.lu)
+def _lu(frame: Frame, factors: Value, rows: Value, swaps: Value, x: Value) -> list[Array]:
+    views = View.of(frame.own(x, factors), x.shape), _new(frame, rows), _new(frame, swaps)
+    _factorise(*views, x)
+    return list(map(arrays.in_memory, views, (x.shape, rows.shape, swaps.shape)))
 
 
 def _substitute(a: Array, x: View, y: Value, *, lower: bool, transposed: bool, unit: bool) -> None:
@@ -152,3 +159,42 @@ def _solve(frame: Frame, y: Value, *operands: Value, transposed: bool) -> Array:
     for index in points(y.shape) if transposed else ():
         result.store(permuted(index), x.load(index))
     return arrays.in_memory(result, y.shape)
+
+
+def _triangular_cofactors(u: View, c: View, at: Index, n: int) -> None:
+    """Back substitution with every pivot multiplied out, so that one of them may be zero."""
+    one = literal(1, u.buffer.dtype)
+    for j in _between(ORIGIN, n):
+        c.store((*at, j, j), one)
+        for i in _down_from(j.plus(_ONE, -1), ORIGIN):
+            total = Variable(literal(0, one.dtype))
+            for k in _down_from(j, i.plus(_ONE)):
+                term = multiply(u.load((*at, i, k)), c.load((*at, j, k)))
+                total.set(subtract(multiply(total.get(), u.load((*at, k, k))), term))
+            c.store((*at, j, i), total.get())
+        pivots = Variable(one)
+        for k in _between(j.plus(_ONE), n):
+            pivots.set(multiply(pivots.get(), u.load((*at, k, k))))
+            c.store((*at, j, k), literal(0, one.dtype))
+        for i in _between(ORIGIN, j.plus(_ONE)):
+            c.store((*at, j, i), multiply(c.load((*at, j, i)), pivots.get()))
+            pivots.set(multiply(pivots.get(), u.load((*at, i, i))))
+
+
+@emits(ops.cofactors)
+def _cofactors(frame: Frame, y: Value, x: Value) -> Array:
+    """Those of `P L U` are `det(P) P inv(L).T` times those of `U`."""
+    a, n, indices = View.of(frame.own(x, y), x.shape), x.shape[-1], Tensor(x.shape[:-1], int64)
+    rows, swaps, c = (View.of(frame.new_buffer(t), t.shape) for t in (indices, indices, y.type))
+    _factorise(a, rows, swaps, x)
+    for at in _each_matrix(x):
+        _triangular_cofactors(a, c, at, n)
+    _substitute(arrays.in_memory(a, x.shape), c, y, lower=True, transposed=True, unit=True)
+    for at in _each_matrix(x):
+        sign = Variable(literal(1, x.dtype))
+        for (k,) in points((n,)):
+            sign.set(select(equal(swaps.load((*at, k)), k.scalar()), sign.get(), negate(sign.get())))
+        for i, j in points((n, n)):
+            row = Position.of(rows.load((*at, i)))
+            a.store((*at, row, j), multiply(sign.get(), c.load((*at, i, j))))
+    return arrays.in_memory(a, y.shape)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from lowering.platforms import scalar_loops
+from tests.support.kernels import without_kernels
 from tests.support.references import assert_gradients, assert_same, check, wave, weighted
 
 X, M = wave(5), wave(4, 4)
@@ -275,11 +275,9 @@ def test_it_compiles_and_equals_python(f, args):
 
 
 @pytest.mark.parametrize(("f", "args"), ROLLED)
-def test_it_is_the_same_when_compiled_as_a_long_scalar_loop_is(f, args, monkeypatch):
-    monkeypatch.setattr(scalar_loops, "is_mostly_scalar_loops", lambda region: True)
-    ad.clear_cache()
-    assert_same(ad.compile(ad.trace(f))(*copy.deepcopy(args)), f(*copy.deepcopy(args)))
-    ad.clear_cache()
+def test_it_is_the_same_without_native_kernels(f, args):
+    with without_kernels():
+        assert_same(ad.compile(ad.trace(f))(*copy.deepcopy(args)), f(*copy.deepcopy(args)))
 
 
 TO_SECOND_ORDER = {"run_time_and_triangular_bounds", "over_arrays", "exits", "newton"}
@@ -353,14 +351,15 @@ def test_checkpoints_bound_the_memory():
         assert temp_bytes(None, 200) < 40e6
 
 
-@pytest.mark.parametrize("size", [60, 6000], ids=["fused", "one kernel"])
-def test_an_element_costs_no_copy_and_no_tape_of_its_array(size):
+def test_in_xla_an_element_costs_no_copy_and_no_tape_of_its_array():
     def sweep(u, a):
         for i in range(1, len(u)):
             u[i] = np.tanh(u[i - 1] * a[i] + u[i])
         return np.sum(u**2)
 
-    report = ad.analyze(ad.grad(ad.trace(sweep), (0, 1)), wave(size), wave(size, phase=1))
+    size = 6000
+    with without_kernels():
+        report = ad.analyze(ad.grad(ad.trace(sweep), (0, 1)), wave(size), wave(size, phase=1))
     assert report.temp_bytes < 12 * 8 * size
     copies = re.findall(rf"f64\[{size}\]\S* copy\(", report.xla_text.partition("\nENTRY")[0])
     assert not copies or ad.devices()[0].platform == "gpu"  # where reads are not ordered

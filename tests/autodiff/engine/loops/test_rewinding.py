@@ -11,6 +11,7 @@ import pytest
 import autodiff as ad
 from lowering.passes.optimiser import optimise
 from lowering.runtime.inspection import traced_region
+from tests.support.kernels import without_kernels
 from tests.support.references import wave
 from tracer.ir import evaluate
 
@@ -91,7 +92,9 @@ def test_xla_neither_tapes_nor_copies_the_matrix(f):
     a, u = wave(100, 100) + 50 * np.eye(100), wave(100, 100, phase=1)
     gradient = gradient_of(f)
     assert np.sum(ad.compile(gradient)(a) * u) == pytest.approx(slope(f, a, u), rel=1e-11)
-    report = ad.analyze(gradient, a)
+    assert ad.analyze(gradient, a).temp_bytes < 8 * a.nbytes
+    with without_kernels():
+        report = ad.analyze(gradient, a)
     assert report.temp_bytes < 8 * a.nbytes
     copies = re.findall(r"f64\[100,100\]\S* copy\(", report.xla_text.partition("\nENTRY")[0])
     assert not copies or ad.devices()[0].platform == "gpu"  # where reads are not ordered

@@ -116,7 +116,7 @@ def test_our_own_elementary_functions_are_right_to_the_last_places(dtype):
 def test_small_factorisations_that_fail():
     singular, indefinite = np.array([[1.0, 2, 3], [2, 4, 6], [0, 0, 1]]), np.diag([1.0, -1, 1])
     inputs = [np.stack([singular, wave(3, 3)]), np.stack([indefinite, np.eye(3) + 0.2])]
-    region = region_of(inputs, lambda a, b: [*ops.lu.emit(a), ops.cholesky(b)])
+    region = region_of(inputs, lambda a, b: [*ops.lu.emit(a), ops.cofactors(a), ops.cholesky(b)])
     with forced(0):
         assert_same(run(region, inputs), evaluate(region, inputs))
 
