@@ -58,6 +58,10 @@ class Adjoints:
     def wants(self, x: Value) -> bool:
         return x in self._active
 
+    def seeded(self) -> list[Value]:
+        """The values that have an adjoint so far."""
+        return [*self._sums, *self._windows]
+
     def _flush_windows(self, x: Value) -> None:
         for d, terms in self._windows.pop(x, {}).items():
             for copy in _shifted_copies(d, terms, x.shape):

@@ -9,6 +9,7 @@ from typing import Any
 from autodiff.engine.activity import active_values
 from autodiff.engine.adjoints import Adjoints
 from autodiff.engine.rules import rule_for
+from autodiff.engine.sparse import SparseAdjoints
 from autodiff.engine.sweeps import Sweep
 from tracer import ops
 from tracer.base import dtypes
@@ -33,6 +34,9 @@ def sweep_back(adjoints: Adjoints, nodes: Sequence[Node], depth: int) -> None:
     """Apply the reverse rules of `nodes`, last first, inside `depth` recomputed checkpoints."""
     builder = current()
     outer_origin = builder.origin
+    # The eager tape runs each node at once, and so has no use for a branch.
+    planned = nodes if isinstance(builder, Sweep) else ()
+    sparse = SparseAdjoints(adjoints, planned, depth, lambda body: vjp_region(body, [0], depth))
     by_checkpoint = itertools.groupby(
         reversed(nodes), lambda node: node.origin.settings.checkpoints[depth : depth + 1]
     )
@@ -44,6 +48,8 @@ def sweep_back(adjoints: Adjoints, nodes: Sequence[Node], depth: int) -> None:
             builder.origin = node.origin
             if any(inner.op.expand for inner in node.walk()):  # only on the eager tape
                 _recompute(adjoints, [node], depth)
+            elif node in sparse.nodes:
+                sparse.reverse(node)
             else:
                 _apply_rule(adjoints, node)
     builder.origin = outer_origin

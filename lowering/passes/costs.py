@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from tracer.ir import Node, Trait, Value
 
+PRODUCTS_PER_ELEMENT = 32
+"""How many multiplications a matrix kernel does while a reduction reads one element."""
+SLICED_ELEMENT, GATHERED_ELEMENT = 2, 4
+"""What it costs to pick an element and to put its adjoint back, where reading it costs 1."""
+
 
 def recomputing_cost(node: Node) -> int:
     """In the bytes that could be stored and read back in the same time."""

@@ -6,11 +6,12 @@ What the transform emits comes through the same builder, and so is optimised aft
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import ClassVar
 
 import numpy as np
 
+from lowering.passes import narrowing
 from lowering.passes.rewrites import REWRITES
 from lowering.passes.rewrites.registry import Rewriter, known_ranges
 from lowering.passes.vectorising import Trips
@@ -34,6 +35,8 @@ from tracer.ir import (
 
 LARGEST_CONSTANT = 1024
 """In elements. Beyond it, a literal costs more in the module's text than it saves."""
+_MOST_NESTED_READS = 3
+"""A read stops at another, as in `f(g(x)[a])[b]`, and goes on in the next round."""
 
 
 class Optimiser(Rewriter):
@@ -125,15 +128,50 @@ def _literal(array: NDArray) -> Value:
 class Optimise(Pass):
     builder = Optimiser
 
+    def run(self, region: Region) -> Region:
+        return _narrowed(super().run(region), False, Pass.run)
+
     def visit_region(self, owner: Node, region: Region) -> Region:
         """The loops inside a loop are rewritten before it is, and need the range of its counter."""
 
-        def body(*parameters: Value) -> list[Value]:
-            if owner.op is ops.loop and not ops.may_stop_early(region):
-                Trips.assume(known_ranges(), parameters[0], *self.copies_of(owner.operands[:1]))
-            return self.inline(region, parameters)
+        def rebuilt(by: Pass, old: Region) -> Region:
+            def body(*parameters: Value) -> list[Value]:
+                if owner.op is ops.loop and not ops.may_stop_early(old):
+                    Trips.assume(known_ranges(), parameters[0], *self.copies_of(owner.operands[:1]))
+                return by.inline(old, parameters)
 
-        return build_region(region.parameter_types, body)
+            return build_region(old.parameter_types, body)
+
+        return _narrowed(rebuilt(self, region), bool(region.parameters), rebuilt)
+
+
+class NarrowReads(Optimise):
+    """Replaces each of `reads` by the `narrowed` ops behind it, on just the part that it reads."""
+
+    def __init__(self, reads: set[Node], narrowed: set[Node]) -> None:
+        super().__init__()
+        self._reads, self._narrowed = reads, narrowed
+
+    def visit(self, node: Node) -> Sequence[Value]:
+        if node not in self._reads:
+            return self.copy(node)
+        piece = node.operands[0], narrowing.Part.read_by(node, self.copies_of(node.operands))
+        return [narrowing.computed([piece], self._narrowed, self._read)[piece]]
+
+    def _read(self, part: narrowing.Part, x: Value) -> Value:
+        return part.read(*self.copies_of([x]))
+
+
+def _narrowed(
+    region: Region, is_repeated: bool, rebuilt: Callable[[Pass, Region], Region]
+) -> Region:
+    """Unlike a rewrite, this must see all uses of a value, so it waits for the finished region."""
+    for _ in range(_MOST_NESTED_READS):
+        reads, narrowed = narrowing.planned(region, is_repeated)
+        if not reads:
+            break
+        region = rebuilt(NarrowReads(reads, narrowed), region)
+    return region
 
 
 class DropChecks(Peephole):

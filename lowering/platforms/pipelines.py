@@ -18,6 +18,7 @@ from lowering.platforms import (
     numerics,
     ordering,
     scalar_loops,
+    short_sums,
     tiling,
 )
 from lowering.writing.exporting import LowerControlFlowWithHints, MakeComposites
@@ -66,6 +67,7 @@ CPU = Pipeline(
     (
         *_CPU_OPS,
         tiling.TileMaskedUpdates,
+        short_sums.UnrollShortSums,
         fusion.CutLongChainsAndStoreSines,
         ordering.OrderByBarriers,
         *PORTABLE,

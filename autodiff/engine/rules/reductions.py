@@ -17,15 +17,20 @@ transposes_to(
 )
 
 
-@general(ops.reduce_max, ops.reduce_min)
-def share_among_ties(adjoints: Adjoints, d: Value, y: Value, x: Value, *, dimensions: Axes) -> None:
+def shared_among_ties(d: Value, y: Value, x: Value, dimensions: Axes) -> Value:
+    """The adjoint of `x`, of which `y` is the maximum or the minimum."""
     wins = ops.equal(x, ops.spread(y, x.shape, dimensions))
     wide = dtypes.at_least_single(x.dtype)
     ties = ops.reduce_sum(ops.cast(wins, wide), dimensions=dimensions)
     share = ops.cast(ops.strong_divide(ops.cast(d, wide), ties), x.dtype)
     # With no winner the result is NaN, and so is its gradient unless the adjoint is zero.
     rest = ops.select(ops.equal(ties, 0), ops.strong_multiply(d, math.nan), 0)
-    adjoints.add(x, ops.select(wins, *(ops.spread(v, x.shape, dimensions) for v in (share, rest))))
+    return ops.select(wins, *(ops.spread(v, x.shape, dimensions) for v in (share, rest)))
+
+
+@general(ops.reduce_max, ops.reduce_min)
+def to_the_winners(adjoints: Adjoints, d: Value, y: Value, x: Value, *, dimensions: Axes) -> None:
+    adjoints.add(x, shared_among_ties(d, y, x, dimensions))
 
 
 @general(ops.reduce_prod)

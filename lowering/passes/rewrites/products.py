@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lowering.passes.costs import PRODUCTS_PER_ELEMENT
 from lowering.passes.rewrites.registry import may_reassociate, rewrite
 from tracer import ops
 from tracer.ir import Axes, Node, Value, current
@@ -20,8 +21,6 @@ from tracer.ops import DotDimensions, Labels, Term
 
 _SMALL = 8
 """Added work counts as small if it is this many times less than the existing work."""
-_PRODUCTS_PER_SUM = 32
-"""How many multiplications a matrix kernel does while a reduction reads one element."""
 
 _new_label = itertools.count().__next__
 
@@ -201,7 +200,7 @@ def sum_before_multiplying(x: Value, *, dimensions: Axes) -> Value | None:
     if summed & {*left.labels} & {*right.labels}:  # the sum joins the contraction
         is_worth_it = x.size > left.value.size + right.value.size
     else:
-        is_worth_it = 0 < read <= max(x.size, product.work / _PRODUCTS_PER_SUM / _SMALL)
+        is_worth_it = 0 < read <= max(x.size, product.work / PRODUCTS_PER_ELEMENT / _SMALL)
     return Product(left, right, whole.without(summed)).emit() if is_worth_it else None
 
 
