@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -15,6 +17,7 @@ from tracer.ir import Builder, Peephole, Value, current
 from tracer.ops import DotDimensions
 
 _FEWEST_ELEMENTS = 2**14
+_MOST_TAPS, _MOST_OUTPUTS = 32, 32
 _SPELLED_PRODUCT = raw_op(ops.dot_general.name)
 
 
@@ -64,19 +67,56 @@ def in_chunks(lhs: Value, rhs: Value, dot_dimension_numbers: DotDimensions) -> V
     return ops.reduce_sum(parts, dimensions=(0,))
 
 
+def with_merged_sums(lhs: Value, rhs: Value, dot_dimension_numbers: DotDimensions) -> Value | None:
+    """For a sum over several leading axes, as for a weight's gradient, XLA transposes an operand."""
+    dims, count = dot_dimension_numbers, len(dot_dimension_numbers.lhs_contracting)
+    leading = tuple(range(count))
+    if count < 2 or dims != DotDimensions(leading, leading) or lhs.size < _FEWEST_ELEMENTS:
+        return None
+    length = math.prod(lhs.shape[:count])
+    left, right = (ops.reshaped(x, (length, x.size // length)) for x in (lhs, rhs))
+    (product,) = ops.dot_general.emit(left, right, dot_dimension_numbers=DotDimensions((0,), (0,)))
+    return ops.reshaped(product, lhs.shape[count:] + rhs.shape[count:])
+
+
+def _is_plain(geometry: ops.Geometry) -> bool:
+    is_padded = min(map(min, geometry.padding)) >= 0
+    return geometry.groups == 1 and set(geometry.input_dilation) == {1} and is_padded
+
+
+def _padded(x: Value, geometry: ops.Geometry) -> Value:
+    low, high = ((0, *(edges[side] for edges in geometry.padding), 0) for side in (0, 1))
+    return ops.barrier(ops.padded(x, low, high))
+
+
+def as_a_sum_of_taps(x: Value, kernel: Value, geometry: ops.Geometry) -> Value | None:
+    """With few channels, as in a first layer, XLA's kernels spend their time on packing patches."""
+    (*window, channels, outputs), batch = kernel.shape, x.shape[0]
+    space = geometry.output_space(x.shape[1:-1], tuple(window))
+    shape = batch, *space, outputs
+    is_narrow = 0 < math.prod(window) * channels <= _MOST_TAPS and 1 < outputs <= _MOST_OUTPUTS
+    is_wide_float = x.kind == "f" and x.dtype.itemsize >= 4
+    if not (is_narrow and is_wide_float and _is_plain(geometry)):
+        return None
+    if math.prod(shape) < _FEWEST_ELEMENTS or not x.size:
+        return None
+    padded, stored, terms = _padded(x, geometry), ops.barrier(kernel), []
+    for *place, channel in np.ndindex(*window, channels):
+        corner = 0, *map(operator.mul, place, geometry.kernel_dilation), channel
+        pixels = ops.window(padded, corner, (batch, *space, 1), (1, *geometry.strides, 1))
+        weights = ops.window(stored, (*place, channel, 0), (*[1] * (x.ndim - 1), outputs))
+        left = ops.spread(ops.reshaped(pixels, shape[:-1]), shape, (x.ndim - 1,))
+        terms.append(left * ops.broadcast_to(ops.reshaped(weights, (outputs,)), shape))
+    return ops.barrier(functools.reduce(ops.add, terms))
+
+
 def as_a_product(x: Value, kernel: Value, geometry: ops.Geometry) -> Value | None:
     """A convolution with few results and a large window, as for the gradient of a kernel."""
     window, (batch, *_, channels) = kernel.shape[:-2], x.shape
     space = geometry.output_space(x.shape[1:-1], window)
-    is_plain = (
-        geometry.groups == 1
-        and set(geometry.input_dilation) == {1}
-        and min(map(min, geometry.padding)) >= 0
-    )
-    if not (is_plain and x.size and 0 < math.prod(space) <= 27 < math.prod(window)):
+    if not (_is_plain(geometry) and x.size and 0 < math.prod(space) <= 27 < math.prod(window)):
         return None
-    low, high = ((0, *(edges[side] for edges in geometry.padding), 0) for side in (0, 1))
-    padded, gaps = ops.barrier(ops.padded(x, low, high)), geometry.kernel_dilation
+    padded, gaps = _padded(x, geometry), geometry.kernel_dilation
     patches = []
     for place in np.ndindex(space):
         corner = [at * stride for at, stride in zip(place, geometry.strides, strict=True)]
@@ -114,3 +154,11 @@ class SplitLongSums(Peephole):
 
 class ConvolveByProducts(Peephole):
     rules: ClassVar = {ops.convolution: as_a_product}
+
+
+class ConvolveByTaps(Peephole):
+    rules: ClassVar = {ops.convolution: as_a_sum_of_taps}
+
+
+class MergeSummedAxes(Peephole):
+    rules: ClassVar = {ops.dot_general: with_merged_sums}

@@ -17,7 +17,7 @@ from lowering.platforms import (
     interrupts,
     numerics,
     ordering,
-    short_sums,
+    short_reductions,
 )
 from lowering.platforms.native import jit
 from lowering.platforms.native.kernels import CallKernels
@@ -64,9 +64,11 @@ def _for_a_cpu(*, has_kernels: bool, has_options: bool) -> Pipeline:
         if_conversion.ConvertSmallBranches,
         # XLA 0.12 has faster kernels for convolutions with large windows, and for batched products.
         *[cpu_products.ConvolveByProducts] * _IS_OLD_XLA,
+        cpu_products.ConvolveByTaps,
+        cpu_products.MergeSummedAxes,
         cpu_products.HoistTransposes,
         *[cpu_products.SplitLongSums] * (not _IS_OLD_XLA),
-        short_sums.UnrollShortSums,
+        short_reductions.UnrollShortReductions,
         fusion.CutLongChainsAndStoreSines,
         ordering.OrderByBarriers,
         *PORTABLE,
