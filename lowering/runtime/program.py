@@ -170,6 +170,8 @@ class Program:
         self._captured = (
             self.executable.loaded.placed(arrays, len(arguments)) if is_kept else arrays + numbers
         )
+        if is_kept and (recycler := self.executable.loaded.recycler):
+            recycler.release_with(self)
 
     @property
     def executable(self) -> Executable:

@@ -17,8 +17,10 @@ from jax.interpreters import mlir
 
 from lowering.xla.forking import require_own_process
 from lowering.xla.modules import load_lapack
-from lowering.xla.placement import RawArray, Sharding, explained, put
+from lowering.xla.placement import RawArray, Sharding, explained, platform_of, put
+from lowering.xla.recycling import Recycler, worth_recycling
 from lowering.xla.settings import our_settings
+from tracer.base import memory
 from tracer.ir import Tensor
 
 JAX_VERSION = jax.__version_info__
@@ -78,9 +80,18 @@ class Loaded:
         require_own_process()
         module = _Module(text, result_types)
         self._wide = [i for i, type in enumerate(parameter_types) if type.dtype.itemsize > 4]
+        self._large = [i for i, t in enumerate(parameter_types) if t.nbytes >= memory.LARGE_BYTES]
+        if self._large and platform_of(shardings) != "cpu":
+            self._large = []
+        # A caller who donates looks after the memory.
+        recycled = {} if donated else worth_recycling(result_types, shardings)
+        count = len(parameter_types)
+        donated += tuple(range(count, count + len(recycled)))
+        parameter_types = [*parameter_types, *recycled.values()]
+        shardings = [*shardings, *[next(iter(shardings), None)] * len(recycled)]
 
         def program(*inputs: Any) -> Any:
-            return _splice.bind(*inputs, module=module)
+            return _splice.bind(*inputs[:count], module=module)
 
         with our_settings():
             inputs = [
@@ -96,9 +107,23 @@ class Loaded:
                 self._compiled = lowered.compile(options)
             except jax.errors.JaxRuntimeError as error:
                 raise explained(error, "compile") from error
+        self.recycler = (
+            Recycler(recycled, self._compiled.input_shardings[0][-1]) if recycled else None
+        )
 
     def run(self, inputs: Sequence[Any]) -> list[RawArray]:
         require_own_process()
+        if self._large:
+            inputs = list(inputs)
+            for i in (i for i in self._large if type(inputs[i]) is np.ndarray):
+                inputs[i] = memory.shareable(inputs[i])
+        if self.recycler is None:
+            return self._run(inputs)
+        outputs = self._run([*inputs, *self.recycler.spares()])
+        self.recycler.watch(outputs)
+        return outputs
+
+    def _run(self, inputs: Sequence[Any]) -> list[RawArray]:
         # JAX would narrow a 64-bit array from the host, though not one that is on a device.
         has_wide = self._wide and np.ndarray in [type(inputs[i]) for i in self._wide]
         try:

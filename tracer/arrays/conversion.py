@@ -18,6 +18,7 @@ from tracer.arrays.traced import Traced, borrowed, fresh, scalar, stand_in_for
 from tracer.base import dtypes
 from tracer.base.dtypes import DType, NDArray
 from tracer.base.errors import TracingTypeError
+from tracer.base.memory import private_copy
 from tracer.ir import Constant, Shape, Value
 from tracer.recording.trace import active_scope, current_scope
 
@@ -79,7 +80,7 @@ def _changes_ndarray(cls: type) -> bool:
 def host_copy(leaf: Any) -> NDArray:
     """A private copy. XLA may read an input late, and the caller may change it before then."""
     array = np.asarray(leaf)
-    return np.array(array, dtypes.native(array.dtype), order="C")
+    return private_copy(array, dtypes.native(array.dtype))
 
 
 def argument(leaf: Any) -> Any:

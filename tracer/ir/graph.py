@@ -38,6 +38,10 @@ class Tensor(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def kind(self) -> str:
         return KINDS[self.dtype]
 
@@ -85,7 +89,7 @@ class Value:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return self.type.nbytes
 
     @property
     def kind(self) -> str:

@@ -13,6 +13,7 @@ from tracer import ops
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
 from tracer.base.errors import TracingError
+from tracer.base.memory import private_copy
 from tracer.ir import Constant, Tensor, Trait, Value
 from tracer.recording.escapes import Escapes
 
@@ -85,7 +86,7 @@ class Inputs:
             and same_bits(self.arrays[earlier.value], array)
         ):
             return earlier.value
-        value = self.add(np.array(array, dtypes.supported(array.dtype), order="C"))
+        value = self.add(private_copy(array, dtypes.supported(array.dtype)))
         self._snapshots[key] = _Snapshot(weakref.ref(memory), value)
         self._host_constants.add(value)
         return self._escapes.watch(value)
