@@ -11,6 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from lowering.passes.packing import PackBodies
 from lowering.passes.rewrites import REWRITES
 from lowering.passes.rewrites.registry import Rewriter, known_ranges
 from lowering.passes.vectorising import Trips
@@ -122,7 +123,7 @@ def _literal(array: NDArray) -> Value:
     return ops.constant(array, array.dtype)
 
 
-class Optimise(Pass):
+class Optimise(PackBodies):
     builder = Optimiser
 
     def visit_region(self, owner: Node, region: Region) -> Region:
@@ -133,7 +134,7 @@ class Optimise(Pass):
                 Trips.assume(known_ranges(), parameters[0], *self.copies_of(owner.operands[:1]))
             return self.inline(region, parameters)
 
-        return build_region(region.parameter_types, body)
+        return self.packed(owner, build_region(region.parameter_types, body))
 
 
 class DropChecks(Peephole):
