@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from lowering import xla
 from lowering.passes.optimiser import without_checks
+from lowering.passes.packing import Pack
 from lowering.platforms import (
     aliasing,
     capabilities,
@@ -64,6 +65,7 @@ _CPU_OPS: Passes = (
 
 CPU = Pipeline(
     (
+        Pack,
         *_CPU_OPS,
         tiling.TileMaskedUpdates,
         fusion.CutLongChainsAndStoreSines,
@@ -94,6 +96,7 @@ CPU_SCALAR_LOOPS = Pipeline(
 
 GPU = Pipeline(
     (
+        Pack,
         capabilities.RefuseApproxTopK,
         capabilities.EmulateNineProducts,
         fusion.CutLongChains,

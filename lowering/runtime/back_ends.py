@@ -21,9 +21,9 @@ Shardings = tuple[xla.Sharding | None, ...]
 Run = tuple[list[xla.RawArray], tuple[PendingCheck, ...]]
 """The outputs, and the checks that they depend on."""
 
-_FEWEST_OPS = 1500
+_MOST_ELEMENTS_PER_OP = {1500: 20_000, 600: 2000}
+"""For a program that has at least so many ops, as it was traced or as it is optimised."""
 _MOST_RUNS_PER_OP = 10
-_MOST_ELEMENTS_PER_OP = 20_000
 
 
 class Executable:
@@ -79,7 +79,7 @@ class Interpreter:
 BackEnd = Executable | Interpreter
 
 
-def _is_better_interpreted(region: Region) -> bool:
+def _is_better_interpreted(region: Region, traced: Region) -> bool:
     """XLA takes about 2 ms to compile an op, and NumPy a few microseconds to run a small one.
 
     So for the thousands of tiny ops that a scalar Python loop leaves, the first call is far faster
@@ -87,18 +87,21 @@ def _is_better_interpreted(region: Region) -> bool:
     """
     nodes = list(region.walk())
     count = len(nodes)
-    if count < _FEWEST_OPS or any(node.op.has(Trait.OPAQUE) for node in nodes):
+    length = max(count, sum(1 for _ in traced.walk()))
+    most = max((n for fewest, n in _MOST_ELEMENTS_PER_OP.items() if length >= fewest), default=0)
+    if not most or any(node.op.has(Trait.OPAQUE) for node in nodes):
         return False
     if ops.work_in(region.nodes) > count * _MOST_RUNS_PER_OP:
         return False
     elements = sum(value.size for node in nodes for value in node.results)
-    return elements < count * _MOST_ELEMENTS_PER_OP
+    return elements < count * most
 
 
 def new_back_end(
-    optimised: Region, shardings: Shardings, donated: tuple[int, ...], may_interpret: bool
+    optimised: Region, shardings: Shardings, donated: tuple[int, ...], traced: Region | None
 ) -> BackEnd:
-    if may_interpret and _is_better_interpreted(optimised):
+    """Only a program that is `traced` anew for each run may be interpreted."""
+    if traced and _is_better_interpreted(optimised, traced):
         return Interpreter(optimised)
     return Executable(optimised, shardings, donated)
 

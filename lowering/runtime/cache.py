@@ -145,7 +145,7 @@ def back_end_for(
         return entry.back_end, numbers
     optimised = optimise(with_parameters_for(region, lifted))
     shardings = xla.together(shardings + (None,) * len(numbers))
-    back_end = new_back_end(optimised, shardings, donated, may_interpret)
+    back_end = new_back_end(optimised, shardings, donated, region if may_interpret else None)
     _executables.put(key, _Entry(back_end, bits, varying))
     _counts["compiles"] += 1
     return back_end, numbers

@@ -49,6 +49,8 @@ _MOST_UNROLLED_OPS = 600
 """XLA fuses across the trips of a short loop, so one that is no larger than this stays unrolled."""
 _MOST_COPIES, _SHORT_WHEN_COPIED = 16, 64
 """XLA takes as long over a loop as over many ops. So in an unrolled loop, more count as short."""
+_MOST_REFUSALS = 8
+"""After so many runs that could not be rolled, as in a recursion, a short loop is not tried."""
 _NOT_INDEXED = (
     "it does not run over a range, an array, a list or a simple generator. Make a list of the "
     "items first."
@@ -241,6 +243,8 @@ def _is_short(statement: _Statement, items: Indexed, is_innermost: bool) -> bool
     length, code = items.bound or 0, statement.body.__code__
     if length <= (_SHORT_LIST if items.is_list else 1):
         return True
+    if length <= _SHORT and trace.outcomes["refused", code] >= _MOST_REFUSALS:
+        return True
     if trace.context.is_under_trace or statement.plain is None or not is_innermost:
         return False
     if trace.outcomes["rolled", code] >= _MOST_COPIES:
@@ -287,6 +291,7 @@ def _roll_for(
             statement.may_resize = True
             continue
         if not may_peel:
+            trace.outcomes["refused", body.__code__] += 1
             break
         body(items.at(done))
         run.peeled_trips, done, failures = done + 1, done + 1, failures + 1

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lowering.passes.batching import BATCHING_RULES
+from lowering.passes.batching import BATCHING_RULES, batch
 from lowering.passes.batching.transform import Operand
 from lowering.passes.packing.scheduling import packs_of
 from lowering.passes.packing.wiring import Layout, Wiring, has_addresses
@@ -19,6 +19,7 @@ from tracer.ir import Builder, Node, Pass, Region, Trait, Value, active_builder,
 
 FEWEST_OPS = 200
 LEAST_GAIN = 2.0
+_LARGEST_BATCH = 64
 
 
 class _Emitter:
@@ -45,7 +46,7 @@ class _Emitter:
     def _value(self, x: Value) -> Value:
         if has_addresses(x):
             return self._layout.fetch(self._wiring.addresses(x))
-        return self._layout.homes.get(x, (x, 0))[0]
+        return self._layout.home_of(x)[0]
 
     def _operand(self, lanes: Sequence[Value]) -> Operand:
         addresses = np.array(list(map(self._wiring.addresses, lanes)))
@@ -87,6 +88,16 @@ def _packed(region: Region, outputs: Sequence[Value] | None) -> Region:
     return checked("Pack", new, before=region) if is_shorter else region
 
 
+def _repeats(outer: Node, derivative: Node) -> bool:
+    """Whether `outer` runs the body many times. Its ops then fuse better than gathers would."""
+    if outer.op is not batch:
+        return outer.op is ops.loop
+    (body,) = derivative.regions
+    primals = *derivative.operands[: len(body.parameters)], *body.captures
+    is_jacobian = set(primals) <= set(outer.regions[0].captures)
+    return not is_jacobian and outer.operands[0].shape[0] > _LARGEST_BATCH
+
+
 class PackBodies(Pass):
     """Lets a subclass pack a body before it is differentiated, so that its derivative is short."""
 
@@ -103,9 +114,11 @@ class PackBodies(Pass):
         return results
 
     def packed(self, owner: Node, body: Region) -> Region:
-        """Only the outermost derivative knows what is active. In a loop, run time comes first."""
-        is_nested = any(n.op.has(Trait.DERIVATIVE) or n.op is ops.loop for n in self._around[:-1])
-        if is_nested or not owner.op.has(Trait.DERIVATIVE):
+        """Only the outermost derivative knows which values are active."""
+        outer = self._around[:-1]
+        if not owner.op.has(Trait.DERIVATIVE) or any(
+            node.op.has(Trait.DERIVATIVE) or _repeats(node, owner) for node in outer
+        ):
             return body
         seeded = owner.attrs.get("seeded", range(len(body.results)))
         return _packed(body, [body.results[i] for i in seeded])

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from lowering.passes import costs
 from tracer import ops
 from tracer.base.dtypes import NDArray, int64
-from tracer.ir import Constant, Node, Op, Value
+from tracer.ir import Constant, Node, Op, Trait, Value
 
 _OFFSET_BITS = 12
 _MOST_ELEMENTS = 1 << _OFFSET_BITS
@@ -42,7 +44,7 @@ class Wiring:
     def __init__(self) -> None:
         self.roots: list[Value] = []
         self._addresses: dict[Value, NDArray] = {}
-        self._constants: dict[Hashable, NDArray] = {}
+        self._of_roots: dict[Hashable, NDArray] = {}
 
     def addresses(self, x: Value) -> NDArray:
         if x not in self._addresses:
@@ -53,11 +55,11 @@ class Wiring:
         if x.ndim and (element := ops.uniform_element(x)) is not None:
             return np.broadcast_to(self.addresses(Constant(element)), x.shape)
         key = (x.type, x.array.tobytes()) if isinstance(x, Constant) else x
-        if key not in self._constants:
+        if key not in self._of_roots:
             first = len(self.roots) << _OFFSET_BITS
-            self._constants[key] = np.arange(first, first + x.size, dtype=int64).reshape(x.shape)
+            self._of_roots[key] = np.arange(first, first + x.size, dtype=int64).reshape(x.shape)
             self.roots.append(x)
-        return self._constants[key]
+        return self._of_roots[key]
 
     def equate(self, x: Value, same: Value) -> None:
         self._addresses[x] = self.addresses(same)
@@ -92,6 +94,10 @@ class Layout:
         self.homes: dict[Value, tuple[Value, int]] = {}
         """An array, and the offset in it. A root that has none stands for itself."""
         self._fetched: dict[Hashable, Value] = {}
+        self._vectors: dict[Value, Value] = {}
+
+    def home_of(self, root: Value) -> tuple[Value, int]:
+        return self.homes.get(root, (root, 0))
 
     def fetch(self, addresses: NDArray) -> Value:
         key = addresses.shape, addresses.tobytes()
@@ -111,35 +117,48 @@ class Layout:
         return ops.spread(core, shape, repeated) if repeated else core
 
     def _collected(self, addresses: NDArray) -> Value:
-        """Join the stretches of the arrays that hold the elements, and pick from that."""
-        numbers, which = np.unique(addresses.reshape(-1) >> _OFFSET_BITS, return_inverse=True)
-        roots = [self._roots[number] for number in numbers.tolist()]
-        offsets = addresses.reshape(-1) & (_MOST_ELEMENTS - 1)
-        homes = [self.homes.get(root, (root, 0)) for root in roots]
-        offsets = offsets + np.array([start for _, start in homes])[which]
-        arrays: dict[Value | None, int] = {}  # None stands for all constants
-        keys = [None if isinstance(array, Constant) else array for array, _ in homes]
-        owners = np.array([arrays.setdefault(key, len(arrays)) for key in keys])[which]
-        parts, index, length = [], np.empty_like(offsets), 0
-        for owner in dict.fromkeys(owners.tolist()):
-            array, chosen = list(arrays)[owner], np.flatnonzero(owners == owner)
-            if array is None:
-                elements = [homes[which[i]][0].array.flat[offsets[i]] for i in chosen]  # type: ignore[attr-defined]
-                if len(arrays) == 1:
-                    return ops.constant(np.reshape(elements, addresses.shape), roots[0].dtype)
-                parts.append(ops.constant(elements, roots[0].dtype))
-                index[chosen] = length + np.arange(len(chosen))
+        """Join the arrays that hold the elements, and pick from that."""
+        numbers, offsets = np.divmod(addresses.reshape(-1), _MOST_ELEMENTS)
+        literals: dict[int, Any] = {}
+        readers: dict[Value, list[int]] = defaultdict(list)
+        for i, number in enumerate(numbers.tolist()):
+            array, start = self.home_of(self._roots[number])
+            offsets[i] += start
+            if isinstance(array, Constant):
+                literals[i] = array.array.flat[offsets[i]]
             else:
-                own = offsets[chosen]
-                if len(arrays) == 1 and np.array_equal(own, np.arange(array.size)):
-                    return ops.reshaped(array, addresses.shape)
-                low, high = int(own.min()), int(own.max()) + 1
-                step = int(np.gcd.reduce(own - low)) or 1
-                parts.append(ops.slice_axis(ops.reshaped(array, (array.size,)), 0, low, high, step))
-                index[chosen] = length + (own - low) // step
-            length += parts[-1].size
+                readers[array].append(i)
+        dtype = self._roots[numbers[0]].dtype
+        if not readers:
+            return ops.constant(np.reshape(list(literals.values()), addresses.shape), dtype)
+        parts, length = [], 0
+        for array, places in readers.items():
+            if np.array_equal(offsets, np.arange(array.size)) and len(places) == offsets.size:
+                return ops.reshaped(array, addresses.shape)
+            part, within = self._stretch(array, offsets[places])
+            offsets[places] = length + within
+            parts.append(part)
+            length += part.size
+        if literals:
+            parts.append(ops.constant(list(literals.values()), dtype))
+            offsets[list(literals)] = length + np.arange(len(literals))
         joined = ops.concatenate(*parts, dimension=0) if parts[1:] else parts[0]
-        return ops.reshaped(_picked(joined, index), addresses.shape)
+        return ops.reshaped(_picked(joined, offsets), addresses.shape)
+
+    def _stretch(self, array: Value, offsets: NDArray) -> tuple[Value, NDArray]:
+        """A vector that has these elements of `array`, and where it has them."""
+        if array not in self._vectors:
+            # XLA would repeat the elementwise work behind it for each reader.
+            is_fused = array.size > 1 and array.producer and array.producer.op.has(Trait.ELEMENTWISE)
+            stored = ops.barrier(array) if is_fused else array
+            self._vectors[array] = ops.reshaped(stored, (array.size,))
+        vector, low, high = self._vectors[array], int(offsets.min()), int(offsets.max()) + 1
+        step = int(np.gcd.reduce(offsets - low)) or 1
+        span = range(low, high, step)
+        is_cut = np.array_equal(offsets, span) or costs.is_small_part(len(span), array.size)
+        if len(span) == array.size or not is_cut:
+            return vector, offsets
+        return ops.slice_axis(vector, 0, low, high, step), (offsets - low) // step
 
 
 def _picked(vector: Value, index: NDArray) -> Value:

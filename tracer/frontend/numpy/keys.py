@@ -200,15 +200,19 @@ def wrapped(index: Array, size: int, axis: int) -> Value:
     if is_whole_axis and np.array_equal(index.known().ravel(), np.arange(size)):
         # An iota, as in `x[np.arange(n), labels]`, lets XLA shard the gather among devices.
         return ops.positions(index.shape, index.shape.index(size))
+    if index.is_known:
+        known = index.known()
+        extremes = [int(known.min()), int(known.max())] if known.size else [0]
+        for extreme in extremes if known.size else ():
+            _position(extreme, size, axis)
+        if extremes[0] < 0:  # on the host, so that the program does not depend on the signs
+            index = as_array(known.astype(dtypes.int64) % size)
+        return as_value(index, dtypes.int64)
     value = as_value(index, dtypes.int64)
     interval = current_scope().trace.ranges.of(value)
     if interval.lies_within(0, size - 1):
         return value
-    if index.is_known:
-        known = index.known()
-        for extreme in (known.min(), known.max()) if known.size else ():
-            _position(int(extreme), size, axis)
-    elif config().bounds_check and not interval.lies_within(-size, size - 1):
+    if config().bounds_check and not interval.lies_within(-size, size - 1):
         every_axis = tuple(range(value.ndim))
         low, high = (op(value, dimensions=every_axis) for op in (ops.reduce_min, ops.reduce_max))
         failed, culprit = (low < -size) | (high >= size), ops.select(high >= size, high, low)
