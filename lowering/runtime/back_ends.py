@@ -21,9 +21,9 @@ Shardings = tuple[xla.Sharding | None, ...]
 Run = tuple[list[xla.RawArray], tuple[PendingCheck, ...]]
 """The outputs, and the checks that they depend on."""
 
-_MOST_ELEMENTS_PER_OP = {1500: 20_000, 600: 2000}
-"""For a program that has at least so many ops, as it was traced or as it is optimised."""
+_FEWEST_OPS, _FEWEST_TRACED_OPS = 1500, 600
 _MOST_RUNS_PER_OP = 10
+_MOST_ELEMENTS_PER_OP, _MOST_ELEMENTS_PER_TRACED_OP = 20_000, 2000
 
 
 class Executable:
@@ -86,15 +86,16 @@ def _is_better_interpreted(region: Region, traced: Region) -> bool:
     in NumPy. Later ones are little slower, as long as each call is traced anyway.
     """
     nodes = list(region.walk())
-    count = len(nodes)
-    length = max(count, sum(1 for _ in traced.walk()))
-    most = max((n for fewest, n in _MOST_ELEMENTS_PER_OP.items() if length >= fewest), default=0)
-    if not most or any(node.op.has(Trait.OPAQUE) for node in nodes):
+    count, traced_count = len(nodes), sum(1 for _ in traced.walk())
+    most_elements = max(
+        count * _MOST_ELEMENTS_PER_OP * (count >= _FEWEST_OPS),
+        traced_count * _MOST_ELEMENTS_PER_TRACED_OP * (traced_count >= _FEWEST_TRACED_OPS),
+    )
+    if not most_elements or any(node.op.has(Trait.OPAQUE) for node in nodes):
         return False
     if ops.work_in(region.nodes) > count * _MOST_RUNS_PER_OP:
         return False
-    elements = sum(value.size for node in nodes for value in node.results)
-    return elements < count * most
+    return sum(value.size for node in nodes for value in node.results) < most_elements
 
 
 def new_back_end(

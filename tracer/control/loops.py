@@ -51,6 +51,8 @@ _MOST_COPIES, _SHORT_WHEN_COPIED = 16, 64
 """XLA takes as long over a loop as over many ops. So in an unrolled loop, more count as short."""
 _MOST_REFUSALS = 8
 """After so many runs that could not be rolled, as in a recursion, a short loop is not tried."""
+_WIDEST_RECURSION = 24
+"""In trips. A wider one rolls at once, since each peeled trip holds a copy of all below it."""
 _NOT_INDEXED = (
     "it does not run over a range, an array, a list or a simple generator. Make a list of the "
     "items first."
@@ -249,7 +251,21 @@ def _is_short(statement: _Statement, items: Indexed, is_innermost: bool) -> bool
         return False
     if trace.outcomes["rolled", code] >= _MOST_COPIES:
         return length <= _SHORT_WHEN_COPIED
+    if trace.outcomes["peeling", code] * length > _WIDEST_RECURSION:
+        trace.outcomes["large", code] = 1
     return length <= _SHORT and not trace.outcomes["large", code]
+
+
+@contextlib.contextmanager
+def _peeling(body: Block, length: int) -> Iterator[None]:
+    """Tell the runs of this same loop inside its first trip how many copies they would have."""
+    outcomes, site = current_scope().trace.outcomes, ("peeling", body.__code__)
+    outer = outcomes[site]
+    outcomes[site] = (outer or 1) * length
+    try:
+        yield
+    finally:
+        outcomes[site] = outer
 
 
 def _roll_for(
@@ -274,7 +290,8 @@ def _roll_for(
             if done or left <= 2 or not may_peel:
                 return done
             ops_before, loops_before = trace.log.length, trace.log.rolled_loops
-            body(items.at(0))
+            with _peeling(body, left):
+                body(items.at(0))
             size = (trace.log.length - ops_before) * min(left, _SHORT)
             if size <= _MOST_UNROLLED_OPS and trace.log.rolled_loops == loops_before:
                 return 1

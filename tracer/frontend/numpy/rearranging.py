@@ -78,7 +78,7 @@ def resize(a: Array, new_shape: Any) -> Array:
 @implements(np.delete, returns=Returns.NEW_ANY_ORDER)
 def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
     arr, axis = flat_or_axis(arr, axis)
-    return np.take(arr, np.delete(np.arange(arr.shape[axis]), obj), axis)
+    return arr[along(axis, np.delete(np.arange(arr.shape[axis]), obj))]
 
 
 @implements(np.insert, returns=Returns.NEW_ANY_ORDER)
