@@ -137,7 +137,8 @@ def explain(f: Callable[..., Any], *args: Any) -> Explanation:
     with collecting_remarks() as remarks:
         optimised = optimise(recording.region)
     shardings = shardings_of([*(() if is_bare else arguments.inputs), *recording.captured.values()])
-    back_end = new_back_end(optimised, shardings, (), may_interpret=is_bare and not any(shardings))
+    may_interpret = is_bare and not any(shardings)
+    back_end = new_back_end(optimised, shardings, (), recording.region if may_interpret else None)
     compiled = time.perf_counter()
 
     region = recording.region

@@ -23,7 +23,6 @@ from tracer.ir import (
     Constant,
     Node,
     Op,
-    Pass,
     Peephole,
     Region,
     Tensor,

@@ -9,15 +9,17 @@ cannot count are XLA's concern: it waits for a pending run, and copies a buffer 
 
 from __future__ import annotations
 
+import functools
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import jax
 import numpy as np
 
-from lowering.xla.placement import RawArray, Sharding, explained, platform_of, put
+from lowering.xla.placement import RawArray, Sharding, explained, platform_of
+from lowering.xla.settings import our_settings
 from tracer.base import memory
 from tracer.ir import Tensor
 
@@ -33,7 +35,7 @@ class _Entry:
 
 
 _pool: dict[_Entry, object] = {}
-"""Each with its owner, oldest first. It has no lock, since finalisers use it: `pop` is the claim."""
+"""Each with its owner, oldest first. Finalisers use it, so it has no lock: `pop` is the claim."""
 
 
 def _references(entry: _Entry) -> int:
@@ -52,6 +54,22 @@ def _is_intact(array: RawArray) -> bool:
     return True
 
 
+@functools.lru_cache(maxsize=64)
+def _allocator(type: Tensor, sharding: Sharding) -> Callable[[], RawArray]:
+    """Compiled ahead, so that it also runs while JAX is tracing our caller."""
+    zeros = jax.jit(lambda: jax.lax.full(type.shape, 0, type.dtype), out_shardings=sharding)
+    return zeros.lower().compile()
+
+
+def _allocated(type: Tensor, sharding: Sharding) -> RawArray:
+    """By a program of its own: XLA writes only into memory that it owns."""
+    try:
+        with our_settings():
+            return _allocator(type, sharding)()
+    except jax.errors.JaxRuntimeError as error:
+        raise explained(error) from None
+
+
 def _spare(type: Tensor, sharding: Sharding) -> RawArray:
     for entry in list(_pool):
         if entry.array.is_deleted():  # the user has donated it
@@ -64,10 +82,7 @@ def _spare(type: Tensor, sharding: Sharding) -> RawArray:
             and _is_intact(entry.array)
         ):
             return entry.array
-    try:
-        return put(np.zeros(*type), sharding)
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        raise explained(f"Out of memory: {error}") from None
+    return _allocated(type, sharding)
 
 
 def _release(owner: object) -> None:

@@ -19,6 +19,8 @@ from tracer.ir import Builder, Node, Pass, Region, Trait, Value, active_builder,
 
 FEWEST_OPS = 200
 LEAST_GAIN = 2.0
+_OPS_PER_PACK = 2.5
+"""With those that fetch its operands, at the least."""
 _LARGEST_BATCH = 64
 
 
@@ -79,7 +81,7 @@ def _packed(region: Region, outputs: Sequence[Value] | None) -> Region:
         return region
     wiring = Wiring()
     packs = packs_of(region, wiring, outputs)
-    if LEAST_GAIN * len(packs) > len(region.nodes):
+    if LEAST_GAIN * _OPS_PER_PACK * len(packs) > len(region.nodes):
         return region
     new = Builder(active_builder()).build(
         region.parameter_types, lambda *xs: _Emitter(wiring).emit(region, packs, xs)
@@ -101,8 +103,8 @@ def _repeats(outer: Node, derivative: Node) -> bool:
 class PackBodies(Pass):
     """Lets a subclass pack a body before it is differentiated, so that its derivative is short."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, copies: dict[Value, Value] | None = None) -> None:
+        super().__init__(copies)
         self._around: list[Node] = []
 
     def copy(self, node: Node) -> tuple[Value, ...]:

@@ -108,9 +108,7 @@ class Layout:
     def _broadcast(self, addresses: NDArray) -> Value:
         shape = addresses.shape
         repeated = tuple(
-            axis
-            for axis in ops.long_axes(shape)
-            if (addresses == addresses.take([0], axis)).all()
+            axis for axis in ops.long_axes(shape) if (addresses == addresses.take([0], axis)).all()
         )
         once = addresses[tuple(0 if i in repeated else slice(None) for i in range(len(shape)))]
         core = self._collected(np.asarray(once))
@@ -149,7 +147,9 @@ class Layout:
         """A vector that has these elements of `array`, and where it has them."""
         if array not in self._vectors:
             # XLA would repeat the elementwise work behind it for each reader.
-            is_fused = array.size > 1 and array.producer and array.producer.op.has(Trait.ELEMENTWISE)
+            is_fused = (
+                array.size > 1 and array.producer and array.producer.op.has(Trait.ELEMENTWISE)
+            )
             stored = ops.barrier(array) if is_fused else array
             self._vectors[array] = ops.reshaped(stored, (array.size,))
         vector, low, high = self._vectors[array], int(offsets.min()), int(offsets.max()) + 1

@@ -14,6 +14,7 @@ from lowering.runtime.inspection import traced_region
 from tests.support.programs import Program, assert_all_agree, programs
 from tests.support.references import assert_gradients, assert_same, wave
 from tracer import ops
+from tracer.control.rolling import Loop
 from tracer.ir import evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
@@ -79,6 +80,33 @@ def test_a_bare_recursion_needs_no_xla(monkeypatch):
     monkeypatch.setattr(back_ends, "Executable", None)
     a = wave(5, 5)
     assert_same(ad.grad(determinant)(a), np.linalg.det(a) * np.linalg.inv(a).T)
+
+
+def test_a_recursion_stops_trying_to_roll(monkeypatch):
+    def by_lists(rows):
+        total = 0.0 if rows else 1.0
+        for j in range(len(rows)):
+            total += (-1) ** j * rows[0][j] * by_lists([r[:j] + r[j + 1 :] for r in rows[1:]])
+        return total
+
+    attempts, roll, a = [], Loop.roll, wave(4, 4)
+    monkeypatch.setattr(Loop, "roll", lambda self: attempts.append(1) or roll(self))
+    region = traced_region(lambda a: by_lists([list(row) for row in a]), (a,))
+    assert_same(evaluate(region, [a])[0][()], np.linalg.det(a))
+    assert len(attempts) <= 10
+
+
+def test_a_wide_recursion_is_not_copied_for_each_level():
+    def by_slices(a):
+        total = 0.0 if len(a) else 1.0
+        for j in range(len(a)):
+            total += (-1) ** j * a[0, j] * by_slices(np.delete(a[1:], j, 1))
+        return total
+
+    a = wave(6, 6)
+    region = traced_region(by_slices, (a,))
+    assert counts(region)[ops.loop] <= 10
+    assert_same(evaluate(optimise(region), [a])[0][()], np.linalg.det(a))
 
 
 def test_a_chain_is_left_alone():

@@ -3,6 +3,7 @@
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -31,8 +32,8 @@ def all_is_large(monkeypatch):
 @pytest.fixture
 def fresh(monkeypatch):
     """The spares that had to be allocated."""
-    made = []
-    monkeypatch.setattr(recycling, "put", lambda *args: made.append(1) or xla.put(*args))
+    made, allocated = [], recycling._allocated
+    monkeypatch.setattr(recycling, "_allocated", lambda *args: made.append(1) or allocated(*args))
     return made
 
 
@@ -92,6 +93,11 @@ def test_a_result_can_be_an_argument_or_be_donated():
     for _ in range(5):
         y = eat(f(f(y, 2.0), 2.0), 0.5)
     np.testing.assert_array_equal(y, X * 32)
+
+
+def test_a_call_works_while_jax_traces():
+    total = jax.jit(lambda y: y + ad.compile(scaled)(X[1:], 2.0)[1])
+    assert total(1.0) == 5
 
 
 def test_threads_never_share_a_buffer():
