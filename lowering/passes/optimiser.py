@@ -12,6 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from lowering.passes import narrowing
+from lowering.passes.packing import PackBodies
 from lowering.passes.rewrites import REWRITES
 from lowering.passes.rewrites.registry import Rewriter, known_ranges
 from lowering.passes.vectorising import Trips
@@ -23,7 +24,6 @@ from tracer.ir import (
     Constant,
     Node,
     Op,
-    Pass,
     Peephole,
     Region,
     Tensor,
@@ -125,7 +125,7 @@ def _literal(array: NDArray) -> Value:
     return ops.constant(array, array.dtype)
 
 
-class Optimise(Pass):
+class Optimise(PackBodies):
     builder = Optimiser
 
     def run(self, region: Region) -> Region:
@@ -142,7 +142,7 @@ class Optimise(Pass):
 
             return build_region(old.parameter_types, body)
 
-        return _narrowed(rebuilt(self, region), bool(region.parameters), rebuilt)
+        return self.packed(owner, _narrowed(rebuilt(self, region), bool(region.parameters), rebuilt))
 
 
 class NarrowReads(Optimise):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from lowering import xla
 from lowering.passes.optimiser import without_checks
+from lowering.passes.packing import Pack
 from lowering.platforms import (
     aliasing,
     capabilities,
@@ -61,6 +62,7 @@ def _for_a_cpu(*, has_kernels: bool, has_options: bool) -> Pipeline:
         capabilities.RefuseApproxTopK,
         capabilities.EmulateDotAlgorithms,
         *[OutlineLoops, OutlineRows, CallKernels] * has_kernels,
+        Pack,
         if_conversion.ConvertSmallBranches,
         # XLA 0.12 has faster kernels for convolutions with large windows, and for batched products.
         *[cpu_products.ConvolveByProducts] * _IS_OLD_XLA,
@@ -84,6 +86,7 @@ def _for_a_cpu(*, has_kernels: bool, has_options: bool) -> Pipeline:
 
 GPU = Pipeline(
     (
+        Pack,
         capabilities.RefuseApproxTopK,
         capabilities.EmulateNineProducts,
         fusion.CutLongChains,

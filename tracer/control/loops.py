@@ -49,6 +49,10 @@ _MOST_UNROLLED_OPS = 600
 """XLA fuses across the trips of a short loop, so one that is no larger than this stays unrolled."""
 _MOST_COPIES, _SHORT_WHEN_COPIED = 16, 64
 """XLA takes as long over a loop as over many ops. So in an unrolled loop, more count as short."""
+_MOST_REFUSALS = 8
+"""After so many runs that could not be rolled, as in a recursion, a short loop is not tried."""
+_WIDEST_RECURSION = 24
+"""In trips. A wider one rolls at once, since each peeled trip holds a copy of all below it."""
 _NOT_INDEXED = (
     "it does not run over a range, an array, a list or a simple generator. Make a list of the "
     "items first."
@@ -241,11 +245,27 @@ def _is_short(statement: _Statement, items: Indexed, is_innermost: bool) -> bool
     length, code = items.bound or 0, statement.body.__code__
     if length <= (_SHORT_LIST if items.is_list else 1):
         return True
+    if length <= _SHORT and trace.outcomes["refused", code] >= _MOST_REFUSALS:
+        return True
     if trace.context.is_under_trace or statement.plain is None or not is_innermost:
         return False
     if trace.outcomes["rolled", code] >= _MOST_COPIES:
         return length <= _SHORT_WHEN_COPIED
+    if trace.outcomes["peeling", code] * length > _WIDEST_RECURSION:
+        trace.outcomes["large", code] = 1
     return length <= _SHORT and not trace.outcomes["large", code]
+
+
+@contextlib.contextmanager
+def _peeling(body: Block, length: int) -> Iterator[None]:
+    """Tell the runs of this same loop inside its first trip how many copies they would have."""
+    outcomes, site = current_scope().trace.outcomes, ("peeling", body.__code__)
+    outer = outcomes[site]
+    outcomes[site] = (outer or 1) * length
+    try:
+        yield
+    finally:
+        outcomes[site] = outer
 
 
 def _roll_for(
@@ -270,7 +290,8 @@ def _roll_for(
             if done or left <= 2 or not may_peel:
                 return done
             ops_before, loops_before = trace.log.length, trace.log.rolled_loops
-            body(items.at(0))
+            with _peeling(body, left):
+                body(items.at(0))
             size = (trace.log.length - ops_before) * min(left, _SHORT)
             if size <= _MOST_UNROLLED_OPS and trace.log.rolled_loops == loops_before:
                 return 1
@@ -287,6 +308,7 @@ def _roll_for(
             statement.may_resize = True
             continue
         if not may_peel:
+            trace.outcomes["refused", body.__code__] += 1
             break
         body(items.at(done))
         run.peeled_trips, done, failures = done + 1, done + 1, failures + 1
