@@ -4,8 +4,9 @@ PROGRAMS ?= 20000
 PYTHON_PROGRAMS ?= 100000
 TESTS ?= tests/tracer/control/test_control_flow.py
 BIN = $(VENV)/bin
+NO_GPU = JAX_PLATFORMS=cpu JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1
 
-.PHONY: bench fuzz stress demo test lint test-quick test-gpu test-cuda test-install docs
+.PHONY: bench bench-cuda fuzz stress demo test lint test-quick test-gpu test-cuda test-install docs
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -31,11 +32,17 @@ test-quick: $(VENV)/.installed
 test-gpu:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m pytest -q --require-gpu
 
-# Compiles for a GPU on a machine without one. It installs 4 GB.
-test-cuda: $(VENV)/.installed
+# The next two compile for a GPU on a machine without one. They install 4 GB.
+$(VENV)/.cuda: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable ".[cuda13]"
-	JAX_PLATFORMS=cpu JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1 \
-	  $(BIN)/python -m pytest -q -n 2 -p tests.support.cross_compile $(TESTS)
+	touch $@
+
+test-cuda: $(VENV)/.cuda
+	$(NO_GPU) $(BIN)/python -m pytest -q -n 2 -p tests.support.cross_compile $(TESTS)
+
+bench-cuda: $(VENV)/.cuda
+	$(NO_GPU) $(BIN)/python benchmarks/kernels.py
+	$(NO_GPU) $(BIN)/python benchmarks/kernels.py --large
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/install-check

@@ -1,6 +1,7 @@
 """For each row of the table: the same computation in our hands and in each installed peer's."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -12,6 +13,11 @@ import optax
 from workloads import WORKLOADS, Function, Workload, mlp, mlp_inputs, normal, weights
 
 import autodiff as ad
+
+Call = tuple[Any, ...]
+"""A function, and then its inputs."""
+Pair = tuple[Call, Call]
+"""Ours and JAX's."""
 
 
 class Entry(NamedTuple):
@@ -69,17 +75,17 @@ def in_enzyme(work: Workload, inputs: tuple[np.ndarray, ...]) -> Entry:
     )
 
 
-def gradient(work: Workload) -> dict[str, Entry]:
-    inputs, variables = work.inputs(), tuple(range(work.variables))
-    entries = {
-        "ours": ours(ad.grad(work.numpy, variables), *inputs),
-        "JAX": jitted(jax.grad(work.jax, variables), *inputs),
-    }
-    peers = (
-        [("PyTorch", "torch", in_pytorch), ("autograd", "autograd", in_autograd)]
-        if work.eager
-        else []
-    )
+def gradients(work: Workload, large: bool) -> Pair:
+    inputs, variables = work.inputs(large), tuple(range(work.variables))
+    return (ad.grad(work.numpy, variables), *inputs), (jax.grad(work.jax, variables), *inputs)
+
+
+def other_peers(work: Workload, inputs: tuple[np.ndarray, ...], large: bool) -> dict[str, Entry]:
+    peers, entries = [], {}
+    if work.eager:
+        peers.append(("PyTorch", "torch", in_pytorch))
+    if work.eager and not large:  # it has no GPU, and would take minutes
+        peers.append(("autograd", "autograd", in_autograd))
     for name, package, enter in [*peers, ("Enzyme-JAX", "enzyme_ad", in_enzyme)]:
         try:
             entries[name] = enter(work, inputs)
@@ -97,36 +103,39 @@ def squares(xp: Any, ws: Any, x: Any) -> Any:
     return xp.sum(layers(xp, ws, x) ** 2)
 
 
-def jacobian() -> dict[str, Entry]:
-    inputs = weights((1000, 1000), (1000, 1000)), normal(1000, dtype="f4")
-    return {
-        "ours": ours(lambda ws, x: ad.jacobian(partial(layers, np, ws), x), *inputs),
-        "JAX": jitted(jax.jacfwd(partial(layers, jnp), 1), *inputs),
-    }
+def jacobian(large: bool) -> Pair:
+    n = 8192 if large else 1000
+    inputs = weights((n, n), (n, n)), normal(n, dtype="f4")
+    return (
+        (lambda ws, x: ad.jacobian(partial(layers, np, ws), x), *inputs),
+        (jax.jacfwd(partial(layers, jnp), 1), *inputs),
+    )
 
 
-def hvp() -> dict[str, Entry]:
-    inputs = *(weights((784, 512), (512, 256)) for _ in "wv"), normal(256, 784, dtype="f4")
-    return {
-        "ours": ours(lambda ws, vs, x: ad.hvp(lambda ws: squares(np, ws, x), ws, vs), *inputs),
-        "JAX": jitted(
+def hvp(large: bool) -> Pair:
+    batch, n = (16384, 2048) if large else (256, 256)
+    inputs = *(weights((784, 2 * n), (2 * n, n)) for _ in "wv"), normal(batch, 784, dtype="f4")
+    return (
+        (lambda ws, vs, x: ad.hvp(lambda ws: squares(np, ws, x), ws, vs), *inputs),
+        (
             lambda ws, vs, x: jax.jvp(jax.grad(lambda ws: squares(jnp, ws, x)), (ws,), (vs,))[1],
             *inputs,
         ),
-    }
+    )
 
 
-def per_example() -> dict[str, Entry]:
-    inputs = weights((256, 128), (128, 64)), normal(128, 256, dtype="f4")
-    return {
-        "ours": ours(ad.vmap(ad.grad(partial(squares, np)), (None, 0)), *inputs),
-        "JAX": jitted(jax.vmap(jax.grad(partial(squares, jnp)), (None, 0)), *inputs),
-    }
+def per_example(large: bool) -> Pair:
+    n = 512 if large else 128
+    inputs = weights((2 * n, n), (n, n // 2)), normal(n, 2 * n, dtype="f4")
+    return (
+        (ad.vmap(ad.grad(partial(squares, np)), (None, 0)), *inputs),
+        (jax.vmap(jax.grad(partial(squares, jnp)), (None, 0)), *inputs),
+    )
 
 
-def train_step() -> dict[str, Entry]:
+def train_step(large: bool) -> Pair:
     """From a state in mid-run, as Adam's first step is only the sign of the gradient."""
-    *params, x, targets = mlp_inputs()
+    *params, x, targets = mlp_inputs(large)
     adam, moments = optax.adam(1e-3), [np.full_like(p, 0.01) for p in params]
     state = ad.TrainState(
         params, ad.optim.Adam(1e-3), {"count": np.int64(9), "mu": moments, "nu": moments}
@@ -142,18 +151,18 @@ def train_step() -> dict[str, Entry]:
         return optax.apply_updates(params, updates), state.mu, state.nu, loss
 
     theirs = optax.ScaleByAdamState(np.int32(9), moments, moments), optax.EmptyState()
-    return {
-        "ours": ours(our_step, state, x, targets),
-        "JAX": jitted(their_step, params, theirs, x, targets),
-    }
+    return (
+        (our_step, state, x, targets),
+        (their_step, params, theirs, x, targets),
+    )
 
 
-def tiny_call() -> dict[str, Entry]:
+def tiny_call(_: bool) -> Pair:
     inputs = normal(4, dtype="f4"), normal(4, dtype="f4")
-    return {
-        "ours": ours(lambda a, b: a * b + a, *inputs),
-        "JAX": jitted(lambda a, b: a * b + a, *inputs),
-    }
+    return (
+        (lambda a, b: a * b + a, *inputs),
+        (lambda a, b: a * b + a, *inputs),
+    )
 
 
 def bare_gradient() -> dict[str, Entry]:
@@ -172,7 +181,21 @@ def bare_gradient() -> dict[str, Entry]:
     return entries
 
 
-CONTESTS: dict[str, Callable[[], dict[str, Entry]]] = {
-    **{name: partial(gradient, work) for name, work in WORKLOADS.items()},
-    **{f.__name__: f for f in (jacobian, hvp, per_example, train_step, tiny_call, bare_gradient)},
+PAIRS: dict[str, Callable[[bool], Pair]] = {
+    **{name: partial(gradients, work) for name, work in WORKLOADS.items()},
+    **{f.__name__: f for f in (jacobian, hvp, per_example, train_step, tiny_call)},
 }
+CONTESTS = (*PAIRS, bare_gradient.__name__)
+
+
+def entries_for(name: str, large: bool) -> dict[str, Entry]:
+    if name not in PAIRS:
+        return bare_gradient()
+    mine, theirs = PAIRS[name](large)
+    others = other_peers(WORKLOADS[name], mine[1:], large) if name in WORKLOADS else {}
+    return {"ours": ours(*mine), "JAX": jitted(*theirs), **others}
+
+
+def settings_for(large: bool) -> AbstractContextManager[Any]:
+    """JAX stores all that its reverse sweep needs, so at the large sizes we may too."""
+    return ad.with_config(tape_budget_bytes=32 * 2**30) if large else nullcontext()

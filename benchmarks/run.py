@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import matplotlib.figure
 import numpy as np
-from contests import CONTESTS, Entry
+from contests import CONTESTS, Entry, entries_for, settings_for
 
 import autodiff as ad
 
@@ -101,16 +101,26 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(CONTESTS)}")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
+    parser.add_argument(
+        "--large",
+        action=argparse.BooleanOptionalAction,
+        default=ad.devices()[0].platform == "gpu",
+        help="sizes that fill an H100; the default on a GPU",
+    )
     options = parser.parse_args()
+    if unknown := set(options.names) - set(CONTESTS):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
     jax.config.update("jax_enable_x64", True)
     for warming in (ad.compile(np.sin), jax.jit(jax.numpy.sin)):  # neither pays for XLA's start
         warming(np.ones(2))
 
     title, rows = f"jax {jax.__version__} on {ad.devices()[0].device_kind}", {}
+    title += ", large sizes" if options.large else ""
     table = [f"| Case | Ours, ms | {' | '.join(PEERS)} | First call | Memory |", "|---" * 8 + "|"]
     print(title, *table, sep="\n")
     for name in options.names or CONTESTS:
-        rows[name] = measure(CONTESTS[name](), options.rounds)
+        with settings_for(options.large):
+            rows[name] = measure(entries_for(name, options.large), options.rounds)
         table.append(line(name, rows[name]))
         print(table[-1], flush=True)
     options.output.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,8 @@ rng = np.random.default_rng(0)
 
 
 class Workload(NamedTuple):
-    inputs: Callable[[], tuple[np.ndarray, ...]]
+    inputs: Callable[[bool], tuple[np.ndarray, ...]]
+    """Sized for a CPU, or if it is given True, to fill an H100."""
     variables: int
     """How many of the first inputs are differentiated."""
     numpy: Function
@@ -49,9 +50,11 @@ def mlp(xp, first, second, last, x, targets):
     return xp.sum((log_sum_exp(xp, x @ last) - x @ last) * targets) / len(x)
 
 
-def mlp_inputs():
-    targets = np.eye(10, dtype=np.float32)[rng.integers(10, size=256)]
-    return *weights((784, 512), (512, 512), (512, 10)), normal(256, 784, dtype="f4"), targets
+def mlp_inputs(large):
+    batch, width = (16384, 4096) if large else (256, 512)
+    targets = np.eye(10, dtype=np.float32)[rng.integers(10, size=batch)]
+    layers = weights((784, width), (width, width), (width, 10))
+    return *layers, normal(batch, 784, dtype="f4"), targets
 
 
 def transformer(xp, attend, project, widen, narrow, x, mask):
@@ -68,10 +71,11 @@ def transformer(xp, attend, project, widen, narrow, x, mask):
     return xp.mean((x + xp.tanh(normalised(x) @ widen) @ narrow) ** 2)
 
 
-def transformer_inputs():
-    mask = np.where(np.tri(128, dtype=bool), 0, -1e9).astype(np.float32)
-    layers = weights((128, 384), (128, 128), (128, 512), (512, 128))
-    return *layers, normal(8, 128, 128, dtype="f4"), mask
+def transformer_inputs(large):
+    batch, length, d = (32, 1024, 1024) if large else (8, 128, 128)
+    mask = np.where(np.tri(length, dtype=bool), 0, -1e9).astype(np.float32)
+    layers = weights((d, 3 * d), (d, d), (d, 4 * d), (4 * d, d))
+    return *layers, normal(batch, length, d, dtype="f4"), mask
 
 
 def convnet(layer, first, second, head, x):
@@ -99,8 +103,10 @@ def eager_convnet(xp, *args):
     return convnet(layer, *args)
 
 
-def convnet_inputs():
-    return *weights((3, 3, 3, 16), (3, 3, 16, 32), (2048, 10)), normal(32, 32, 32, 3, dtype="f4")
+def convnet_inputs(large):
+    batch, side, c = (256, 128, 64) if large else (32, 32, 16)
+    layers = weights((3, 3, 3, c), (3, 3, c, 2 * c), (2 * c * (side // 4) ** 2, 10))
+    return *layers, normal(batch, side, side, 3, dtype="f4")
 
 
 def mixture(xp, log_weights, means, log_scales, couplings, x, identity):
@@ -110,13 +116,19 @@ def mixture(xp, log_weights, means, log_scales, couplings, x, identity):
     return xp.sum(log_sum_exp(xp, densities)) - len(x) * xp.sum(log_sum_exp(xp, log_weights))
 
 
-def mixture_inputs():
-    shapes = normal(25, 20, scale=0.1), normal(25, 20, 20, scale=0.1)
-    return normal(25), normal(25, 20), *shapes, normal(2000, 20), np.eye(20)
+def mixture_inputs(large):
+    n, k, d = (20_000, 128, 64) if large else (2000, 25, 20)
+    shapes = normal(k, d, scale=0.1), normal(k, d, d, scale=0.1)
+    return normal(k), normal(k, d), *shapes, normal(n, d), np.eye(d)
 
 
 def matrix_chain(xp, a, b, v):
     return xp.sum(xp.tanh(a @ b @ v)) + xp.trace(a @ b)
+
+
+def matrix_chain_inputs(large):
+    n = 6000 if large else 600
+    return *normal(2, n, n, scale=n**-0.5), normal(n)
 
 
 def rnn(xp, recurrent, reading, xs):
@@ -135,9 +147,10 @@ def jax_rnn(recurrent, reading, xs):
     return jnp.sum(lax.scan(step, 0 * xs[0], xs)[1])
 
 
-def rnn_inputs():
-    recurrent, reading = weights((256, 256), (256, 256))
-    return recurrent / 2, reading, normal(200, 8, 256, dtype="f4")
+def rnn_inputs(large):
+    steps, batch, width = (64, 1024, 2048) if large else (200, 8, 256)
+    recurrent, reading = weights((width, width), (width, width))
+    return recurrent / 2, reading, normal(steps, batch, width, dtype="f4")
 
 
 def one_sample(xp, w, x, y):
@@ -149,6 +162,11 @@ def per_sample(w, xs, ys):
     for i in range(len(xs)):
         total += one_sample(np, w, xs[i], ys[i])
     return total
+
+
+def per_sample_inputs(large):
+    n, width = (32768, 1024) if large else (4000, 64)
+    return normal(width, 2 * width, scale=0.8 / width**0.5), normal(n, 2 * width), normal(n, width)
 
 
 def curvature(u):
@@ -187,6 +205,11 @@ def lorenz96(xp, x, forcing):
     for _ in range(500):
         x = runge_kutta(xp, x, forcing)
     return xp.mean(x**2)
+
+
+def lorenz96_inputs(large):
+    n = 500_000 if large else 2000
+    return normal(n), 8 + normal(n)
 
 
 def sweep(u, a):
@@ -230,25 +253,24 @@ WORKLOADS = {
         convnet_inputs, 3, partial(convnet, our_layer), partial(convnet, jax_layer), eager_convnet
     ),
     "mixture": for_all(mixture_inputs, 4, mixture),
-    "matrix_chain": for_all(
-        lambda: (*normal(2, 600, 600, scale=0.04), normal(600)), 3, matrix_chain
-    ),
+    "matrix_chain": for_all(matrix_chain_inputs, 3, matrix_chain),
     "rnn": Workload(rnn_inputs, 2, partial(rnn, np), jax_rnn, rnn),
     "per_sample": Workload(
-        lambda: (normal(64, 128, scale=0.1), normal(4000, 128), normal(4000, 64)),
+        per_sample_inputs,
         1,
         per_sample,
         lambda w, xs, ys: jax.vmap(partial(one_sample, jnp, w))(xs, ys).sum(),
         lambda xp, w, xs, ys: one_sample(xp, w, xs.T, ys.T),
     ),
-    "heat": Workload(partial(grid, 256), 2, heat, jax_heat, eager_heat),
+    "heat": Workload(lambda large: grid(4096 if large else 256), 2, heat, jax_heat, eager_heat),
     "lorenz96": Workload(
-        lambda: (normal(2000), 8 + normal(2000)),
+        lorenz96_inputs,
         2,
         partial(lorenz96, np),
         lambda x, f: jnp.mean(lax.fori_loop(0, 500, lambda _, x: runge_kutta(jnp, x, f), x) ** 2),
         lorenz96,
     ),
-    "sweep": Workload(lambda: tuple(normal(2, 20_000)), 2, sweep, jax_sweep),
-    "gauss_seidel": Workload(partial(grid, 128), 2, gauss_seidel, jax_gauss_seidel),
+    # These go one element at a time, so no size would fill a GPU.
+    "sweep": Workload(lambda _: tuple(normal(2, 20_000)), 2, sweep, jax_sweep),
+    "gauss_seidel": Workload(lambda _: grid(128), 2, gauss_seidel, jax_gauss_seidel),
 }
