@@ -24,6 +24,7 @@ from tracer.ir import (
     Constant,
     Node,
     Op,
+    Pass,
     Peephole,
     Region,
     Tensor,
@@ -142,7 +143,9 @@ class Optimise(PackBodies):
 
             return build_region(old.parameter_types, body)
 
-        return self.packed(owner, _narrowed(rebuilt(self, region), bool(region.parameters), rebuilt))
+        return self.packed(
+            owner, _narrowed(rebuilt(self, region), bool(region.parameters), rebuilt)
+        )
 
 
 class NarrowReads(Optimise):

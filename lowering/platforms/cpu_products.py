@@ -68,7 +68,7 @@ def in_chunks(lhs: Value, rhs: Value, dot_dimension_numbers: DotDimensions) -> V
 
 
 def with_merged_sums(lhs: Value, rhs: Value, dot_dimension_numbers: DotDimensions) -> Value | None:
-    """For a sum over several leading axes, as for a weight's gradient, XLA transposes an operand."""
+    """For a sum over several leading axes, as in a weight's gradient, XLA transposes an operand."""
     dims, count = dot_dimension_numbers, len(dot_dimension_numbers.lhs_contracting)
     leading = tuple(range(count))
     if count < 2 or dims != DotDimensions(leading, leading) or lhs.size < _FEWEST_ELEMENTS:

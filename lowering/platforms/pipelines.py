@@ -61,8 +61,8 @@ def _for_a_cpu(*, has_kernels: bool, has_options: bool) -> Pipeline:
     passes: Passes = (
         capabilities.RefuseApproxTopK,
         capabilities.EmulateDotAlgorithms,
-        *[OutlineLoops, OutlineRows, CallKernels] * has_kernels,
         Pack,
+        *[OutlineLoops, OutlineRows, CallKernels] * has_kernels,
         if_conversion.ConvertSmallBranches,
         # XLA 0.12 has faster kernels for convolutions with large windows, and for batched products.
         *[cpu_products.ConvolveByProducts] * _IS_OLD_XLA,

@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 
 import autodiff as ad
+from lowering.passes.optimiser import optimise
 from lowering.platforms import pipelines, prepare
 from lowering.platforms.native import (
     arrays,
@@ -17,12 +18,12 @@ from lowering.platforms.native import (
     products,
     reductions,
     rows,
+    splitting,
 )
 from lowering.platforms.native.assembly import code, literal
 from lowering.platforms.native.kernels import kernel, outline
 from lowering.runtime.back_ends import Executable
 from lowering.runtime.inspection import traced_region
-from lowering.passes.optimiser import optimise
 from tracer.ir import Pass, Region
 
 
@@ -63,7 +64,7 @@ def forced(way):
     way 2 the usual passes choose, but at any size."""
     changes = [(frames.Scratch, "acquire", _poisoned), (products, "FEWEST_TERMS", 0)]
     if way == 2:
-        changes += (loops, "pays", bool), (rows, "FEWEST_ROWS", 2), (rows, "_pays", bool)
+        changes += (loops, "pays", bool), (splitting, "FEWEST_ROWS", 2), (rows, "_pays", bool)
         changes.append((rows, "_ELEMENTS_PER_TASK", 4))
     else:
         changes.append((pipelines, "OutlineLoops", OutlineEverything))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -216,7 +217,7 @@ def in_registers(x: Array) -> Array:
         return x if x.is_blank else filled(x.ramp.first, x.shape)
     elements = {index: x.at(index) for index in _all_of(x.shape)}
     if len(elements) == 1:
-        return filled(*elements.values(), x.shape)
+        return filled(elements[(ORIGIN,) * x.type.ndim], x.shape)
     here = code().gap()
 
     @functools.cache
@@ -240,10 +241,9 @@ def of_constant(array: NDArray) -> Array:
         return filled(literal(flat[0], array.dtype), array.shape)
     stored = in_buffer(Buffer(code().constant(array), array.dtype, array.size), array.shape)
     if array.dtype == int64 and array.size:
-        for axis, grid in enumerate(np.indices(array.shape, sparse=True)):
-            for step in (1, -1):
-                if (array == flat[0] + step * grid).all():
-                    return of_ramp(Ramp(literal(flat[0], int64), step, axis), type)
+        for axis, step in itertools.product(range(array.ndim), (1, -1)):
+            if (array == flat[0] + step * np.indices(array.shape, sparse=True)[axis]).all():
+                return of_ramp(Ramp(literal(flat[0], int64), step, axis), type)
 
     def at(index: Index) -> Scalar:
         if any(position.factors for position in index):

@@ -138,7 +138,7 @@ def _along(size: int, span: Span, is_unrolled: bool) -> Iterator[Position]:
 def points(
     shape: Shape, box: Box | None = None, order: Sequence[int] = (), *, unrolls: bool = True
 ) -> Iterator[Index]:
-    """Emit a loop nest, with the axes in `order` from the outside in. Yield in each of its bodies."""
+    """Emit a loop nest over the axes in `order`, outermost first, and yield in each body."""
     axes, spans = order or range(len(shape)), box or whole(len(shape))
     unrolled = (FEW if math.prod(shape) <= FEW else _SHORT_ROW) if unrolls else 1
 

@@ -193,7 +193,9 @@ def _cofactors(frame: Frame, y: Value, x: Value) -> Array:
     for at in _each_matrix(x):
         sign = Variable(literal(1, x.dtype))
         for (k,) in points((n,)):
-            sign.set(select(equal(swaps.load((*at, k)), k.scalar()), sign.get(), negate(sign.get())))
+            sign.set(
+                select(equal(swaps.load((*at, k)), k.scalar()), sign.get(), negate(sign.get()))
+            )
         for i, j in points((n, n)):
             row = Position.of(rows.load((*at, i)))
             a.store((*at, row, j), multiply(sign.get(), c.load((*at, i, j))))

@@ -86,7 +86,7 @@ class Frame:
         return self._arrays[x]
 
     def use(self, x: Value) -> Array:
-        """The array, for one of its uses. After the last, nothing keeps it from being overwritten."""
+        """The array, for one of its uses. After the last, it may be overwritten."""
         array = self.peek(x)
         self._uses[x] -= 1
         if not self._uses[x]:

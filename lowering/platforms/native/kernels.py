@@ -116,6 +116,6 @@ class CallKernels(Peephole):
 
     def visit(self, node: Node) -> Sequence[Value]:
         if node.op is kernel:
-            rows = node.results[0].shape[0] if node.attrs["tasks"] else 1
+            rows = max(node.results[0].shape) if node.attrs["tasks"] else 1
             self.flops += rows * sum(map(_flops, node.regions[0].walk())) + 1
         return super().visit(node)

@@ -25,7 +25,7 @@ def _suits_one_thread(node: Node, has_masks: bool) -> bool:
         return True
     work = compiler.elements_of(node)
     if dims := node.attrs.get("dot_dimension_numbers"):
-        if min(blas.sides(*node.operands[:2], dims)) >= blas.SHORTEST_SIDE:
+        if min(blas.sides(node.operands[0], node.operands[1], dims)) >= blas.SHORTEST_SIDE:
             return work <= (_MOST_TERMS if node.op is ops.dot_general else _MOST_ELEMENTS)
         return has_masks or work <= _MOST_TERMS
     return has_masks or work <= _MOST_ELEMENTS

@@ -150,7 +150,8 @@ def _cumsum(frame: Frame, y: Value, x: Value, *, dimension: int, reverse: bool) 
     if reverse:
         axes[dimension] = Axis(x.ndim - 1, ORIGIN._replace(offset=length - 1), -1)
     view = View.of(frame.new_buffer(y.type, y), y.shape)
-    source, target = (a.rearranged((*shape, length), axes) for a in (frame.use(x), view))
+    source = frame.use(x).rearranged((*shape, length), axes)
+    target = view.rearranged((*shape, length), axes)
     for index in points(tuple(shape), unrolls=False):
         total = Variable(literal(0, x.dtype))
         for (at,) in points((length,)):

@@ -6,111 +6,30 @@ each slice, sum or concatenation. In such a loop a row stays in registers from s
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from lowering.platforms.native import compiler, factorising
 from lowering.platforms.native.kernels import kernel
+from lowering.platforms.native.splitting import Split, row_axis, rows_of, split_of, work_per_row
 from tracer import ops
-from tracer.ir import Node, Op, Pass, Region, Trait, Value, build_region, closed
+from tracer.ir import Node, Pass, Region, Trait, Value, build_region, closed
 
-FEWEST_ROWS = 2000
-_LONGEST_ROW, _LONGEST_LAST_AXIS = 64, 8
+_LONGEST_LAST_AXIS = 8
 _MOST_ELEMENTS = 6000
 """Of one row, in all ops. They are unrolled, so LLVM's time grows with this."""
 _ELEMENTS_PER_TASK, _MOST_TASKS = 2**18, 256
 
-Split = tuple[bool, ...]
-"""For each operand: whether the op takes it a row at a time, and not whole for each row."""
-
-
-def _of_product(
-    lhs: Value, *others: Value, dot_dimension_numbers: ops.DotDimensions, **_: Any
-) -> Split | None:
-    dims, rhs = dot_dimension_numbers, others[0]
-    if dims.lhs_batching:
-        is_split = dims.lhs_batching[0] == dims.rhs_batching[0] == 0
-        return (True,) * (1 + len(others)) if is_split else None
-    if free := dims.lhs_free(lhs.ndim):
-        return (True, False, True)[: 1 + len(others)] if free[0] == 0 else None
-    return (False, True, False)[: 1 + len(others)] if dims.rhs_free(rhs.ndim)[0] == 0 else None
-
-
-def _of_broadcast(
-    x: Value, *, shape: Sequence[int], broadcast_dimensions: Sequence[int]
-) -> Split | None:
-    if 0 not in broadcast_dimensions or x.shape[broadcast_dimensions.index(0)] == 1:
-        return (False,)
-    return (True,) if broadcast_dimensions[0] == 0 else None
-
-
-def _of_stacks(*operands: Value, **_: Any) -> Split | None:
-    return (True,) * len(operands) if operands[0].ndim > 2 else None
-
-
-def _first_if(condition: Callable[..., bool]) -> Callable[..., Split | None]:
-    return lambda x, *rest, **attrs: (True, *[False] * len(rest)) if condition(**attrs) else None
-
-
-_RULES: dict[Op, Callable[..., Split | None]] = {
-    ops.broadcast_in_dim: _of_broadcast,
-    ops.iota: lambda iota_dimension, **_: () if iota_dimension else None,
-    ops.transpose: _first_if(lambda permutation: permutation[0] == 0),
-    ops.concatenate: lambda *parts, dimension: (True,) * len(parts),
-    ops.dynamic_update_slice: lambda x, update, *starts: (True, True, *[False] * len(starts)),
-    ops.gather: lambda x, *indices, axes: (False, *[True] * len(indices)),
-    **dict.fromkeys(
-        (ops.reshape, ops.static_slice, ops.dynamic_slice, ops.pad), _first_if(lambda **_: True)
-    ),
-    **dict.fromkeys(
-        (ops.reverse, *ops.IDENTITIES), _first_if(lambda dimensions: 0 not in dimensions)
-    ),
-    **dict.fromkeys((ops.argmax, ops.cumsum), _first_if(lambda dimension, **_: dimension > 0)),
-    **dict.fromkeys((ops.dot_general, ops.strong_dot, ops.masked_dot), _of_product),
-    **dict.fromkeys((*factorising.OPS, ops.as_determinant, ops.as_log_determinant), _of_stacks),
-}
-"""They hold if each operand that is split has as many rows as the result."""
-
-
-def _split_of(node: Node) -> Split | None:
-    """None unless each row of the result comes from that row of the operands."""
-    if not (node.op in _RULES or node.op.has(Trait.ELEMENTWISE)) or not node.results[0].ndim:
-        return None
-    rows = node.results[0].shape[0]
-    if rows < FEWEST_ROWS or not compiler.can_compile(node):
-        return None
-    rule = _RULES.get(node.op, lambda *operands, **_: (True,) * len(operands))
-    if (split := rule(*node.operands, **node.attrs)) is None:
-        return None
-    arrays = [
-        *node.results,
-        *(x for x, is_split in zip(node.operands, split, strict=True) if is_split),
-    ]
-    fits = all(x.shape[:1] == (rows,) and x.size <= rows * _LONGEST_ROW for x in arrays)
-    return split if fits and _work(node) <= 4 * _LONGEST_ROW else None
-
-
-def _work(node: Node) -> int:
-    return compiler.elements_of(node) // node.results[0].shape[0]
+Splits = dict[Node, Split]
+"""A node that splits no operand has rows that are all alike, and each kernel makes its own."""
 
 
 def _is_slow_in_xla(node: Node) -> bool:
     """Whether it moves or combines elements along a short last axis."""
-    if node.op.has(Trait.ELEMENTWISE) or node.op is ops.reshape or _is_shared(node):
+    if node.op.has(Trait.ELEMENTWISE) or node.op is ops.reshape:
         return False
-    rows = node.results[0].shape[0]
-    shapes = (x.shape[1:] for x in (*node.operands, *node.results) if x.shape[:1] == (rows,))
-    return any(
-        math.prod(shape) > 1 and shape[ops.long_axes(shape)[-1]] <= _LONGEST_LAST_AXIS
-        for shape in shapes
-    )
-
-
-def _is_shared(node: Node) -> bool:
-    """Whether all of its rows are the same. Each kernel then makes its own."""
-    return node.op in (ops.broadcast_in_dim, ops.iota) and not any(_split_of(node) or ())
+    arrays = (x for x in (*node.operands, *node.results) if rows_of(x) == rows_of(node.results[0]))
+    return any(x.shape[ops.long_axes(x.shape)[-1]] <= _LONGEST_LAST_AXIS for x in arrays)
 
 
 class _Stage(NamedTuple):
@@ -120,20 +39,20 @@ class _Stage(NamedTuple):
     rows: int = 0
 
 
-def _stages(region: Region, splits: dict[Node, Split]) -> dict[_Stage, list[Node]]:
+def _stages(region: Region, splits: Splits) -> dict[_Stage, list[Node]]:
     """Each node goes to the earliest stage that has its inputs. Effects keep their order."""
     stages: dict[_Stage, list[Node]] = defaultdict(list)
     made_in: dict[Value, _Stage] = {}
     latest_effect = 0
     for node in region.nodes:
-        is_member = node in splits and not _is_shared(node)
+        is_member = node in splits and any(splits[node])
         split = splits[node] if is_member else (False,) * len(node.inputs)
         level = latest_effect if node.has_effects else 0
         for x, is_split in zip(node.inputs, split, strict=True):
             source = made_in.get(x, _Stage(0))
             level = max(level, source.level + bool(source.rows and not is_split))
         latest_effect = level if node.has_effects else latest_effect
-        stage = _Stage(level, node.results[0].shape[0] if is_member else 0)
+        stage = _Stage(level, rows_of(node.results[0]) if is_member else 0)
         stages[stage].append(node)
         made_in.update(dict.fromkeys(node.results, stage))
     return dict(sorted(stages.items()))
@@ -142,22 +61,20 @@ def _stages(region: Region, splits: dict[Node, Split]) -> dict[_Stage, list[Node
 class _OneRow(Pass):
     """Emits row `number` of each value. `whole` is the pass that copies the program around it."""
 
-    def __init__(self, whole: Pass, splits: dict[Node, Split], number: Value) -> None:
+    def __init__(self, whole: Pass, splits: Splits, number: Value) -> None:
         super().__init__()
         self._whole, self._splits, self._number = whole, splits, number
 
     def corner(self, x: Value) -> list[Value]:
-        return [self._number, *[ops.integer(0)] * (x.ndim - 1)]
+        return [self._number if axis == row_axis(x) else ops.integer(0) for axis in range(x.ndim)]
 
     def _row(self, x: Value) -> Value:
         if x not in self.copies:
-            if x.producer in self._splits and _is_shared(x.producer):
+            if x.producer in self._splits and not any(self._splits[x.producer]):
                 (self.copies[x],) = self.visit(x.producer)
             else:
-                (array,) = self._whole.copies_of([x])
-                self.copies[x] = ops.dynamic_slice(
-                    array, *self.corner(x), slice_sizes=(1, *x.shape[1:])
-                )
+                (array,), sizes = self._whole.copies_of([x]), ops.replaced(x.shape, row_axis(x), 1)
+                self.copies[x] = ops.dynamic_slice(array, *self.corner(x), slice_sizes=sizes)
         return self.copies[x]
 
     def visit(self, node: Node) -> Sequence[Value]:
@@ -166,27 +83,27 @@ class _OneRow(Pass):
             self._row(x) if is_split else self._whole.copies_of([x])[0] for x, is_split in pairs
         ]
         sized = node.attrs.keys() & {"shape", "slice_sizes", "limit_indices"}
-        attrs = {name: (1, *node.attrs[name][1:]) for name in sized}
+        attrs = {key: ops.replaced(node.attrs[key], row_axis(node.results[0]), 1) for key in sized}
         return node.op.emit(*operands, **{**node.attrs, **attrs})
 
 
 def _pays(nodes: Sequence[Node]) -> bool:
-    is_bounded = sum(map(_work, nodes)) <= _MOST_ELEMENTS
+    is_bounded = sum(map(work_per_row, nodes)) <= _MOST_ELEMENTS
     return is_bounded and sum(map(_is_slow_in_xla, nodes)) > 1
 
 
 class OutlineRows(Pass):
     def __init__(self) -> None:
         super().__init__()
-        self._splits: dict[Node, Split] = {}
+        self._splits: Splits = {}
 
     def run(self, region: Region) -> Region:
         self._splits = {
             node: split
             for node in _outside_kernels(region)
-            if (split := _split_of(node)) is not None
+            if (split := split_of(node)) is not None
         }
-        if not any(map(_is_slow_in_xla, self._splits)):
+        if not any(_is_slow_in_xla(node) for node, split in self._splits.items() if any(split)):
             return region
         return super().run(region).without_dead_code()
 
@@ -215,7 +132,7 @@ class OutlineRows(Pass):
         return self.copies_of(region.results)
 
     def _kernel(self, body: Region, rows: int) -> Sequence[Value]:
-        work = rows * sum(map(_work, body.nodes))
+        work = rows * sum(map(work_per_row, body.nodes))
         tasks = max(min(work // _ELEMENTS_PER_TASK, _MOST_TASKS, rows), 1)
 
         def task(number: Value) -> Sequence[Value]:
