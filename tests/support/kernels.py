@@ -26,6 +26,9 @@ from lowering.runtime.back_ends import Executable
 from lowering.runtime.inspection import traced_region
 from tracer.ir import Pass, Region
 
+FORCED = False
+"""Tests that save time by running their programs in NumPy must compile them if this is set."""
+
 
 class OutlineEverything(Pass):
     """Each stretch of nodes that can be compiled becomes a kernel, loops or not."""
@@ -86,7 +89,7 @@ def forced_in_turn():
         with forced(next(turns) % 3):
             compile(*arguments, **options)
 
-    with mock.patch.object(Executable, "__init__", in_turn):
+    with mock.patch.object(Executable, "__init__", in_turn), mock.patch(f"{__name__}.FORCED", True):
         yield
 
 

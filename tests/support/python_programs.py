@@ -25,6 +25,7 @@ import autodiff as ad
 from lowering.passes.optimiser import optimise
 from lowering.runtime import back_ends
 from lowering.runtime.inspection import traced_region
+from tests.support import kernels
 from tracer.ir import evaluate
 
 X = np.array([0.31, -0.74, 1.13])
@@ -385,11 +386,11 @@ def compare(f, is_compiled=False, wrap=lambda f: f):
 
     def compiled(host):  # which has no values to fall back on
         region = traced_region(lambda x: ad.value_and_grad(wrap(f))(x, host), (X,))
-        return evaluate(optimise(region), [X])
+        return (kernels.run if kernels.FORCED else evaluate)(optimise(region), [X])
 
     with (
         warnings.catch_warnings(action="ignore"),
-        mock.patch.object(back_ends, "_is_better_interpreted", lambda region: True),
+        mock.patch.object(back_ends, "_is_better_interpreted", lambda *_: not kernels.FORCED),
     ):
         try:
             (ahead, *_), (value, output, state), (behind, *_) = [plain(x) for x in (1e-6, 0, -1e-6)]

@@ -200,10 +200,9 @@ class Frame:
 
     def write(self, view: View, array: Array) -> None:
         """Overwrite a part of a buffer of ours."""
-        box = None
-        if array.sparsity and array.sparsity.background == view:
-            if (box := array.sparsity.box) is None:
-                return
+        if array.view == view:
+            return
+        box = array.sparsity.box if array.sparsity and array.sparsity.background == view else None
         self._claimed.add(view.buffer)
         self._evict(view.buffer)
         if any(read.buffer is view.buffer and read != view for read in array.reads):

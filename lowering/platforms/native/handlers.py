@@ -24,6 +24,8 @@ def launcher(version: tuple[int, int]) -> str:
     """
     return f"""
 %Job = type {{ptr, ptr, i64, i64, i64, i64}}  ; task, frame, tasks, begun, finished, owners
+%Version = type {{i64, ptr, i32, i32}}  ; size, extension, major, minor
+%Request = type {{i64, ptr, ptr, ptr, ptr}}  ; size, extension, context, arguments
 declare ptr @malloc(i64)
 declare void @free(ptr)
 declare i32 @sched_yield()
@@ -67,15 +69,15 @@ define internal void @help(ptr %job) {{
 
 ; Call a function of XLA's API, with up to two arguments after the context. False if it fails.
 define internal i1 @ask(ptr %frame, i64 %offset, i64 %size, ptr %first, ptr %second) {{
-  %request = alloca {{i64, ptr, ptr, ptr, ptr}}
+  %request = alloca %Request
   {_field("%api", "%frame", Offset.FRAME_API)}
   {_field("%context", "%frame", Offset.FRAME_CONTEXT)}
   {_field("%function", "%api", "%offset")}
-  %a = insertvalue {{i64, ptr, ptr, ptr, ptr}} zeroinitializer, i64 %size, 0
-  %b = insertvalue {{i64, ptr, ptr, ptr, ptr}} %a, ptr %context, 2
-  %c = insertvalue {{i64, ptr, ptr, ptr, ptr}} %b, ptr %first, 3
-  %d = insertvalue {{i64, ptr, ptr, ptr, ptr}} %c, ptr %second, 4
-  store {{i64, ptr, ptr, ptr, ptr}} %d, ptr %request
+  %a = insertvalue %Request zeroinitializer, i64 %size, 0
+  %b = insertvalue %Request %a, ptr %context, 2
+  %c = insertvalue %Request %b, ptr %first, 3
+  %d = insertvalue %Request %c, ptr %second, 4
+  store %Request %d, ptr %request
   %error = call ptr %function(ptr %request)
   %is_fine = icmp eq ptr %error, null
   br i1 %is_fine, label %done, label %failed
@@ -141,7 +143,9 @@ extended:
 describe:  ; the version, and no traits
   {_field("%metadata", "%extension", Offset.EXTENSION_METADATA)}
   %version = getelementptr i8, ptr %metadata, i64 {Offset.METADATA_VERSION}
-  store {{i64, ptr, i32, i32, i32}} {{i64 24, ptr null, i32 {version[0]}, i32 {version[1]}, i32 0}}, ptr %version
+  store %Version {{i64 24, ptr null, i32 {version[0]}, i32 {version[1]}}}, ptr %version
+  %traits = getelementptr %Version, ptr %version, i64 1
+  store i32 0, ptr %traits
   ret ptr null
 execute:
   %is_single = icmp eq i64 %tasks, 1

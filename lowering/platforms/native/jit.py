@@ -40,9 +40,9 @@ class _Jit:
             module.verify()  # LLVM would abort the process on a faulty module
             options = llvm.create_pipeline_tuning_options(speed_level=2)
             options.loop_unrolling = False  # it doubles the time to compile, and gains little
-            with llvm.create_pass_builder(machine, options) as builder:
-                with builder.getModulePassManager() as passes:
-                    passes.run(module, builder)
+            builder = llvm.create_pass_builder(machine, options)
+            with builder, builder.getModulePassManager() as passes:
+                passes.run(module, builder)
             return bytes(machine.emit_object(module))
 
     def load(self, name: str, text: str, entry: str) -> Any:

@@ -33,7 +33,7 @@ def _is_slow_in_xla(node: Node) -> bool:
 
 
 class _Stage(NamedTuple):
-    """The nodes of a kernel, or with no `rows` those that XLA runs before the kernels of a level."""
+    """The nodes of a kernel. With no `rows`, those that XLA runs before the kernels of a level."""
 
     level: int
     rows: int = 0
