@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PROGRAMS ?= 20000
 PYTHON_PROGRAMS ?= 100000
+KERNEL_PROGRAMS ?= 5000
 TESTS ?= tests/tracer/control/test_control_flow.py
 BIN = $(VENV)/bin
 NO_GPU = JAX_PLATFORMS=cpu JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1
@@ -62,6 +63,9 @@ fuzz: $(VENV)/.installed
 	$(BIN)/python -m pytest -q tests/lowering/passes/test_vectorising.py -k test_random_nests --programs $(PROGRAMS)
 	$(BIN)/python -m pytest -q -n 2 tests/system/test_python_programs.py \
 	  tests/tracer/arrays/test_addresses.py -k test_generated --python-programs $(PYTHON_PROGRAMS)
+	$(BIN)/python -m pytest -q -n 2 tests/system tests/lowering/platforms/native --force-kernels \
+	  -k "test_random_programs or test_generated_programs or test_random_regions" \
+	  --programs $(KERNEL_PROGRAMS) --python-programs $(KERNEL_PROGRAMS)
 
 # Under a cap of 12 GiB and half an hour.
 stress: $(VENV)/.installed

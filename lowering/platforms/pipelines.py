@@ -25,6 +25,7 @@ from lowering.platforms.native.kernels import CallKernels
 from lowering.platforms.native.loops import OutlineLoops
 from lowering.platforms.native.products import OutlineProducts
 from lowering.platforms.native.rows import OutlineRows
+from lowering.platforms.native.stretches import OutlineStretches
 from lowering.writing.exporting import LowerControlFlowWithHints, MakeComposites
 from lowering.writing.legaliser import LowerControlFlow, Spell
 from lowering.writing.writer import write
@@ -62,7 +63,7 @@ def _for_a_cpu(*, has_kernels: bool, has_options: bool) -> Pipeline:
         capabilities.RefuseApproxTopK,
         capabilities.EmulateDotAlgorithms,
         Pack,
-        *[OutlineLoops, OutlineRows, CallKernels] * has_kernels,
+        *[OutlineLoops, OutlineRows, OutlineStretches, CallKernels] * has_kernels,
         if_conversion.ConvertSmallBranches,
         # XLA 0.12 has faster kernels for convolutions with large windows, and for batched products.
         *[cpu_products.ConvolveByProducts] * _IS_OLD_XLA,

@@ -13,12 +13,14 @@ from lowering.platforms.native import (
     arrays,
     boxes,
     compiler,
+    effort,
     frames,
     loops,
     products,
     reductions,
     rows,
     splitting,
+    stretches,
 )
 from lowering.platforms.native.assembly import code, literal
 from lowering.platforms.native.kernels import kernel, outline
@@ -67,10 +69,17 @@ def forced(way):
     way 2 the usual passes choose, but at any size."""
     changes = [(frames.Scratch, "acquire", _poisoned), (products, "FEWEST_TERMS", 0)]
     if way == 2:
-        changes += (loops, "pays", bool), (splitting, "FEWEST_ROWS", 2), (rows, "_pays", bool)
-        changes.append((rows, "_ELEMENTS_PER_TASK", 4))
+        changes += (
+            (loops, "pays", bool),
+            (splitting, "FEWEST_ROWS", 2),
+            (rows.OutlineRows, "pays", lambda *_: True),
+        )
+        changes += (rows, "_ELEMENTS_PER_TASK", 4), (stretches, "FEWEST_OPS", 3)
     else:
-        changes.append((pipelines, "OutlineLoops", OutlineEverything))
+        changes += (
+            (pipelines, "OutlineLoops", OutlineEverything),
+            (effort, "is_worth_optimising", bool),
+        )
     if way == 1:
         changes += ((module, "FEW", 1) for module in (boxes, compiler, frames, reductions))
         changes += (boxes, "_SHORT_ROW", 1), (reductions, "_MOST_UNROLLED_TERMS", 1)

@@ -196,6 +196,11 @@ class Function:
             self.do(f"{following} = add nsw {counter}, 1")
         self._start(after)
 
+    def end_block(self) -> None:
+        """LLVM's quick code generator takes time that is quadratic in the length of a block."""
+        self.do(f"br label {(rest := self.name())}")
+        self._start(rest)
+
     def break_unless(self, condition: Scalar) -> None:
         rest = self.name()
         self.do(f"br {condition}, label {rest}, label {self._exits[-1]}")

@@ -54,18 +54,6 @@ def can_compile(node: Node) -> bool:
     return node.op in operations.RULES or node.op in _Compiler.CONTROL
 
 
-def elements_of(node: Node) -> int:
-    """How many it works on, or for a product how many terms it has."""
-    if dims := node.attrs.get("dot_dimension_numbers"):
-        return node.results[0].size * math.prod(
-            node.operands[0].shape[i] for i in dims.lhs_contracting
-        )
-    if node.op.has(Trait.WRITE):
-        return node.operands[1].size
-    arrays = node.results if node.op.has(Trait.READ) else (*node.operands, *node.results)
-    return max(x.size for x in arrays)
-
-
 def _held_in(buffer: Buffer, x: Value) -> Array:
     array = arrays.in_buffer(buffer, x.shape)
     return arrays.in_registers(array) if x.size == 1 else array
@@ -108,6 +96,8 @@ class _Compiler:
                     array = frame.stored(y, array)
                 frame.define(y, array)
             frame.release_dead_buffers()
+            if any(y.size > 1 for y in node.results):
+                code().end_block()
         frame.finish()
 
     def _results(self, frame: Frame, node: Node) -> Sequence[Array]:

@@ -27,26 +27,33 @@ class _Jit:
         features = llvm.get_host_cpu_features().flatten()
         if llvm.get_process_triple().startswith("x86_64"):  # on many, plain loads are faster
             features += ",+prefer-no-gather,+prefer-no-scatter"
-        self._machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            llvm.get_host_cpu_name(), features, 2, "pic", "small"
-        )
+        target, cpu = llvm.Target.from_triple(llvm.get_process_triple()), llvm.get_host_cpu_name()
+        self._machines = [
+            target.create_target_machine(cpu, features, i, "pic", "small") for i in (0, 2)
+        ]
         self._engine = llvm.create_lljit_compiler(use_jit_link=True)
-        self._launcher = self.load("launcher", handlers.launcher(version), handlers.LAUNCH)
+        self._launcher = self.load("launcher", handlers.launcher(version), handlers.LAUNCH, False)
 
-    def _object_code(self, text: str) -> bytes:
-        llvm, machine = self._llvm, self._machine
+    def _object_code(self, text: str, optimises: bool) -> bytes:
+        llvm, machine = self._llvm, self._machines[optimises]
         with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()  # LLVM would abort the process on a faulty module
             options = llvm.create_pipeline_tuning_options(speed_level=2)
-            options.loop_unrolling = False  # it doubles the time to compile, and gains little
-            builder = llvm.create_pass_builder(machine, options)
-            with builder, builder.getModulePassManager() as passes:
-                passes.run(module, builder)
+            options.loop_unrolling = False  # it takes long, and gains little
+            with llvm.create_pass_builder(machine, options) as builder:
+                if optimises:
+                    passes = builder.getModulePassManager()
+                else:
+                    passes = llvm.create_new_module_pass_manager()
+                    passes.add_sroa_pass()
+                    passes.add_aggressive_dce_pass()
+                with passes:
+                    passes.run(module, builder)
             return bytes(machine.emit_object(module))
 
-    def load(self, name: str, text: str, entry: str) -> Any:
-        library = self._llvm.JITLibraryBuilder().add_object_img(self._object_code(text))
+    def load(self, name: str, text: str, entry: str, optimises: bool) -> Any:
+        library = self._llvm.JITLibraryBuilder().add_object_img(self._object_code(text, optimises))
         if entry != handlers.LAUNCH:
             library.import_symbol(handlers.LAUNCH, self._launcher[handlers.LAUNCH])
         for symbol in libraries.SYMBOLS:
@@ -63,13 +70,13 @@ def is_available() -> bool:
     return os.name == "posix" and ffi.version() is not None and len(_loaded) < _MOST_KERNELS
 
 
-def target_for(text: str) -> str:
+def target_for(text: str, *, optimises: bool) -> str:
     """The name under which XLA finds `@handler`. It is a hash, so that it is the same in every
     process, and XLA's cache on disk stays valid."""
-    name = f"autodiff_kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+    name = f"autodiff_kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}_{optimises:d}"
     with _lock:
         if name not in _loaded:
-            library = _jit(ffi.version()).load(name, text, "handler")
+            library = _jit(ffi.version()).load(name, text, "handler", optimises)
             ffi.register(name, library["handler"])
             _loaded[name] = library
     return name

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lowering.platforms.native import compiler, handlers, jit
+from lowering.platforms.native import compiler, effort, handlers, jit
 from lowering.writing.spelling.registry import Verbatim, raw
 from tracer import ops
 from tracer.ir import Node, Op, Pass, Peephole, Region, Tensor, Trait, Value, closed, evaluate
@@ -77,9 +77,8 @@ def _call(*inputs: Any, aliases: Aliases, tasks: int | None) -> Sequence[Value]:
     types = body.result_types + [compiler.STATUS] * bool(source.failures)
     only_read = [i for i in range(len(operands)) if i not in dict(aliases)]
     scratch = source.scratch_offsets, source.scratch_bytes
-    target = jit.target_for(
-        source.text + handlers.handler(only_read, len(types), *scratch, tasks or 1)
-    )
+    text = source.text + handlers.handler(only_read, len(types), *scratch, tasks or 1)
+    target = jit.target_for(text, optimises=effort.is_worth_optimising(list(body.walk())))
     if source.scratch_bytes:
         types.append(Tensor((tasks or 1, source.scratch_bytes), np.dtype(np.uint8)))
     results = raw(
@@ -104,9 +103,9 @@ def _call(*inputs: Any, aliases: Aliases, tasks: int | None) -> Sequence[Value]:
 def _flops(node: Node) -> int:
     """Counted as XLA counts its own, for which the body of a loop runs once."""
     if "dot_dimension_numbers" in node.attrs:
-        return 2 * compiler.elements_of(node)
+        return 2 * effort.elements_of(node)
     is_arithmetic = node.op.has(Trait.ELEMENTWISE) or node.op.has(Trait.REDUCTION)
-    return compiler.elements_of(node) if is_arithmetic else 0
+    return effort.elements_of(node) if is_arithmetic else 0
 
 
 class CallKernels(Peephole):

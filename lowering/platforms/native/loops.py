@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering.platforms.native import blas, compiler
+from lowering.platforms.native import blas, compiler, effort
 from lowering.platforms.native.kernels import outline
 from tracer import ops
 from tracer.ir import Node, Pass, Region, Value
@@ -21,9 +21,7 @@ def _is_mask(node: Node) -> bool:
 
 
 def _suits_one_thread(node: Node, has_masks: bool) -> bool:
-    if node.regions or not node.results:
-        return True
-    work = compiler.elements_of(node)
+    work = effort.elements_of(node)
     if dims := node.attrs.get("dot_dimension_numbers"):
         if min(blas.sides(node.operands[0], node.operands[1], dims)) >= blas.SHORTEST_SIDE:
             return work <= (_MOST_TERMS if node.op is ops.dot_general else _MOST_ELEMENTS)
@@ -32,8 +30,11 @@ def _suits_one_thread(node: Node, has_masks: bool) -> bool:
 
 
 def pays(loop: Node) -> bool:
-    has_masks = any(map(_is_mask, loop.walk()))
-    return all(_suits_one_thread(node, has_masks) for node in loop.walk())
+    nodes = list(loop.walk())
+    if effort.is_long(nodes):  # XLA optimises such a body in less time
+        return all(map(effort.is_tiny, nodes))
+    has_masks = any(map(_is_mask, nodes))
+    return all(_suits_one_thread(node, has_masks) for node in nodes)
 
 
 def _is_chosen(node: Node) -> bool:

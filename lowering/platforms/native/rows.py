@@ -6,17 +6,16 @@ each slice, sum or concatenation. In such a loop a row stays in registers from s
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from lowering.platforms.native.clustering import OutlineClusters
 from lowering.platforms.native.kernels import kernel
 from lowering.platforms.native.splitting import Split, row_axis, rows_of, split_of, work_per_row
 from tracer import ops
 from tracer.ir import Node, Pass, Region, Trait, Value, build_region, closed
 
 _LONGEST_LAST_AXIS = 8
-_MOST_ELEMENTS = 6000
+_MOST_ELEMENTS = 3000
 """Of one row, in all ops. They are unrolled, so LLVM's time grows with this."""
 _ELEMENTS_PER_TASK, _MOST_TASKS = 2**18, 256
 
@@ -30,32 +29,6 @@ def _is_slow_in_xla(node: Node) -> bool:
         return False
     arrays = (x for x in (*node.operands, *node.results) if rows_of(x) == rows_of(node.results[0]))
     return any(x.shape[ops.long_axes(x.shape)[-1]] <= _LONGEST_LAST_AXIS for x in arrays)
-
-
-class _Stage(NamedTuple):
-    """The nodes of a kernel. With no `rows`, those that XLA runs before the kernels of a level."""
-
-    level: int
-    rows: int = 0
-
-
-def _stages(region: Region, splits: Splits) -> dict[_Stage, list[Node]]:
-    """Each node goes to the earliest stage that has its inputs. Effects keep their order."""
-    stages: dict[_Stage, list[Node]] = defaultdict(list)
-    made_in: dict[Value, _Stage] = {}
-    latest_effect = 0
-    for node in region.nodes:
-        is_member = node in splits and any(splits[node])
-        split = splits[node] if is_member else (False,) * len(node.inputs)
-        level = latest_effect if node.has_effects else 0
-        for x, is_split in zip(node.inputs, split, strict=True):
-            source = made_in.get(x, _Stage(0))
-            level = max(level, source.level + bool(source.rows and not is_split))
-        latest_effect = level if node.has_effects else latest_effect
-        stage = _Stage(level, rows_of(node.results[0]) if is_member else 0)
-        stages[stage].append(node)
-        made_in.update(dict.fromkeys(node.results, stage))
-    return dict(sorted(stages.items()))
 
 
 class _OneRow(Pass):
@@ -87,51 +60,25 @@ class _OneRow(Pass):
         return node.op.emit(*operands, **{**node.attrs, **attrs})
 
 
-def _pays(nodes: Sequence[Node]) -> bool:
-    is_bounded = sum(map(work_per_row, nodes)) <= _MOST_ELEMENTS
-    return is_bounded and sum(map(_is_slow_in_xla, nodes)) > 1
-
-
-class OutlineRows(Pass):
+class OutlineRows(OutlineClusters):
     def __init__(self) -> None:
         super().__init__()
         self._splits: Splits = {}
 
-    def run(self, region: Region) -> Region:
-        self._splits = {
-            node: split
-            for node in _outside_kernels(region)
-            if (split := split_of(node)) is not None
-        }
-        if not any(_is_slow_in_xla(node) for node, split in self._splits.items() if any(split)):
-            return region
-        return super().run(region).without_dead_code()
+    def kind_of(self, node: Node) -> int:
+        if node not in self._splits and (split := split_of(node)) is not None:
+            self._splits[node] = split
+        return rows_of(node.results[0]) if any(self._splits.get(node, ())) else 0
 
-    def visit_region(self, owner: Node, region: Region) -> Region:
-        return (
-            region
-            if owner.op is kernel
-            else super().visit_region(owner, region).without_dead_code()
-        )
+    def needs_finished(self, node: Node) -> Sequence[bool]:
+        return [not is_split for is_split in self._splits[node]]
 
-    def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
-        self.copies.update(zip(region.parameters, arguments, strict=True))
-        stages = _stages(region, self._splits)
-        if not any(stage.rows and _pays(nodes) for stage, nodes in stages.items()):
-            return super().inline(region, arguments)
-        for stage, nodes in stages.items():
-            if stage.rows and _pays(nodes):
-                others = set(region.nodes).difference(nodes)
-                used = {*region.results, *(x for node in others for x in node.inputs)}
-                results = [y for node in nodes for y in node.results if y in used]
-                self.copies.update(
-                    zip(results, self._kernel(Region((), nodes, results), stage.rows), strict=True)
-                )
-            else:
-                super().inline(Region((), nodes, ()), ())
-        return self.copies_of(region.results)
+    def pays(self, nodes: Sequence[Node]) -> bool:
+        is_bounded = sum(map(work_per_row, nodes)) <= _MOST_ELEMENTS
+        return is_bounded and sum(map(_is_slow_in_xla, nodes)) > 1
 
-    def _kernel(self, body: Region, rows: int) -> Sequence[Value]:
+    def emit_kernel(self, body: Region) -> Sequence[Value]:
+        rows = rows_of(body.results[0])
         work = rows * sum(map(work_per_row, body.nodes))
         tasks = max(min(work // _ELEMENTS_PER_TASK, _MOST_TASKS, rows), 1)
 
@@ -149,8 +96,3 @@ class OutlineRows(Pass):
 
         region = build_region([ops.COUNTER], task)
         return kernel.emit(*region.captures, regions=(closed(region),), aliases=(), tasks=tasks)
-
-
-def _outside_kernels(region: Region) -> list[Node]:
-    inner = (part for node in region.nodes if node.op is not kernel for part in node.regions)
-    return [*region.nodes, *(node for part in inner for node in _outside_kernels(part))]

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from lowering.passes import axes
-from lowering.platforms.native import compiler, factorising
+from lowering.platforms.native import compiler, effort, factorising
 from tracer import ops
 from tracer.ir import Node, Op, Trait, Value
 from tracer.ops import Labels
@@ -29,7 +29,7 @@ def row_axis(x: Value) -> int:
 
 
 def work_per_row(node: Node) -> int:
-    return compiler.elements_of(node) // rows_of(node.results[0])
+    return effort.elements_of(node) // rows_of(node.results[0])
 
 
 def _all_but(node: Node, mixed: Sequence[int]) -> list[Labels]:

@@ -1,0 +1,25 @@
+"""Choose long stretches of tiny ops, as unrolled Python leaves, which XLA is slow to compile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowering.platforms.native import compiler, effort
+from lowering.platforms.native.clustering import OutlineClusters
+from lowering.platforms.native.kernels import outline
+from tracer.ir import Node, Region, Value
+
+FEWEST_OPS = 150
+
+
+class OutlineStretches(OutlineClusters):
+    def kind_of(self, node: Node) -> int:
+        if node.regions or not compiler.can_compile(node):
+            return 0
+        return all(y.size <= effort.TINY for y in node.results) and effort.is_tiny(node)
+
+    def pays(self, nodes: Sequence[Node]) -> bool:
+        return len(nodes) >= FEWEST_OPS
+
+    def emit_kernel(self, body: Region) -> Sequence[Value]:
+        return outline(self, body.nodes, body.results)
