@@ -18,6 +18,7 @@ from tracer.ops import DotDimensions
 
 _FEWEST_ELEMENTS = 2**14
 _MOST_TAPS, _MOST_OUTPUTS = 32, 32
+_FEW_CHANNELS = 16
 _SPELLED_PRODUCT = raw_op(ops.dot_general.name)
 
 
@@ -67,18 +68,6 @@ def in_chunks(lhs: Value, rhs: Value, dot_dimension_numbers: DotDimensions) -> V
     return ops.reduce_sum(parts, dimensions=(0,))
 
 
-def with_merged_sums(lhs: Value, rhs: Value, dot_dimension_numbers: DotDimensions) -> Value | None:
-    """For a sum over several leading axes, as for a weight's gradient, XLA transposes an operand."""
-    dims, count = dot_dimension_numbers, len(dot_dimension_numbers.lhs_contracting)
-    leading = tuple(range(count))
-    if count < 2 or dims != DotDimensions(leading, leading) or lhs.size < _FEWEST_ELEMENTS:
-        return None
-    length = math.prod(lhs.shape[:count])
-    left, right = (ops.reshaped(x, (length, x.size // length)) for x in (lhs, rhs))
-    (product,) = ops.dot_general.emit(left, right, dot_dimension_numbers=DotDimensions((0,), (0,)))
-    return ops.reshaped(product, lhs.shape[count:] + rhs.shape[count:])
-
-
 def _is_plain(geometry: ops.Geometry) -> bool:
     is_padded = min(map(min, geometry.padding)) >= 0
     return geometry.groups == 1 and set(geometry.input_dilation) == {1} and is_padded
@@ -115,6 +104,8 @@ def as_a_product(x: Value, kernel: Value, geometry: ops.Geometry) -> Value | Non
     window, (batch, *_, channels) = kernel.shape[:-2], x.shape
     space = geometry.output_space(x.shape[1:-1], window)
     if not (_is_plain(geometry) and x.size and 0 < math.prod(space) <= 27 < math.prod(window)):
+        return None
+    if max(kernel.shape[-2:]) > _FEW_CHANNELS:  # XLA has a faster kernel for these
         return None
     padded, gaps = _padded(x, geometry), geometry.kernel_dilation
     patches = []
@@ -158,7 +149,3 @@ class ConvolveByProducts(Peephole):
 
 class ConvolveByTaps(Peephole):
     rules: ClassVar = {ops.convolution: as_a_sum_of_taps}
-
-
-class MergeSummedAxes(Peephole):
-    rules: ClassVar = {ops.dot_general: with_merged_sums}

@@ -65,7 +65,6 @@ def _for_a_cpu(*, has_kernels: bool, has_options: bool) -> Pipeline:
         # XLA 0.12 has faster kernels for convolutions with large windows, and for batched products.
         *[cpu_products.ConvolveByProducts] * _IS_OLD_XLA,
         cpu_products.ConvolveByTaps,
-        cpu_products.MergeSummedAxes,
         cpu_products.HoistTransposes,
         *[cpu_products.SplitLongSums] * (not _IS_OLD_XLA),
         short_reductions.UnrollShortReductions,

@@ -8,6 +8,7 @@ from lowering.passes.rewrites import (
     products,
     reductions,
     shapes,
+    softmax,
     transposes,
     windows,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "products",
     "reductions",
     "shapes",
+    "softmax",
     "transposes",
     "windows",
 ]

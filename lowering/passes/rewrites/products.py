@@ -100,7 +100,7 @@ def _unreversed(left: Term, right: Term, kept: Labels) -> tuple[Term, Term]:
     return left, right
 
 
-def _rewrites_products(simplify: Callable[[Product], Value | None]) -> None:
+def rewrites_products(simplify: Callable[[Product], Value | None]) -> None:
     @rewrite(ops.dot_general)
     def on_labels(
         lhs: Value, rhs: Value, *, dot_dimension_numbers: DotDimensions, algorithm: Any = None
@@ -118,7 +118,7 @@ def _is_identity(x: Value) -> bool:
     return False
 
 
-@_rewrites_products
+@rewrites_products
 def times_identity(product: Product) -> Value | None:
     for one, other in itertools.permutations((product.left, product.right)):
         summed = one.without(product.labels)
@@ -129,7 +129,7 @@ def times_identity(product: Product) -> Value | None:
     return None
 
 
-@_rewrites_products
+@rewrites_products
 def without_copies(product: Product) -> Value | None:
     """Take transposes and broadcasts off the operands."""
     left, right = map(untransposed, (product.left, product.right))
@@ -147,7 +147,7 @@ def without_copies(product: Product) -> Value | None:
     return x * np.array(math.prod(sizes[label] for label in gone)).astype(x.dtype)  # ints wrap
 
 
-@_rewrites_products
+@rewrites_products
 def reassociated(product: Product) -> Value | None:
     """`(a @ b) @ v` as `a @ (b @ v)`, and the like."""
     if not may_reassociate():
