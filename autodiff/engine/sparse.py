@@ -19,6 +19,7 @@ from tracer.base import dtypes
 from tracer.ir import Builder, Node, Region, Trait, Value, build_region, current, remark, replay
 
 _EXTREMA = ops.reduce_max, ops.reduce_min
+_PLATEAUS = ops.maximum, ops.minimum, ops.select
 LEAST_SAVING = 2**17
 """In elements, for a test for ties and a branch to pay."""
 BLOCK = 2**16
@@ -97,16 +98,22 @@ class SparseAdjoints:
         self.nodes = {node for node, part in reads.items() if self._pays(node, part)}
 
     def _pays(self, node: Node, part: Part) -> bool:
-        if node.operands[0].producer not in self._narrowed:
+        x = node.operands[0]
+        if x.producer not in self._narrowed:
             return False
         if node.op not in _EXTREMA:
             return True
-        if not (narrowing.rule_for(node) and 1 < node.operands[0].size < 2**31):
+        if not (narrowing.rule_for(node) and 1 < x.size < 2**31):
             return False
-        dense, sparse = (
-            self._cost(node.operands[0], p) for p in (Part.whole(*node.operands), part)
-        )
+        # After a ReLU ties are the rule, and blocks then gain only if they replace larger arrays.
+        if x.producer and x.producer.op in _PLATEAUS and self._largest(x) == x.size:
+            return False
+        dense, sparse = self._cost(x, Part.whole(x)), self._cost(x, part)
         return dense - sparse >= max(sparse, LEAST_SAVING)
+
+    def _largest(self, x: Value) -> int:
+        steps = narrowing.steps_to([(x, Part.whole(x))], self._narrowed)
+        return max(y.size for (y, _), step in steps.items() if step)
 
     def _cost(self, x: Value, part: Part) -> float:
         steps = narrowing.steps_to([(x, part)], self._narrowed)
@@ -130,11 +137,13 @@ class SparseAdjoints:
         ends = dict.fromkeys(end for (end, _), step in steps.items() if not step)
         sources = list(filter(self._adjoints.wants, ends))
 
+        # A second derivative would take what a branch captures to be active, and dense.
+        terms, best = ops.stop_gradient(x), ops.stop_gradient(y)
+
         def with_ties() -> Sequence[Value]:
-            largest = max(value.size for (value, _), step in steps.items() if step)
-            hidden = ops.barrier(y)  # or CSE would have the winners' mask stored for this branch
-            dense = shared_among_ties(d, hidden, x, node.attrs["dimensions"])
-            blocks = largest // max(BLOCK, sum(source.size for source in sources))
+            hidden = ops.barrier(best)  # or CSE would have the winners' mask stored for this
+            dense = shared_among_ties(d, hidden, terms, node.attrs["dimensions"])
+            blocks = self._largest(x) // max(BLOCK, sum(source.size for source in sources))
             return self._by_blocks(x, dense, sources, max(blocks, 2))
 
         def without_ties() -> Sequence[Value]:

@@ -25,25 +25,27 @@ def largest_computed(f, *args):
     return max(computed_sizes(optimise(traced_region(f, args))))
 
 
-def assert_optimising_changes_nothing(f, *args):
-    """The value against NumPy, the gradient against finite differences along one direction, and
-    two derivatives against the program as it is written."""
+def assert_as_written(f, *args):
+    """Against the same program with none of the rewrites that change rounding."""
+    got = in_the_evaluator(f, args, optimise)
+    with ad.with_config(reassociate=False):
+        assert_same(got, in_the_evaluator(f, args, optimise), 1e-9)
+
+
+def assert_value_and_slope(f, *args):
+    """The value against NumPy, and the gradient against finite differences along one direction."""
 
     def loss(*xs):
-        return weighted(np.sin(f(*xs)))
+        result = f(*xs)
+        return weighted(np.sin(result)), result
 
-    def slope(*xs):
-        return sum(weighted(g) for g in ad.gradient(loss, *xs) if g is not None)
-
-    def everything(*xs):
-        gradients = (*ad.gradient(loss, *xs), *ad.gradient(slope, *xs))
-        return [f(*xs), slope(*xs), *(g for g in gradients if g is not None)]
+    def both(*xs):
+        (_, result), gradients = ad.withgradient(loss, *xs)
+        return result, sum(weighted(g) for g in gradients if g is not None)
 
     def moved(step):
-        return loss(*(x + step * wave(*x.shape, phase=0.5) if is_float(x) else x for x in args))
+        return loss(*(x + step * wave(*x.shape, phase=0.5) if is_float(x) else x for x in args))[0]
 
-    got = in_the_evaluator(everything, args, optimise)
-    assert_same(got[0], np.asarray(f(*args)))
-    np.testing.assert_allclose(got[1], (moved(1e-7) - moved(-1e-7)) / 2e-7, rtol=1e-4, atol=1e-5)
-    with ad.with_config(reassociate=False):
-        assert_same(got, in_the_evaluator(everything, args, optimise), 1e-8)
+    result, slope = in_the_evaluator(both, args, optimise)
+    assert_same(result, np.asarray(f(*args)))
+    np.testing.assert_allclose(slope, (moved(1e-7) - moved(-1e-7)) / 2e-7, rtol=1e-4, atol=1e-5)

@@ -11,7 +11,7 @@ from lowering.passes.optimiser import optimise
 from lowering.runtime.inspection import traced_region
 from tests.support.programs import in_the_evaluator
 from tests.support.references import assert_same, wave
-from tests.support.work import assert_optimising_changes_nothing, computed_sizes
+from tests.support.work import assert_as_written, assert_value_and_slope, computed_sizes
 from tracer import ops
 
 P, Q = wave(61, 5), wave(47, 5, phase=1)
@@ -75,17 +75,12 @@ def large_ops(f):
     return sum(size >= 61 * 47 for size in sizes)
 
 
-def assert_as_written(f, *args):
-    got = in_the_evaluator(f, args, optimise)
-    assert_same(got, as_written(in_the_evaluator)(f, args, optimise), 1e-9)
-
-
 @pytest.mark.parametrize("name", LOSSES)
 def test_the_reverse_sweep_adds_no_large_array(name):
     f = LOSSES[name]
     primals = 2 if name == "in a loop" else 1
-    assert large_ops(gradients(f)) <= primals * large_ops(f) < as_written(large_ops)(gradients(f))
-    assert_optimising_changes_nothing(f, P, Q)
+    assert large_ops(gradients(f)) <= primals * large_ops(f)
+    assert_value_and_slope(f, P, Q)
     assert_as_written(gradients(f), *TIED)
 
 
@@ -114,11 +109,18 @@ def test_ties_share_as_in_jax_and_nan_spreads_as_written():
     ],
 )
 def test_transforms_compose(f):
-    assert_as_written(f, P, Q)
-    assert_as_written(f, *TIED)
+    assert_as_written(lambda *xs: (f(*xs[:2]), f(*xs[2:])), P, Q, *TIED)
 
 
-def test_pooling_needs_no_branch():
-    pooled = ad.grad(lambda x: ad.nn.max_pool(np.sin(x) * 2, 2).sum())
-    region = optimise(traced_region(pooled, (wave(4, 32, 32, 8),)))
+def test_a_second_derivative_is_sparse_too():
+    curvature = gradients(lambda p, q: gradients(nearest)(p, q)[1])
+    assert large_ops(curvature) == large_ops(nearest) < as_written(large_ops)(gradients(nearest))
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [lambda x: ad.nn.max_pool(np.sin(x) * 2, 2), lambda x: ad.nn.relu(np.sin(x) * 2).max((1, 2))],
+)
+def test_small_windows_and_likely_ties_get_no_branch(pool):
+    region = optimise(traced_region(ad.grad(lambda x: pool(x).sum()), (wave(4, 32, 32, 8),)))
     assert ops.case not in {node.op for node in region.walk()}

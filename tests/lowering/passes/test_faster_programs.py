@@ -10,6 +10,7 @@ from lowering.passes.optimiser import optimise
 from lowering.platforms import cpu_products, prepare
 from lowering.runtime.inspection import traced_region
 from tests.support.references import assert_same, check, wave
+from tests.support.work import assert_value_and_slope
 from tracer import ops
 from tracer.ir import Builder, Tensor, evaluate
 
@@ -276,3 +277,20 @@ def test_a_sine_is_stored_on_a_cpu_only_if_several_kernels_read_it(f, is_stored)
     found = ["barrier" in prepare(region, name).text for name in ("cpu", "cuda")]
     assert found == [is_stored, False]
     assert_same(ad.compile(f)(A.ravel()), f(A.ravel()))
+
+
+@pytest.mark.parametrize(
+    ("f", "moves"),
+    [
+        (lambda z, v: softmax(z) @ v, True),
+        (lambda z, v: v.T @ softmax(z).T, True),
+        (lambda z, v: softmax(z).T @ v, False),
+        (lambda z, v: np.exp(z) / np.exp(z).sum(1, keepdims=True) @ v, False),
+    ],
+)
+def test_a_softmax_is_normalised_after_its_product(f, moves):
+    args = wave(64, 64), wave(64, 3)
+    nodes = optimise(traced_region(f, args)).nodes
+    (size,) = (node.results[0].size for node in nodes if node.op is ops.divide)
+    assert size == (64 * 3 if moves else 64 * 64)
+    assert_value_and_slope(f, *args)

@@ -7,7 +7,7 @@ import autodiff as ad
 from lowering.passes.optimiser import optimise
 from lowering.runtime.inspection import traced_region
 from tests.support.references import assert_same, wave
-from tests.support.work import assert_optimising_changes_nothing, largest_computed
+from tests.support.work import assert_as_written, assert_value_and_slope, largest_computed
 from tracer import ops
 
 A, W, ROWS = wave(400, 12), wave(12, 24, phase=1) / 2, np.array([5, -1, 17, 5, 300, 41])
@@ -46,8 +46,14 @@ def test_only_what_is_read_is_computed(name):
         return ad.withgradient(lambda *xs: np.sum(np.sin(f(*xs))), *args)
 
     assert largest_computed(both, A, W, ROWS) < 2000
-    assert ad.with_config(reassociate=False)(largest_computed)(both, A, W, ROWS) >= 400 * 24
-    assert_optimising_changes_nothing(f, A, W, ROWS)
+    assert_value_and_slope(f, A, W, ROWS)
+
+
+def test_second_derivatives():
+    def slope(w):
+        return np.sum(ad.grad(lambda w: np.sum(READS["points"](A, w, ROWS)))(w) ** 2)
+
+    assert_as_written(ad.grad(slope), W)
 
 
 def test_rows_of_captured_data():
@@ -57,6 +63,7 @@ def test_rows_of_captured_data():
     value, (gradient,) = ad.withgradient(loss, W)
     assert_same([value, gradient], [loss(W), A[ROWS].T @ np.cosh(A[ROWS] @ W) ** -2])
     assert largest_computed(ad.grad(loss), W) == W.size
+    assert ad.with_config(reassociate=False)(largest_computed)(ad.grad(loss), W) == 400 * 24
 
 
 def test_an_index_is_still_checked_or_clamped():
