@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from lowering import xla
 from lowering.passes.optimiser import without_checks
+from lowering.passes.packing import Pack
 from lowering.platforms import (
     aliasing,
     capabilities,
@@ -60,6 +61,7 @@ def _for_a_cpu(*, has_kernels: bool, has_options: bool) -> Pipeline:
     passes: Passes = (
         capabilities.RefuseApproxTopK,
         capabilities.EmulateDotAlgorithms,
+        Pack,
         *[OutlineLoops, OutlineRows, CallKernels] * has_kernels,
         if_conversion.ConvertSmallBranches,
         # XLA 0.12 has faster kernels for convolutions with large windows, and for batched products.
@@ -83,6 +85,7 @@ def _for_a_cpu(*, has_kernels: bool, has_options: bool) -> Pipeline:
 
 GPU = Pipeline(
     (
+        Pack,
         capabilities.RefuseApproxTopK,
         capabilities.EmulateNineProducts,
         fusion.CutLongChains,
@@ -119,6 +122,7 @@ class Prepared(NamedTuple):
     failures: Sequence[ops.Failure]
     """If there are any, the program has one more result: a status, as a vector."""
     compiler_options: dict[str, Any]
+    kernel_flops: int
 
 
 def prepare(
@@ -137,7 +141,8 @@ def prepare(
     present = {node.op.name for region in (optimised, legal) for node in region.walk()}
     disabled = ",".join(names for op, names in pipeline.disabled.items() if op in present)
     options = {"xla_disable_hlo_passes": disabled} if disabled and can_set_options else {}
-    return Prepared(write(legal, platform), legal, failures, options)
+    flops = sum(each.flops for each in passes if isinstance(each, CallKernels))
+    return Prepared(write(legal, platform), legal, failures, options, flops)
 
 
 def legalise(region: Region) -> Region:

@@ -21,9 +21,9 @@ Shardings = tuple[xla.Sharding | None, ...]
 Run = tuple[list[xla.RawArray], tuple[PendingCheck, ...]]
 """The outputs, and the checks that they depend on."""
 
-_FEWEST_OPS = 1500
+_FEWEST_OPS, _FEWEST_TRACED_OPS = 1500, 600
 _MOST_RUNS_PER_OP = 10
-_MOST_ELEMENTS_PER_OP = 20_000
+_MOST_ELEMENTS_PER_OP, _MOST_ELEMENTS_PER_TRACED_OP = 20_000, 2000
 
 
 class Executable:
@@ -36,7 +36,7 @@ class Executable:
         donated: tuple[int, ...] = (),
     ) -> None:
         self._spread = shardings if any(s and len(s.device_set) > 1 for s in shardings) else None
-        text, legal, self._failures, options = prepare(
+        text, legal, self._failures, options, self._kernel_flops = prepare(
             optimised, xla.platform_of(shardings), is_sharded=bool(self._spread)
         )
         types = legal.parameter_types, legal.result_types
@@ -44,6 +44,9 @@ class Executable:
         self._takes_flag = len(legal.parameters) > len(shardings)
         with_flag = xla.together((*shardings, None)) if self._takes_flag else shardings
         self.loaded = xla.Loaded(text, *types, with_flag, options, donated)
+
+    def flops(self) -> float:
+        return self.loaded.flops() + self._kernel_flops
 
     def run(self, inputs: Sequence[Any], inherited: Sequence[PendingCheck]) -> Run:
         """Start a run. Its results depend on the checks of its inputs too."""
@@ -81,26 +84,30 @@ class Interpreter:
 BackEnd = Executable | Interpreter
 
 
-def _is_better_interpreted(region: Region) -> bool:
+def _is_better_interpreted(region: Region, traced: Region) -> bool:
     """XLA takes about 2 ms to compile an op, and NumPy a few microseconds to run a small one.
 
     So for the thousands of tiny ops that a scalar Python loop leaves, the first call is far faster
     in NumPy. Later ones are little slower, as long as each call is traced anyway.
     """
     nodes = list(region.walk())
-    count = len(nodes)
-    if count < _FEWEST_OPS or any(node.op.has(Trait.OPAQUE) for node in nodes):
+    count, traced_count = len(nodes), sum(1 for _ in traced.walk())
+    most_elements = max(
+        count * _MOST_ELEMENTS_PER_OP * (count >= _FEWEST_OPS),
+        traced_count * _MOST_ELEMENTS_PER_TRACED_OP * (traced_count >= _FEWEST_TRACED_OPS),
+    )
+    if not most_elements or any(node.op.has(Trait.OPAQUE) for node in nodes):
         return False
     if ops.work_in(region.nodes) > count * _MOST_RUNS_PER_OP:
         return False
-    elements = sum(value.size for node in nodes for value in node.results)
-    return elements < count * _MOST_ELEMENTS_PER_OP
+    return sum(value.size for node in nodes for value in node.results) < most_elements
 
 
 def new_back_end(
-    optimised: Region, shardings: Shardings, donated: tuple[int, ...], may_interpret: bool
+    optimised: Region, shardings: Shardings, donated: tuple[int, ...], traced: Region | None
 ) -> BackEnd:
-    if may_interpret and _is_better_interpreted(optimised):
+    """Only a program that is `traced` anew for each run may be interpreted."""
+    if traced and _is_better_interpreted(optimised, traced):
         return Interpreter(optimised)
     return Executable(optimised, shardings, donated)
 

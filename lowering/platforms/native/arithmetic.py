@@ -144,6 +144,14 @@ def _is_infinite(x: Scalar) -> Scalar:
     return equal(absolute(x), math.inf)
 
 
+def lone_strong_product(a: Scalar, b: Scalar) -> Scalar:
+    """Outside vector code, one branch that is never taken is faster than two selects."""
+    product = Variable(plain := multiply(a, b))
+    with code().when(unequal(plain, plain), is_rare=True):
+        product.set(apply(ops.strong_multiply, a, b))
+    return product.get()
+
+
 def _logaddexp(a: Scalar, b: Scalar) -> Scalar:
     gap = select(equal(a, b), 0, absolute(subtract(a, b)))  # not inf - inf
     return add(maximum(a, b), apply(ops.log1p, exp(negate(gap))))
@@ -231,7 +239,7 @@ for _op, _name in {
     ops.shift_right_arithmetic: "ashr",
     ops.shift_right_logical: "lshr",
 }.items():
-    rule(_op, INTEGER, functools.partial(_shift, _name))
+    rule(_op, "i" if _name == "ashr" else INTEGER, functools.partial(_shift, _name))
 for _kinds, _names in {
     "c": "exp log tanh",
     INEXACT: "sin cos tan asin acos atan sinh cosh asinh acosh atanh",

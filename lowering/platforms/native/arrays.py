@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +15,12 @@ from lowering.platforms.native import assembly
 from lowering.platforms.native.arithmetic import add, convert, multiply, select
 from lowering.platforms.native.assembly import Scalar, code, literal
 from lowering.platforms.native.boxes import (
-    FEW,
     ORIGIN,
     WHOLE,
     Box,
     Index,
     Position,
     holds,
-    points,
     whole,
 )
 from tracer.base.dtypes import DType, NDArray, int64
@@ -90,6 +89,8 @@ class Sparsity(NamedTuple):
     box: Box | None
     background: View | None = None
     """None for zeros."""
+    has_signed_zeros: bool = False
+    """Whether some of those may be negative, which `1 / x` or an angle would show."""
 
 
 class Ramp(NamedTuple):
@@ -125,12 +126,14 @@ class Array:
     @property
     def is_contiguous(self) -> bool:
         """Whether it is in memory, in C's order."""
-        return bool(self.view and self.view.strides == View.of(self.view.buffer, self.shape).strides)
+        return bool(
+            self.view and self.view.strides == View.of(self.view.buffer, self.shape).strides
+        )
 
     @property
     def support(self) -> Box:
         """A box outside which it is zero."""
-        box, background = self.sparsity or (None, None)
+        box, background, _ = self.sparsity or Sparsity(None)
         return whole(self.type.ndim) if box is None or background else box
 
     @property
@@ -162,12 +165,12 @@ class Array:
 
 
 def _rearranged_sparsity(sparsity: Sparsity, shape: Shape, axes: Sequence[Axis]) -> Sparsity:
-    box, background = sparsity
+    box, background, _ = sparsity
     if box is not None:
         pairs = zip(axes, box, strict=True)
         spans = {axis.source: span.seen_from(axis.start) for axis, span in pairs if axis.step == 1}
         box = tuple(spans.get(i, WHOLE) for i in range(len(shape)))
-    return Sparsity(box, background and background.rearranged(shape, axes))
+    return sparsity._replace(box=box, background=background and background.rearranged(shape, axes))
 
 
 def _rearranged_ramp(ramp: Ramp, axes: Sequence[Axis]) -> Ramp:
@@ -196,8 +199,8 @@ def within(box: Box, x: Array) -> Array:
 
 
 def filled(x: Scalar, shape: Shape = ()) -> Array:
-    is_zero = x.text == literal(0, x.dtype).text
-    sparsity = Sparsity(None) if is_zero else None
+    zero, negative_zero = (literal(z, x.dtype).text for z in (0, -0.0))
+    sparsity = Sparsity(None, None, x.text != zero) if x.text in (zero, negative_zero) else None
     return Array(Tensor(shape, x.dtype), lambda _: x, sparsity=sparsity, ramp=Ramp(x))
 
 
@@ -214,7 +217,7 @@ def in_registers(x: Array) -> Array:
         return x if x.is_blank else filled(x.ramp.first, x.shape)
     elements = {index: x.at(index) for index in _all_of(x.shape)}
     if len(elements) == 1:
-        return filled(*elements.values(), x.shape)
+        return filled(elements[(ORIGIN,) * x.type.ndim], x.shape)
     here = code().gap()
 
     @functools.cache
@@ -229,8 +232,7 @@ def in_registers(x: Array) -> Array:
 
 
 def _all_of(shape: Shape) -> list[Index]:
-    assert math.prod(shape) <= FEW
-    return list(points(shape))
+    return [tuple(map(Position, index)) for index in np.ndindex(shape)]
 
 
 def of_constant(array: NDArray) -> Array:
@@ -239,10 +241,9 @@ def of_constant(array: NDArray) -> Array:
         return filled(literal(flat[0], array.dtype), array.shape)
     stored = in_buffer(Buffer(code().constant(array), array.dtype, array.size), array.shape)
     if array.dtype == int64 and array.size:
-        for axis, grid in enumerate(np.indices(array.shape, sparse=True)):
-            for step in (1, -1):
-                if (array == flat[0] + step * grid).all():
-                    return of_ramp(Ramp(literal(flat[0], int64), step, axis), type)
+        for axis, step in itertools.product(range(array.ndim), (1, -1)):
+            if (array == flat[0] + step * np.indices(array.shape, sparse=True)[axis]).all():
+                return of_ramp(Ramp(literal(flat[0], int64), step, axis), type)
 
     def at(index: Index) -> Scalar:
         if any(position.factors for position in index):

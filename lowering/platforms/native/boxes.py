@@ -81,7 +81,9 @@ class Span(NamedTuple):
 
     def hull(self, other: Span) -> Span:
         ends = []
-        for a, b, inner, outer in zip(self, other, *[(maximum, minimum), (minimum, maximum)], strict=True):
+        for a, b, inner, outer in zip(
+            self, other, *[(maximum, minimum), (minimum, maximum)], strict=True
+        ):
             if a <= b or b <= a:
                 ends.append(a & b)
             else:
@@ -128,13 +130,15 @@ def _along(size: int, span: Span, is_unrolled: bool) -> Iterator[Position]:
     if is_unrolled or size < 2:
         return map(Position, range(size))
     start = functools.reduce(maximum, _scalars(span.starts), literal(0, int64))
-    return counting(start, functools.reduce(minimum, _scalars(span.stops), literal(size, int64)), span)
+    return counting(
+        start, functools.reduce(minimum, _scalars(span.stops), literal(size, int64)), span
+    )
 
 
 def points(
     shape: Shape, box: Box | None = None, order: Sequence[int] = (), *, unrolls: bool = True
 ) -> Iterator[Index]:
-    """Emit a loop nest, with the axes in `order` from the outside in. Yield in each of its bodies."""
+    """Emit a loop nest over the axes in `order`, outermost first, and yield in each body."""
     axes, spans = order or range(len(shape)), box or whole(len(shape))
     unrolled = (FEW if math.prod(shape) <= FEW else _SHORT_ROW) if unrolls else 1
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from lowering.platforms.native import arrays, masks
 from lowering.platforms.native.arrays import Array, Buffer, View
@@ -85,7 +86,7 @@ class Frame:
         return self._arrays[x]
 
     def use(self, x: Value) -> Array:
-        """The array, for one of its uses. After the last, nothing keeps it from being overwritten."""
+        """The array, for one of its uses. After the last, it may be overwritten."""
         array = self.peek(x)
         self._uses[x] -= 1
         if not self._uses[x]:
@@ -125,8 +126,12 @@ class Frame:
         if array.type.size <= FEW:
             return arrays.in_registers(array)
         view = View.of(self.new_buffer(array.type), array.shape)
+        copy, sparsity = arrays.in_memory(view, array.shape), array.sparsity
+        if sparsity and sparsity.has_signed_zeros and not sparsity.background:
+            _fill(view, array, needed)
+            return replace(copy, sparsity=sparsity)
         _fill(view, array, meet(array.support, needed or array.support))
-        return arrays.within(array.support, arrays.in_memory(view, array.shape))
+        return arrays.within(array.support, copy)
 
     def stored(self, x: Value, array: Array) -> Array:
         """The same for a value being defined. A change to part of a buffer is made in place."""
@@ -195,10 +200,9 @@ class Frame:
 
     def write(self, view: View, array: Array) -> None:
         """Overwrite a part of a buffer of ours."""
-        box = None
-        if array.sparsity and array.sparsity.background == view:
-            if (box := array.sparsity.box) is None:
-                return
+        if array.view == view:
+            return
+        box = array.sparsity.box if array.sparsity and array.sparsity.background == view else None
         self._claimed.add(view.buffer)
         self._evict(view.buffer)
         if any(read.buffer is view.buffer and read != view for read in array.reads):

@@ -24,8 +24,11 @@ class _Jit:
         self._llvm = llvm = importlib.import_module("llvmlite.binding")  # slow, so not before use
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
+        features = llvm.get_host_cpu_features().flatten()
+        if llvm.get_process_triple().startswith("x86_64"):  # on many, plain loads are faster
+            features += ",+prefer-no-gather,+prefer-no-scatter"
         self._machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), 2, "pic", "small"
+            llvm.get_host_cpu_name(), features, 2, "pic", "small"
         )
         self._engine = llvm.create_lljit_compiler(use_jit_link=True)
         self._launcher = self.load("launcher", handlers.launcher(version), handlers.LAUNCH)
@@ -37,9 +40,9 @@ class _Jit:
             module.verify()  # LLVM would abort the process on a faulty module
             options = llvm.create_pipeline_tuning_options(speed_level=2)
             options.loop_unrolling = False  # it doubles the time to compile, and gains little
-            with llvm.create_pass_builder(machine, options) as builder:
-                with builder.getModulePassManager() as passes:
-                    passes.run(module, builder)
+            builder = llvm.create_pass_builder(machine, options)
+            with builder, builder.getModulePassManager() as passes:
+                passes.run(module, builder)
             return bytes(machine.emit_object(module))
 
     def load(self, name: str, text: str, entry: str) -> Any:

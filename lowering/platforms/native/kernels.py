@@ -77,7 +77,9 @@ def _call(*inputs: Any, aliases: Aliases, tasks: int | None) -> Sequence[Value]:
     types = body.result_types + [compiler.STATUS] * bool(source.failures)
     only_read = [i for i in range(len(operands)) if i not in dict(aliases)]
     scratch = source.scratch_offsets, source.scratch_bytes
-    target = jit.target_for(source.text + handlers.handler(only_read, len(types), *scratch, tasks or 1))
+    target = jit.target_for(
+        source.text + handlers.handler(only_read, len(types), *scratch, tasks or 1)
+    )
     if source.scratch_bytes:
         types.append(Tensor((tasks or 1, source.scratch_bytes), np.dtype(np.uint8)))
     results = raw(
@@ -99,5 +101,21 @@ def _call(*inputs: Any, aliases: Aliases, tasks: int | None) -> Sequence[Value]:
     return results[: len(body.results)]
 
 
+def _flops(node: Node) -> int:
+    """Counted as XLA counts its own, for which the body of a loop runs once."""
+    if "dot_dimension_numbers" in node.attrs:
+        return 2 * compiler.elements_of(node)
+    is_arithmetic = node.op.has(Trait.ELEMENTWISE) or node.op.has(Trait.REDUCTION)
+    return compiler.elements_of(node) if is_arithmetic else 0
+
+
 class CallKernels(Peephole):
     rules: ClassVar = {kernel: _call}
+    flops = 0
+    """Of all the kernels, since XLA cannot see into them, and counts -1 for each."""
+
+    def visit(self, node: Node) -> Sequence[Value]:
+        if node.op is kernel:
+            rows = max(node.results[0].shape) if node.attrs["tasks"] else 1
+            self.flops += rows * sum(map(_flops, node.regions[0].walk())) + 1
+        return super().visit(node)

@@ -46,7 +46,8 @@ def pointwise(op: Op, result: DType, *operands: Array, **attrs: Any) -> Array:
         Tensor(operands[0].shape, result),
         at,
         frozenset().union(*(x.reads for x in operands)),
-        sum(x.cost for x in operands) + (_TRANSCENDENTAL_COST if op in arithmetic.TRANSCENDENTAL else 1),
+        sum(x.cost for x in operands)
+        + (_TRANSCENDENTAL_COST if op in arithmetic.TRANSCENDENTAL else 1),
         sparsity(*(x.sparsity for x in operands)) if sparsity else None,
         masks.ramp_of(op, operands),
     )
@@ -54,6 +55,8 @@ def pointwise(op: Op, result: DType, *operands: Array, **attrs: Any) -> Array:
 
 def elementwise(frame: Frame, node: Node) -> Array:
     operands = list(map(frame.use, node.operands))
+    if node.op is ops.strong_multiply and not node.results[0].ndim:
+        return arrays.filled(arithmetic.lone_strong_product(*(x.at(()) for x in operands)))
     box = masks.as_box(node, operands, frame.ranges) if node.op is ops.compare else None
     return box or pointwise(node.op, node.results[0].dtype, *operands, **node.attrs)
 
@@ -98,7 +101,9 @@ def _reshape(frame: Frame, y: Value, x: Value, *, shape: Shape) -> Array:
 
 @emits(ops.reverse)
 def _reverse(frame: Frame, y: Value, x: Value, *, dimensions: Sequence[int]) -> Array:
-    axes = [Axis(i, Position(n - 1), -1) if i in dimensions else Axis(i) for i, n in enumerate(x.shape)]
+    axes = [
+        Axis(i, Position(n - 1), -1) if i in dimensions else Axis(i) for i, n in enumerate(x.shape)
+    ]
     return frame.use(x).rearranged(x.shape, axes)
 
 
