@@ -27,7 +27,7 @@ def _reduced_axes(spread: Value, reduction: Op, x: Value) -> Axes | None:
 
 
 def _softmax_axes(weights: Value) -> Axes | None:
-    """Only if the largest term is 1, so that the product cannot overflow for want of the divisor."""
+    """Only if the largest term is 1, so that the product cannot overflow without the divisor."""
     match weights.producer:
         case Node(ops.divide, [Value(producer=Node(ops.exp, [shifted])) as odds, total]):
             match shifted.producer:

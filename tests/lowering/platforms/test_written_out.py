@@ -40,7 +40,9 @@ def ops_after(make, f, *args):
     ],
 )
 def test_short_reductions(f, args, stays):
-    assert any(op.has(Trait.REDUCTION) for op in ops_after(UnrollShortReductions, f, *args)) == stays
+    assert (
+        any(op.has(Trait.REDUCTION) for op in ops_after(UnrollShortReductions, f, *args)) == stays
+    )
 
 
 def test_distances_store_no_terms():
