@@ -17,8 +17,8 @@ def computed_sizes(region):
         if node.regions:
             yield from computed_sizes(node.regions[-1])
         elif node.op.has(Trait.COSTLY) or node.op.has(Trait.ELEMENTWISE):
-            if node.op not in (ops.add, ops.stop_gradient):  # whole gradients are added up
-                yield from (y.size for y in node.results if y.kind in "fc")
+            counts = node.op not in (ops.add, ops.stop_gradient)  # whole gradients are added up
+            yield from (y.size for y in node.results if y.kind in "fc" and counts)
 
 
 def largest_computed(f, *args):
