@@ -9,7 +9,9 @@ from lowering.platforms.native.kernels import outline
 from tracer import ops
 from tracer.ir import Node, Pass, Region, Value
 
-_MOST_ELEMENTS, _MOST_TERMS = 2**15, 2**19
+_MOST_ELEMENTS = 2**15
+_MOST_TERMS = 2**18
+"""Above this OpenBLAS also wakes its own threads."""
 
 
 def _is_mask(node: Node) -> bool:
