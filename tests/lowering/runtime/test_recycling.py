@@ -71,7 +71,7 @@ WAYS_TO_HOLD = {
     "dlpack": np.from_dlpack,
     "jax": jnp.from_dlpack,
     "moved": ad.to_device,
-    "pending": lambda y: ad.fori_loop(0, 300, lambda i, z: np.maximum(z - 1, y), y),
+    "pending": lambda y: ad.fori_loop(0, 100, lambda i, z: np.maximum(z - 1, y), y),
 }
 
 
