@@ -26,6 +26,7 @@ from tracer.control import (
     producers,
     purity,
     queues,
+    templates,
 )
 from tracer.control.merging import is_plain_class
 from tracer.control.overloads import is_rewritable, own_method, special
@@ -86,7 +87,7 @@ def _python_callee(function: FunctionType, converted: FunctionType) -> Function:
     log = current_scope().trace.log
     log.idle_steps += 1
     if log.idle_steps <= host.PATIENCE:
-        return converted
+        return templates.reusing(function, converted)
 
     def chosen(*args: Any, **kwargs: Any) -> Any:
         if host.is_host_code(plain := as_written(function), args, kwargs):

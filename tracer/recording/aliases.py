@@ -51,6 +51,9 @@ class PossibleAliases:
     def __init__(self) -> None:
         self._watched: dict[int, _Watched] = {}
 
+    def __len__(self) -> int:
+        return len(self._watched)
+
     def add(self, a: Any, b: Any, are_one: Value) -> None:
         first, second = (self._watched.setdefault(id(x), _Watched(x)) for x in (a, b))
         if second in first.partners:

@@ -235,7 +235,9 @@ class Trace(Scope):
         self.trials: list[Trial] = []
         self.constructs: list[Construct] = []
         self.outcomes: Counter[Hashable] = Counter()
-        """How often each loop or branch statement has met each fate."""
+        """How often each loop or branch statement has met each fate, or a function been called."""
+        self.templates: dict[Hashable, Any] = {}
+        """The ops of calls that later ones may copy."""
         self.checkpoint_numbers = itertools.count()
         self.open_handlers = 0
         """How many context managers are open that may swallow an exception."""
@@ -264,6 +266,7 @@ class Trace(Scope):
         self.aliases.clear()
         self.stand_ins.clear()
         self.lengths.clear()
+        self.templates.clear()
         self.producers.clear()
         self.provenance.clear()
         self.output = Output()

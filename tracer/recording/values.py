@@ -30,12 +30,15 @@ class KnownValues:
     ) -> None:
         self._inputs, self._bindings, self._has_all_values = inputs, bindings, has_all_values
         self._run_compiled = run_compiled
+        self.requests = 0
+        """How often a value has been asked for."""
         self._arrays: dict[Value, NDArray] = {}
         self._slices: dict[Value, Value] = {}
         self._is_host_only: dict[Value, bool] = {}
 
     def find(self, goal: Value) -> NDArray | None:
         """None if it depends on a parameter that has no value, such as a loop's counter."""
+        self.requests += 1
         arrays, pending = self._arrays, [goal]
         while pending:
             value = pending[-1]
