@@ -20,7 +20,7 @@ VERSION = 1
 
 _READ_BACK_AS_THEY_ARE = {
     *(ops.reduce_sum, ops.reduce_prod, ops.cumsum, ops.convolution, ops.gather, ops.sort_order),
-    *(ops.loop, ops.check, ops.custom_adjoint),
+    *(ops.loop, ops.check, ops.custom_adjoint, ops.empty),
 }
 # The serialiser would replace CHLO and these complex functions by long approximations.
 _ONLY_FOR_KINDS = {ops.power: dtypes.INTEGER, ops.bitcast: dtypes.INTEGER} | dict.fromkeys(

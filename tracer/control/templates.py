@@ -44,7 +44,7 @@ def _signature(arguments: Sequence[Any]) -> tuple[list[Value], Hashable] | None:
     values = [value for x in arrays if (value := _contents(x)) is not None]
     if not values or len(set(values)) < len(arrays):
         return None
-    kinds: list[Hashable] = [
+    kinds: list[Any] = [
         (x.type, x.buffer.order, x.writeable) if type(x) is TracedArray else (type(x), x)
         for x in arguments
     ]
