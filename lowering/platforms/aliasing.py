@@ -8,28 +8,43 @@ from typing import Any, ClassVar
 from lowering.writing.spelling.registry import raw_op
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Peephole, Value, current
+from tracer.ir import Peephole, Trait, Value, current
 
 _LONGEST_SEARCH = 200
 _SCATTER = raw_op("stablehlo.scatter")
 
 
+def versions_of(x: Value) -> list[Value]:
+    """`x`, and then each array that a write turned into the one before it. They share memory."""
+    versions = [x]
+    while (node := versions[-1].producer) and node.op.has(Trait.WRITE):
+        if len(versions) > _LONGEST_SEARCH:
+            break
+        versions.append(node.operands[0])
+    return versions
+
+
 def _may_read(update: Value, x: Value) -> bool:
     """Whether computing `update` may read the memory of `x`."""
     # Only of a loop's own state do we know that nothing else shares its memory.
-    if x.producer or not x.scope or not x.scope.parent:
+    versions = versions_of(x)
+    first = versions[-1]
+    if first.producer or not first.scope or not first.scope.parent:
         return True
     pending, seen = [update], {update}
     while pending and len(seen) < _LONGEST_SEARCH:
         inputs = set(node.inputs) - seen if (node := pending.pop().producer) else set()
         seen |= inputs
         pending += inputs
-    return bool(pending) or x in seen
+    return bool(pending) or not seen.isdisjoint(versions)
+
+
+def may_overlap(update: Value, x: Value) -> bool:
+    return update.size > 1 and ops.uniform_element(update) is None and _may_read(update, x)
 
 
 def _materialised(update: Value, x: Value) -> Value:
-    is_safe = update.size < 2 or ops.uniform_element(update) is not None
-    return ops.barrier(update) if not is_safe and _may_read(update, x) else update
+    return ops.barrier(update) if may_overlap(update, x) else update
 
 
 def _write_window(x: Value, update: Value, *starts: Value) -> Value:

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import ClassVar
 
 from lowering.passes import costs
 from tracer import ops
 from tracer.ir import (
     Node,
     Pass,
+    Peephole,
     Region,
     Trait,
     Value,
@@ -23,6 +25,10 @@ _MOST_COPIES = 8
 """How often one element may be recomputed before it is stored instead."""
 _LONGEST_CHAIN = 24
 """In ops. Each fusion that reads a shared value gets its own copy of the chain behind it."""
+
+_MOST_STAGES, _MOST_DEPTH = 8, 128
+"""XLA's GPU compiler weighs each fusion's cost. Along chains with more stencils or ops than these,
+that takes it minutes."""
 
 _FEWEST_SINES = 256
 
@@ -73,6 +79,17 @@ def long_chains(region: Region) -> set[Value]:
     return stored
 
 
+def _is_shallow(region: Region) -> bool:
+    shifted = Counter(x for node in region.nodes for x in _shifted_by(node))
+    stages, depths = Counter[Value](), Counter[Value]()
+    for node in filter(is_fusible, region.nodes):
+        stencils = {x for x in _shifted_by(node) if shifted[x] > 1}
+        for y in node.results:
+            stages[y] = max((stages[x] + (x in stencils) for x in node.operands), default=0)
+            depths[y] = max((depths[x] for x in node.operands), default=0) + 1
+    return all(stages[y] <= _MOST_STAGES and depths[y] <= _MOST_DEPTH for y in depths)
+
+
 def _forks(region: Region) -> set[Value]:
     """The values whose readers end up in different kernels."""
     kernels: dict[Value, set[object]] = defaultdict(set, {y: {y} for y in region.results})
@@ -117,6 +134,27 @@ class CutLongChains(_Store):
         return long_chains(region)
 
 
+def _unsliced(x: Value) -> Value:
+    return x.producer.operands[0] if x.producer and x.producer.op is ops.static_slice else x
+
+
+class CutChainsTooLongToWeigh(_Store):
+    """For a GPU. It stores an array and not its slices, as each store is a kernel."""
+
+    def choose(self, region: Region) -> set[Value]:
+        return set() if _is_shallow(region) else set(map(_unsliced, long_chains(region)))
+
+
 class CutLongChainsAndStoreSines(_Store):
     def choose(self, region: Region) -> set[Value]:
         return long_chains(region) | shared_sines(region)
+
+
+def _nested_selects(a: Value, b: Value) -> Value:
+    return ops.select(ops.equal(b, 0), 0, ops.select(ops.equal(a, 0), 0, a * b))
+
+
+class SplitZeroTests(Peephole):
+    """On a GPU, XLA may store a strong product's joint test of both factors, by one more kernel."""
+
+    rules: ClassVar = {ops.strong_multiply: _nested_selects}

@@ -167,6 +167,30 @@ class OrderByBarriers(_Order):
         return results
 
 
+def _is_needed_after_a_write(read: Node, body: Region) -> bool:
+    """Whether a node needs both what `read` gives and the result of the next write to its array."""
+    from_read, from_write = set(read.results), set[Value]()
+    for node in body.nodes[body.nodes.index(read) + 1 :]:
+        uses_read = not from_read.isdisjoint(node.inputs)
+        if not from_write.isdisjoint(node.inputs):
+            if uses_read:
+                return True
+            from_write.update(node.results)
+        elif read.operands[0] in _overwritten(node):
+            from_write.update(node.results)
+        elif uses_read:
+            from_read.update(node.results)
+    return False
+
+
+class OrderByFewBarriers(OrderByBarriers):
+    """For a GPU, where each barrier costs a launch, and XLA orders the other reads itself."""
+
+    def __init__(self, copies: Copies | None = None, body: Region | None = None) -> None:
+        super().__init__(copies, body)
+        self.reads = {read for read in self.reads if body and _is_needed_after_a_write(read, body)}
+
+
 def _zero_after(reads: Sequence[Value]) -> Value:
     """A zero that depends on `reads`, which makes XLA run them first. LLVM then folds it away."""
     elements = [ops.slice_axis(ops.reshaped(x, (x.size,)), 0, 0, 1) for x in reads]

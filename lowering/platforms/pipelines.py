@@ -13,6 +13,8 @@ from lowering.platforms import (
     clamps,
     cpu_products,
     fusion,
+    gpu_loops,
+    gpu_windows,
     if_conversion,
     interrupts,
     numerics,
@@ -96,7 +98,11 @@ GPU = Pipeline(
     (
         capabilities.RefuseApproxTopK,
         capabilities.EmulateNineProducts,
-        fusion.CutLongChains,
+        gpu_windows.FuseFixedWrites,
+        fusion.CutChainsTooLongToWeigh,
+        gpu_loops.DoubleBuffer,
+        ordering.OrderByFewBarriers,
+        fusion.SplitZeroTests,
         *PORTABLE,
     ),
     {
@@ -108,12 +114,15 @@ GPU = Pipeline(
     },
 )
 
+# With no way to turn that first pass off, no barrier may order the reads in a loop.
+GPU_WITHOUT_OPTIONS = Pipeline([p for p in GPU.passes if p is not ordering.OrderByFewBarriers])
+
 TPU = GPU._replace(passes=(capabilities.EmulateNineProducts, fusion.CutLongChains, *PORTABLE))
 
 
 def _pipeline(region: Region, platform: str, can_set_options: bool) -> Pipeline:
     if platform != "cpu":
-        return TPU if platform == "tpu" else GPU
+        return TPU if platform == "tpu" else GPU if can_set_options else GPU_WITHOUT_OPTIONS
     if can_set_options and scalar_loops.is_mostly_scalar_loops(region):
         return CPU_SCALAR_LOOPS
     return OLD_CPU if can_set_options and _IS_OLD_XLA else CPU
