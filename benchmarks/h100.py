@@ -38,6 +38,6 @@ def absent_gpu() -> Any:
 
 
 def compiled(optimised: Region, donated: tuple[int, ...] = ()) -> xla.Loaded:
-    text, legal, _, options = prepare(optimised, "cuda")
+    text, legal, _, options, _ = prepare(optimised, "cuda")
     shardings = [absent_gpu()] * len(legal.parameters)
     return xla.Loaded(text, legal.parameter_types, legal.result_types, shardings, options, donated)

@@ -13,7 +13,6 @@ from lowering.passes import costs
 from lowering.platforms.fusion import is_fusible
 from lowering.writing.spelling.registry import raw
 from tracer import ops
-from tracer.base import dtypes
 from tracer.ir import (
     Copies,
     Node,
@@ -64,7 +63,7 @@ def _split_by_dependence(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]
     return free, bound
 
 
-def _reads_first(body: Region) -> Region:
+def reads_first(body: Region) -> Region:
     """`body`, with each small write put off until the array has been read for the last time."""
     nodes = list(body.nodes)
     last = {x: node for node in nodes for x in node.inputs}
@@ -134,7 +133,7 @@ class _Order(Pass):
 
     def visit_region(self, owner: Node, region: Region) -> Region:
         repeats = self.body is not None or owner.op is ops.loop
-        region = _reads_first(region) if repeats else region
+        region = reads_first(region) if repeats else region
         inner = type(self)(
             {x: self.copies[x] for x in region.captures}, region if repeats else None
         )
@@ -189,29 +188,3 @@ class OrderByFewBarriers(OrderByBarriers):
     def __init__(self, copies: Copies | None = None, body: Region | None = None) -> None:
         super().__init__(copies, body)
         self.reads = {read for read in self.reads if body and _is_needed_after_a_write(read, body)}
-
-
-def _zero_after(reads: Sequence[Value]) -> Value:
-    """A zero that depends on `reads`, which makes XLA run them first. LLVM then folds it away."""
-    elements = [ops.slice_axis(ops.reshaped(x, (x.size,)), 0, 0, 1) for x in reads]
-    flags = [(x < 0) & (x > 0) for x in (ops.real_part(ops.reshaped(e, ())) for e in elements)]
-    return ops.cast(functools.reduce(ops.bit_or, flags), dtypes.int64)
-
-
-class OrderByDependence(_Order):
-    """Make the index of the write depend on the reads. Unlike a barrier, it suits one kernel."""
-
-    @functools.cached_property
-    def _pending(self) -> dict[Value, list[Value]]:
-        """For each array, the values read from it since its last write."""
-        return defaultdict(list)
-
-    def visit(self, node: Node) -> Sequence[Value]:
-        earlier = self.copies_of(y for x in _overwritten(node) for y in self._pending.pop(x, ()))
-        if earlier and node.op is not ops.custom_adjoint:
-            index = node.operands[0 if node.regions else -1]  # or a count
-            zero = ops.broadcast_to(ops.cast(_zero_after(earlier), index.dtype), index.shape)
-            self.copies[index] = self.copies_of([index])[0] + zero
-        if node in self.reads:
-            self._pending[node.operands[0]].append(node.results[0])
-        return self.copy(node)
