@@ -11,11 +11,12 @@ import numpy as np
 from lowering import xla
 from lowering.platforms import prepare
 from lowering.platforms.interrupts import may_never_end
+from lowering.platforms.scalar_loops import is_mostly_scalar_loops
 from lowering.runtime.checks import PendingCheck, outstanding
 from lowering.runtime.interruptible import run_interruptibly
 from tracer import ops
 from tracer.base.dtypes import NDArray
-from tracer.ir import Region, Trait, evaluate
+from tracer.ir import REGISTRY, Region, Trait, evaluate
 
 Shardings = tuple[xla.Sharding | None, ...]
 Run = tuple[list[xla.RawArray], tuple[PendingCheck, ...]]
@@ -103,12 +104,21 @@ def _is_better_interpreted(region: Region, traced: Region) -> bool:
     return sum(value.size for node in nodes for value in node.results) < most_elements
 
 
+def _suits_a_cpu(region: Region) -> bool:
+    """A GPU launches a kernel for each step of a scalar loop. But a foreign op may need one."""
+    is_portable = all(REGISTRY.get(node.op.name) is node.op for node in region.walk())
+    return is_portable and is_mostly_scalar_loops(region)
+
+
 def new_back_end(
     optimised: Region, shardings: Shardings, donated: tuple[int, ...], traced: Region | None
 ) -> BackEnd:
     """Only a program that is `traced` anew for each run may be interpreted."""
     if traced and _is_better_interpreted(optimised, traced):
         return Interpreter(optimised)
+    if not any(shardings) and _suits_a_cpu(optimised):
+        with xla.prefer_the_cpu():
+            return Executable(optimised, shardings, donated)
     return Executable(optimised, shardings, donated)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -41,6 +42,15 @@ def platform_of(shardings: Sequence[Sharding | None]) -> str:
     if device.platform != "gpu":
         return str(device.platform)
     return "rocm" if "rocm" in device.client.platform_version.lower() else "cuda"
+
+
+def prefer_the_cpu() -> contextlib.AbstractContextManager[Any]:
+    """Programs of host arrays that are compiled in here run on the CPU ever after.
+
+    Not if the user has chosen JAX's default device, or has left the CPU out of its platforms.
+    """
+    cpus = [] if jax.default_device.value else devices("cpu")
+    return jax.default_device(cpus[0]) if cpus else contextlib.nullcontext()
 
 
 def is_placement(x: object) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from lowering import xla
 from tests.support.references import assert_same, wave
 
 pytestmark = pytest.mark.gpu
@@ -31,3 +32,23 @@ def test_the_last_of_a_million_writes_wins():
 def test_arrays_on_two_devices_are_refused():
     with pytest.raises(ad.TracingError, match="different devices"):
         ad.to_device(wave(3), "gpu") + ad.to_device(wave(3), "cpu")
+
+
+def test_a_scalar_loop_over_host_arrays_runs_on_the_cpu(monkeypatch):
+    def smooth(u):
+        for i in range(1, len(u)):
+            u[i] = np.tanh(u[i] + 0.5 * u[i - 1])
+        return np.sum(u)
+
+    def fetch(array, fetch=xla.fetch):
+        platforms.add(array.device.platform)
+        return fetch(array)
+
+    u, platforms = wave(5000), set()
+    monkeypatch.setattr(xla, "fetch", fetch)
+    found = ad.withgradient(smooth, u), ad.compile(ad.grad(smooth))(u)
+    assert platforms == {"cpu"}
+    assert found[0].val == pytest.approx(smooth(u.copy()))
+    on_gpu = ad.grad(smooth)(ad.to_device(u))
+    assert on_gpu.device.platform == "gpu"
+    assert_same([found[0].grad[0], found[1]], [ad.to_host(on_gpu)] * 2)

@@ -210,3 +210,43 @@ except ad.Error as error:
 """
     output = finish(start(script))
     assert output.startswith("1.0\n") and 'get_context("spawn")' in output
+
+
+def test_scalar_loops_over_host_arrays_leave_the_default_device_for_the_cpu():
+    script = """
+from lowering import xla
+from lowering.xla import placement
+accelerator, cpu = jax.devices()
+placement.devices = lambda platform=None: [cpu if platform == "cpu" else accelerator]
+
+def where(call):
+    used, run = set(), xla.Loaded.run
+    def watched(self, inputs):
+        outputs = run(self, inputs)
+        used.update(y.device for y in outputs)
+        return outputs
+    xla.Loaded.run = watched
+    result = call()
+    xla.Loaded.run = run
+    return used, result
+
+k, u = np.full(5000, 0.5), np.ones(5000)
+def step(i, u):
+    u[i] += np.take(k, i) * u[i - 1]
+    return u
+
+def loss(u):
+    return ad.fori_loop(1, len(u), step, u)[-1]
+
+expected, compiled = 0.5 ** np.arange(5000.0)[::-1], ad.compile(ad.grad(loss))
+for f in (ad.grad(loss), compiled, compiled):
+    used, found = where(lambda: f(u))
+    assert used == {cpu} and type(found) is np.ndarray and found.flags.writeable
+    np.testing.assert_allclose(found, expected, atol=1e-300)
+used, found = where(lambda: compiled(ad.to_device(u, accelerator)))
+assert used == {found.device} == {accelerator}
+assert where(lambda: ad.gradient(np.sum, u))[0] == {accelerator}
+with jax.default_device(accelerator):
+    assert where(lambda: ad.compile(loss)(u.copy()))[0] == {accelerator}
+"""
+    finish(start(script, JAX_NUM_CPU_DEVICES="2"))
