@@ -4,9 +4,10 @@ PROGRAMS ?= 20000
 PYTHON_PROGRAMS ?= 100000
 TESTS ?= tests/tracer/control/test_control_flow.py
 BIN = $(VENV)/bin
+AS_IT_IS = $(or $(wildcard $(BIN)/python),$(PYTHON))
 NO_GPU = JAX_PLATFORMS=cpu JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1
 
-.PHONY: bench bench-cuda fuzz stress demo test lint test-quick test-gpu test-cuda test-install docs
+.PHONY: bench bench-cuda check-gpu fuzz stress demo test lint test-quick test-gpu test-cuda test-install docs
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -30,7 +31,11 @@ test-quick: $(VENV)/.installed
 
 # Installs nothing: uses the environment of `make test` if there is one, else $(PYTHON) as it is.
 test-gpu:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m pytest -q --require-gpu
+	$(AS_IT_IS) -m pytest -q --require-gpu
+
+# The same in parallel, and then the benchmarks. PARTS="3 bench-loops" runs only those.
+check-gpu:
+	$(AS_IT_IS) benchmarks/gpu_parts.py $(PARTS)
 
 # The next two compile for a GPU on a machine without one. They install 4 GB.
 $(VENV)/.cuda: $(VENV)/.installed

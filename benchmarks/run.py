@@ -96,6 +96,15 @@ def draw(rows: dict[str, Row], title: str, path: Path) -> None:
     figure.savefig(path)
 
 
+def warm_up() -> None:
+    """So that no first call pays for the start of XLA, or of a GPU's libraries."""
+    image, kernel = np.ones((2, 8, 8, 4), np.float32), np.ones((3, 3, 4, 4), np.float32)
+    for dtype in (np.float32, np.float64):
+        for compile in (ad.compile, jax.jit):
+            np.asarray(compile(lambda x: x @ x + 1)(np.ones((96, 96), dtype)))
+    ad.compile(ad.nn.conv)(image, kernel)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(CONTESTS)}")
@@ -111,8 +120,7 @@ def main() -> None:
     if unknown := set(options.names) - set(CONTESTS):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     jax.config.update("jax_enable_x64", True)
-    for warming in (ad.compile(np.sin), jax.jit(jax.numpy.sin)):  # neither pays for XLA's start
-        warming(np.ones(2))
+    warm_up()
 
     title, rows = f"jax {jax.__version__} on {ad.devices()[0].device_kind}", {}
     title += ", large sizes" if options.large else ""

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import sympy as sp
 
 from autodiff.engine.reverse import vjp_region
 from autodiff.engine.rules import RULES
@@ -10,6 +9,8 @@ from lowering.runtime.back_ends import Executable
 from tracer import ops
 from tracer.base import dtypes
 from tracer.ir import Builder, Tensor, Trait
+
+sp = pytest.importorskip("sympy")
 
 a, b = sp.symbols("a b", real=True)
 ANYWHERE = [-30.0, -2.5, -0.3, 1e-9, 0.7, 22.0]

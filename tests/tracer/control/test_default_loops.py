@@ -2,15 +2,16 @@
 
 import collections
 import dataclasses
+import importlib
 import itertools
 import logging
 import math
 import random
 import re
 import sys
+from importlib.util import find_spec
 
 import numpy as np
-import pandas as pd
 import pytest
 from tqdm import tqdm
 
@@ -190,12 +191,15 @@ def a_generator_function(x):
     return np.stack(list(euler(np.sin, x, np.linspace(0, 1, N)))).std()
 
 
+SERIES = importlib.import_module("pandas").Series(RAIN) if find_spec("pandas") else RAIN
+
+
 @compiled
 def records_and_tables(x):
     table = {sample.time: sample.value for sample in SAMPLES}
     total = sum((value - x[0] * time) ** 2 for time, value, _ in SAMPLES)
     total += np.sum([value * np.cos(x[1] * time) for time, value in table.items()])
-    for rain, row in zip(pd.Series(RAIN), [np.full(3, r) for r in RAIN.tolist()], strict=True):
+    for rain, row in zip(SERIES, [np.full(3, r) for r in RAIN.tolist()], strict=True):
         total = 0.9 * total + rain * (row @ x)
     return total
 

@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-import sympy
 
 import autodiff as ad
 from tests.support.python_programs import defined
@@ -52,6 +51,7 @@ def test_a_sum_of_a_thousand_terms():
 
 
 def test_code_from_sympy():
+    sympy = pytest.importorskip("sympy")
     x = sympy.Symbol("x")
     expression = sympy.Add(*(sympy.sin(k * x) / k for k in range(1, 401)))
     slope = ad.grad(ad.trace(sympy.lambdify(x, expression, "numpy")))(0.3)
