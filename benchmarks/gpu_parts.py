@@ -83,7 +83,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"a number or a name: {listing}")
     parser.add_argument("--workers", type=int, default=min(os.cpu_count() or 1, 16))
-    parser.add_argument("--limit", type=float, default=560, help="in seconds, for each part")
+    parser.add_argument("--limit", type=float, default=540, help="in seconds, for each part")
     parser.add_argument("--pytest", default="", help='more options, as in --pytest="-x -k loop"')
     parser.add_argument("--output", type=Path, default=ROOT / "benchmarks" / "results")
     parser.add_argument("--cpu", action="store_true", help="do without a GPU, at the small sizes")
