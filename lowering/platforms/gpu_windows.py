@@ -74,7 +74,7 @@ class FuseFixedWrites(Pass):
         high = [n - size - at for n, size, at in zip(x.shape, update.shape, low, strict=True)]
         if (term := _small_increment(node)) is not None:
             # Only this zero leaves the sign of another as it is.
-            return [x + ops.padded(*self.copies_of([term]), low, high, filler=-0.0)]
+            return [x + ops.padded(self.copies_of([term])[0], low, high, filler=-0.0)]
         if _is_large_and_overlaps(node):
             inside = ops.padded(ops.full(update.shape, True, dtypes.bool_), low, high)
             return [ops.select(inside, ops.padded(update, low, high), x)]
