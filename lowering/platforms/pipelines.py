@@ -14,6 +14,8 @@ from lowering.platforms import (
     clamps,
     cpu_products,
     fusion,
+    gpu_loops,
+    gpu_windows,
     if_conversion,
     interrupts,
     numerics,
@@ -89,7 +91,11 @@ GPU = Pipeline(
         Pack,
         capabilities.RefuseApproxTopK,
         capabilities.EmulateNineProducts,
-        fusion.CutLongChains,
+        gpu_windows.FuseFixedWrites,
+        fusion.CutChainsTooLongToWeigh,
+        gpu_loops.DoubleBuffer,
+        ordering.OrderByFewBarriers,
+        fusion.SplitZeroTests,
         *PORTABLE,
     ),
     {
@@ -101,12 +107,15 @@ GPU = Pipeline(
     },
 )
 
+# With no way to turn that first pass off, no barrier may order the reads in a loop.
+GPU_WITHOUT_OPTIONS = Pipeline([p for p in GPU.passes if p is not ordering.OrderByFewBarriers])
+
 TPU = GPU._replace(passes=(capabilities.EmulateNineProducts, fusion.CutLongChains, *PORTABLE))
 
 
 def _pipeline(platform: str, can_set_options: bool, is_sharded: bool) -> Pipeline:
     if platform != "cpu":
-        return TPU if platform == "tpu" else GPU
+        return TPU if platform == "tpu" else GPU if can_set_options else GPU_WITHOUT_OPTIONS
     has_kernels = can_set_options and not is_sharded and jit.is_available()
     return _for_a_cpu(has_kernels=has_kernels, has_options=can_set_options)
 
