@@ -28,7 +28,7 @@ def elements_of(node: Node) -> int:
     if node.op.has(Trait.WRITE):
         return node.operands[1].size
     arrays = node.results if node.op.has(Trait.READ) else (*node.operands, *node.results)
-    return max(x.size for x in arrays)
+    return max((x.size for x in arrays), default=0)
 
 
 def is_tiny(node: Node) -> bool:

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib
 import os
+import platform
 import threading
 from typing import Any
 
@@ -66,8 +67,9 @@ _jit = functools.cache(_Jit)
 
 
 def is_available() -> bool:
-    """Kernels call the C library by POSIX's names."""
-    return os.name == "posix" and ffi.version() is not None and len(_loaded) < _MOST_KERNELS
+    """Kernels call the C library by POSIX's names, and pass complex numbers as these CPUs do."""
+    is_known = os.name == "posix" and platform.machine() in ("x86_64", "aarch64", "arm64")
+    return is_known and ffi.version() is not None and len(_loaded) < _MOST_KERNELS
 
 
 def target_for(text: str, *, optimises: bool) -> str:

@@ -34,10 +34,10 @@ the run. Each run writes its own part of each result, and leaves the rest `empty
 """
 
 
-def _is_fill(node: Node) -> bool:
-    return node.op in (ops.iota, ops.empty) or (
-        node.op is ops.broadcast_in_dim and not node.operands[0].ndim
-    )
+def _is_fill(node: Node, outer: Pass) -> bool:
+    """With a number that is at hand: an earlier kernel may have kept it to itself."""
+    is_at_hand = all(not x.ndim and (x in outer.copies or not x.producer) for x in node.operands)
+    return node.op in (ops.iota, ops.empty, ops.broadcast_in_dim) and is_at_hand
 
 
 def outline(
@@ -48,7 +48,7 @@ def outline(
     It makes its own fills: it need not read them then, and it can see which of them are zeros.
     """
     sources = (x.producer for x in Region((), nodes, results).captures)
-    fills = [node for node in sources if node and _is_fill(node)]
+    fills = [node for node in sources if node and _is_fill(node, outer)]
     body = Region((), [*fills, *nodes], results)
     places = {x: i for i, x in enumerate(overwritten) if x.size > 1}
     aliases = tuple((i, places[x]) for i, x in enumerate(body.captures) if x in places)

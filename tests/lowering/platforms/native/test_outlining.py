@@ -1,4 +1,4 @@
-"""On a CPU, work on many short rows is one pass, and double products go to BLAS."""
+"""On a CPU, short rows and long stretches of tiny ops are kernels, and products go to BLAS."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +13,7 @@ from lowering.platforms.native import rows
 from lowering.platforms.native.kernels import kernel
 from lowering.runtime.inspection import traced_region
 from tests.support.kernels import count_kernels, forced, loads_in_a_run
-from tests.support.references import assert_same, wave
+from tests.support.references import assert_gradients, assert_same, wave
 from tracer.ir import evaluate
 
 pytestmark = pytest.mark.cpu
@@ -84,3 +84,16 @@ def test_products_in_any_layout_go_to_blas(dtype):
     assert count_kernels(f, *args) == 5
     assert_same(ad.compile(f)(*args), f(*args))
     assert ad.analyze(np.matmul, *args[:2]).flops == 2 * 101 * 103 * 105
+
+
+def test_long_stretches_of_tiny_ops_are_kernels_on_either_side_of_what_xla_keeps():
+    def chain(x, scale, depth=60):
+        return chain(np.sin(x[::-1] * scale) + 0.5 * x, scale, depth - 1) if depth else x
+
+    def f(x):
+        scale = np.full(3, x[0] / 3)
+        return np.sum(chain(np.sort(chain(x, scale)), scale) ** 2)
+
+    gradient = ad.grad(f)
+    assert count_kernels(gradient, wave(3)) >= 2
+    assert_gradients([ad.compile(gradient)(wave(3))], f, [wave(3)])
