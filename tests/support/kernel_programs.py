@@ -120,7 +120,9 @@ class _Body:
     def reduced(self):
         op = self.draw.choice([ops.reduce_sum, ops.reduce_sum, ops.reduce_max])
         x = self.array()
-        y = op(x, dimensions=(self.draw.randrange(x.ndim),)) * 0.2
+        if op is ops.reduce_max:
+            x = ops.select(self.mask(x.shape), x, -np.inf)
+        y = ops.maximum(op(x, dimensions=(self.draw.randrange(x.ndim),)) * 0.2, -9)
         return y if y.ndim else ops.broadcast_to(y, x.shape)
 
     def indexed(self):

@@ -84,10 +84,8 @@ class _Compiler:
 
     def region(self, region: Region, given: Mapping[Value, Array], homes: Sequence[Buffer]) -> None:
         region = ordering.reads_first(region)
-        frame, forks = (
-            Frame(region, given, homes, self.scratch, self.ranges),
-            fusion.forks_in(region),
-        )
+        frame = Frame(region, given, homes, self.scratch, self.ranges)
+        forks = fusion.forks_in(region)
         for node in region.nodes:
             for y, array in zip(node.results, self._results(frame, node), strict=True):
                 if y.size <= FEW and not (node.regions or node.op.has(Trait.WRITE)):

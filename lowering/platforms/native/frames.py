@@ -101,9 +101,12 @@ class Frame:
         """Outside this box, `x` may hold anything."""
         box = list(whole(x.ndim))
         for axis, mask, mask_axis in self._demands.get(x, ()):
-            if mask in self._supports:
-                box[axis] = box[axis].meet(self._supports[mask][mask_axis])
+            box[axis] = box[axis].meet(self.support_of(mask)[mask_axis])
         return tuple(box)
+
+    def support_of(self, mask: Value) -> Box:
+        """Outside this box it is false. It need not be live, nor be computed yet."""
+        return self._supports.get(mask, whole(mask.ndim))
 
     def new_buffer(self, type: Tensor, holding: Value | None = None) -> Buffer:
         """A result is made where it must end, if that home has not been used yet."""

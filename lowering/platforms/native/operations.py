@@ -168,7 +168,7 @@ def _target(shape: Shape, indices: Sequence[Array], axes: Sequence[int], index: 
 @emits(ops.gather)
 def _gather(frame: Frame, y: Value, x: Value, *indices: Value, axes: Sequence[int]) -> Array:
     if y.size > x.size:
-        frame.detach(x)
+        frame.cheapen(x)
     source, *lists = operands = list(map(frame.use, (x, *indices)))
     return Array(
         y.type,

@@ -5,18 +5,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from lowering.platforms.native import arithmetic, arrays, blas
 from lowering.platforms.native.arithmetic import both, convert, either, equal, less, select, unequal
 from lowering.platforms.native.arrays import Array, Axis, View
 from lowering.platforms.native.assembly import Scalar, Variable, literal
-from lowering.platforms.native.boxes import FEW, ORIGIN, Index, meet, points, whole
+from lowering.platforms.native.boxes import FEW, ORIGIN, Box, Index, meet, points, whole
 from lowering.platforms.native.frames import Frame
 from lowering.platforms.native.operations import emits, pointwise
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Axes, Op, Value
+from tracer.ir import Axes, Node, Op, Value
 
 _MOST_UNROLLED_TERMS = 64
 _COMBINERS = {
@@ -27,7 +26,7 @@ _COMBINERS = {
 }
 
 
-def _lines(frame: Frame, y: Value, line: Callable[[Index], Scalar], work: int, box: Any) -> Array:
+def _lines(frame: Frame, y: Value, line: Callable[[Index], Scalar], work: int, box: Box) -> Array:
     """The array whose elements `line` emits, each from so much `work`."""
     lazy = Array(y.type, line)
     if y.size == 1 or (y.size <= FEW and y.size * work <= _MOST_UNROLLED_TERMS):
@@ -38,14 +37,15 @@ def _lines(frame: Frame, y: Value, line: Callable[[Index], Scalar], work: int, b
     return arrays.in_memory(view, y.shape)
 
 
-def _reduced(frame: Frame, op: Op, y: Value, terms: Array, innermost: int) -> Array:
-    """Combine `terms` along the axes after those of `y`. Along `innermost` they are adjacent."""
+def _reduced(frame: Frame, op: Op, y: Value, terms: Array, box: Box, innermost: int) -> Array:
+    """Combine `terms` along the axes after those of `y`. Outside the `box` they change nothing, and
+    along the axis `innermost` they lie side by side."""
     start, combine = (
         literal(ops.IDENTITIES[op](y.dtype), y.dtype),
         arithmetic.emitter(_COMBINERS[op]),
     )
-    support = terms.support if op is ops.reduce_sum else whole(terms.type.ndim)
-    kept, summed = meet(support[: y.ndim], frame.needed(y)), support[y.ndim :]
+    support = box[: y.ndim] if op is ops.reduce_sum else whole(y.ndim)
+    kept, summed = meet(support, frame.needed(y)), box[y.ndim :]
     length = math.prod(terms.shape[y.ndim :])
 
     def line(index: Index) -> Scalar:
@@ -62,14 +62,14 @@ def _reduced(frame: Frame, op: Op, y: Value, terms: Array, innermost: int) -> Ar
         return convert(total.get(), y.dtype)
 
     if innermost >= y.ndim or terms.type.size <= _MOST_UNROLLED_TERMS or y.size == 1:
-        return arrays.within(support[: y.ndim], _lines(frame, y, line, length, kept))
+        return arrays.within(support, _lines(frame, y, line, length, kept))
     view = View.of(frame.new_buffer(y.type, y), y.shape)
     for index in points(y.shape, kept):
         view.store(index, start)
     order = [*ops.other_axes(terms.type.ndim, (innermost,)), innermost]
     for index in points(terms.shape, (*kept, *summed), order):
         view.store(index[: y.ndim], combine(view.load(index[: y.ndim]), terms.at(index)))
-    return arrays.within(support[: y.ndim], arrays.in_memory(view, y.shape))
+    return arrays.within(support, arrays.in_memory(view, y.shape))
 
 
 def _last_long_axis(x: Value) -> int | None:
@@ -79,7 +79,12 @@ def _last_long_axis(x: Value) -> int | None:
 def _reduce(op: Op, frame: Frame, y: Value, x: Value, *, dimensions: Axes) -> Array:
     order = [*ops.other_axes(x.ndim, dimensions), *sorted(dimensions)]
     innermost = order.index(_last_long_axis(x) or 0) if order else 0
-    return _reduced(frame, op, y, frame.use(x).transposed(order), innermost)
+    terms, identity = frame.use(x), ops.IDENTITIES[op](x.dtype)
+    box = terms.support if identity == 0 else whole(x.ndim)
+    match x.producer:
+        case Node(ops.select, [mask, _, padding]) if ops.uniform_element(padding) == identity:
+            box = meet(box, frame.support_of(mask))
+    return _reduced(frame, op, y, terms.transposed(order), tuple(box[i] for i in order), innermost)
 
 
 for _op in _COMBINERS:
@@ -116,7 +121,7 @@ def _product(
         return terms
     largest, axes = (lhs, left) if lhs.size > rhs.size else (rhs, right)
     innermost = axes[_last_long_axis(largest) or 0].source
-    return _reduced(frame, ops.reduce_sum, y, terms, innermost or 0)
+    return _reduced(frame, ops.reduce_sum, y, terms, terms.support, innermost or 0)
 
 
 def _placed(axes: Sequence[int], places: Sequence[int]) -> list[Axis]:

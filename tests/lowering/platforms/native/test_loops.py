@@ -135,6 +135,22 @@ def test_a_masked_update_touches_only_its_block():
     assert loads < len(blocks) * a.size
 
 
+def test_a_sparse_row_costs_its_own_length():
+    def substitution(values, columns, starts):
+        x = np.ones(len(starts) - 1)
+        for i in range(len(x)):
+            row = slice(starts[i], starts[i + 1])
+            x[i] -= values[row] @ x[columns[row]]
+        return x @ x
+
+    values, columns, starts = wave(900) / 9, np.arange(900) * 7 % 300, np.arange(301) * 3
+    gradient, loads = loads_in_a_run(ad.grad(substitution), values, columns, starts)
+    u = wave(900, phase=1)
+    ahead, behind = (substitution(values + h * u, columns, starts) for h in (1e-7, -1e-7))
+    assert gradient @ u == pytest.approx((ahead - behind) / 2e-7, rel=1e-6)
+    assert loads < 50 * len(values)
+
+
 def test_a_masked_zero_keeps_its_sign():
     def f(x):
         total = np.zeros(40)
