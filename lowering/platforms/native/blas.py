@@ -17,7 +17,7 @@ from tracer import ops
 from tracer.base.dtypes import int32
 from tracer.ir import Axes, Value
 
-SHORTEST_SIDE, _FEWEST_TERMS = 4, 12**3
+_FEWEST_TERMS = 12**3
 
 
 def _length(x: Value | Array, axes: Axes) -> int:
@@ -30,9 +30,15 @@ def sides(lhs: Value, rhs: Value, dims: ops.DotDimensions) -> tuple[int, int, in
     return rows, columns, _length(lhs, dims.lhs_contracting)
 
 
+def is_of_matrices(lhs: Value, rhs: Value, dims: ops.DotDimensions) -> bool:
+    """And not of vectors, or of many short ones."""
+    shortest, middle, _ = sorted(sides(lhs, rhs, dims))
+    return shortest >= 4 or (shortest > 1 and middle >= 32)
+
+
 def suits(lhs: Value, rhs: Value, dims: ops.DotDimensions) -> bool:
     lengths = sides(lhs, rhs, dims)
-    fits = min(lengths) >= SHORTEST_SIDE and max(lengths) <= np.iinfo(int32).max
+    fits = is_of_matrices(lhs, rhs, dims) and max(lengths) <= np.iinfo(int32).max
     is_worth_it = fits and math.prod(lengths) >= _FEWEST_TERMS
     return is_worth_it and lhs.dtype in GEMM and address_of(GEMM[lhs.dtype]) is not None
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowering.platforms.native import blas, compiler, effort
+from lowering.platforms.native.boxes import FEW
 from lowering.platforms.native.kernels import outline
 from tracer import ops
-from tracer.ir import Node, Pass, Region, Value
+from tracer.ir import Node, Pass, Region, Trait, Value
 
 _MOST_ELEMENTS = 2**15
 _MOST_TERMS = 2**18
@@ -25,7 +26,7 @@ def _is_mask(node: Node) -> bool:
 def _suits_one_thread(node: Node, has_masks: bool) -> bool:
     work = effort.elements_of(node)
     if dims := node.attrs.get("dot_dimension_numbers"):
-        if min(blas.sides(node.operands[0], node.operands[1], dims)) >= blas.SHORTEST_SIDE:
+        if blas.is_of_matrices(node.operands[0], node.operands[1], dims):
             return work <= (_MOST_TERMS if node.op is ops.dot_general else _MOST_ELEMENTS)
         return has_masks or work <= _MOST_TERMS
     return has_masks or work <= _MOST_ELEMENTS
@@ -34,7 +35,11 @@ def _suits_one_thread(node: Node, has_masks: bool) -> bool:
 def pays(loop: Node) -> bool:
     nodes = list(loop.walk())
     if effort.is_long(nodes):  # XLA optimises such a body in less time
-        return all(map(effort.is_tiny, nodes))
+        computed = (node for node in nodes if not (node.regions or node.op.has(Trait.WRITE)))
+        are_in_registers = all(y.size <= FEW for node in computed for y in node.results)
+        return are_in_registers and all(map(effort.is_tiny, nodes))
+    if any(map(effort.is_vectorised_only_in_xla, nodes)):
+        return False
     has_masks = any(map(_is_mask, nodes))
     return all(_suits_one_thread(node, has_masks) for node in nodes)
 

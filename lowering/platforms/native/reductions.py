@@ -6,6 +6,8 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from lowering.platforms.native import arithmetic, arrays, blas
 from lowering.platforms.native.arithmetic import both, convert, either, equal, less, select, unequal
 from lowering.platforms.native.arrays import Array, Axis, View
@@ -15,9 +17,10 @@ from lowering.platforms.native.frames import Frame
 from lowering.platforms.native.operations import emits, pointwise
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Axes, Node, Op, Value
+from tracer.base.dtypes import DType
+from tracer.ir import Axes, Node, Op, Tensor, Value
 
-_MOST_UNROLLED_TERMS = 64
+_MOST_UNROLLED_TERMS, _LONGEST_NARROW_PRODUCT = 64, 512
 _COMBINERS = {
     ops.reduce_sum: ops.add,
     ops.reduce_prod: ops.multiply,
@@ -40,36 +43,43 @@ def _lines(frame: Frame, y: Value, line: Callable[[Index], Scalar], work: int, b
 def _reduced(frame: Frame, op: Op, y: Value, terms: Array, box: Box, innermost: int) -> Array:
     """Combine `terms` along the axes after those of `y`. Outside the `box` they change nothing, and
     along the axis `innermost` they lie side by side."""
-    start, combine = (
-        literal(ops.IDENTITIES[op](y.dtype), y.dtype),
-        arithmetic.emitter(_COMBINERS[op]),
-    )
+    assert y.producer
+    length, combine = math.prod(terms.shape[y.ndim :]), arithmetic.emitter(_COMBINERS[op])
+    is_long = length > (FEW if y.producer.op is op else _LONGEST_NARROW_PRODUCT)
+    wide = _widened(y.dtype) if is_long and op is ops.reduce_sum else y.dtype
+    start = literal(ops.IDENTITIES[op](y.dtype), wide)
     support = box[: y.ndim] if op is ops.reduce_sum else whole(y.ndim)
     kept, summed = meet(support, frame.needed(y)), box[y.ndim :]
-    length = math.prod(terms.shape[y.ndim :])
 
     def line(index: Index) -> Scalar:
-        step, dtype = combine, y.dtype
-        if op is ops.reduce_sum and y.kind == "f" and length > FEW:
-            assert y.producer
-            if y.producer.origin.settings.config.reassociate:
-                step = arithmetic.instruction("fadd reassoc")  # so that it can be vectorised
-            if y.producer.op is op:
-                dtype = dtypes.float64  # as accurate as NumPy's pairwise sum
-        total = Variable(convert(start, dtype))
+        total = Variable(start)
         for rest in points(terms.shape[y.ndim :], summed):
-            total.set(step(total.get(), convert(terms.at((*index, *rest)), dtype)))
+            total.set(step(total.get(), convert(terms.at((*index, *rest)), wide)))
         return convert(total.get(), y.dtype)
 
     if innermost >= y.ndim or terms.type.size <= _MOST_UNROLLED_TERMS or y.size == 1:
+        may_vectorise = op is ops.reduce_sum and y.kind == "f" and length > FEW
+        may_vectorise &= y.producer.origin.settings.config.reassociate
+        step = arithmetic.instruction("fadd reassoc") if may_vectorise else combine
         return arrays.within(support, _lines(frame, y, line, length, kept))
-    view = View.of(frame.new_buffer(y.type, y), y.shape)
+    view = View.of(frame.new_buffer(Tensor(y.shape, wide), y if wide == y.dtype else None), y.shape)
     for index in points(y.shape, kept):
         view.store(index, start)
     order = [*ops.other_axes(terms.type.ndim, (innermost,)), innermost]
     for index in points(terms.shape, (*kept, *summed), order):
-        view.store(index[: y.ndim], combine(view.load(index[: y.ndim]), terms.at(index)))
-    return arrays.within(support, arrays.in_memory(view, y.shape))
+        term = convert(terms.at(index), wide)
+        view.store(index[: y.ndim], combine(view.load(index[: y.ndim]), term))
+    return arrays.within(support, _narrowed(view, y))
+
+
+def _widened(dtype: DType) -> DType:
+    """A running total in single precision is off by a percent after a million terms."""
+    return np.promote_types(dtype, dtypes.float64) if dtypes.is_inexact(dtype) else dtype
+
+
+def _narrowed(view: View, y: Value) -> Array:
+    array = arrays.in_memory(view, y.shape)
+    return array if array.type == y.type else pointwise(ops.convert, y.dtype, array, dtype=y.dtype)
 
 
 def _last_long_axis(x: Value) -> int | None:
@@ -158,8 +168,10 @@ def _cumsum(frame: Frame, y: Value, x: Value, *, dimension: int, reverse: bool) 
     source = frame.use(x).rearranged((*shape, length), axes)
     target = view.rearranged((*shape, length), axes)
     for index in points(tuple(shape), unrolls=False):
-        total = Variable(literal(0, x.dtype))
+        total = Variable(literal(0, wide := _widened(x.dtype)))
         for (at,) in points((length,)):
-            total.set(running := arithmetic.add(total.get(), source.at((*index, at))))
-            target.store((*index, at), running)
+            total.set(
+                running := arithmetic.add(total.get(), convert(source.at((*index, at)), wide))
+            )
+            target.store((*index, at), convert(running, x.dtype))
     return arrays.in_memory(view, y.shape)

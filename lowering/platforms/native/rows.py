@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowering.platforms.native import effort
 from lowering.platforms.native.clustering import OutlineClusters
 from lowering.platforms.native.kernels import kernel
 from lowering.platforms.native.splitting import Split, row_axis, rows_of, split_of, work_per_row
@@ -15,8 +16,8 @@ from tracer import ops
 from tracer.ir import Node, Pass, Region, Trait, Value, build_region, closed
 
 _LONGEST_LAST_AXIS = 8
-_MOST_ELEMENTS = 3000
-"""Of one row, in all ops. They are unrolled, so LLVM's time grows with this."""
+_MOST_LINES = 5000
+"""The work on a row is unrolled, and LLVM takes about a second to vectorise so much."""
 _ELEMENTS_PER_TASK, _MOST_TASKS = 2**18, 256
 
 Splits = dict[Node, Split]
@@ -74,8 +75,8 @@ class OutlineRows(OutlineClusters):
         return [not is_split for is_split in self._splits[node]]
 
     def pays(self, nodes: Sequence[Node]) -> bool:
-        is_bounded = sum(map(work_per_row, nodes)) <= _MOST_ELEMENTS
-        return is_bounded and sum(map(_is_slow_in_xla, nodes)) > 1
+        lines = sum(work_per_row(node) * effort.lines_per_element(node) for node in nodes)
+        return lines <= _MOST_LINES and sum(map(_is_slow_in_xla, nodes)) > 1
 
     def emit_kernel(self, body: Region) -> Sequence[Value]:
         rows = rows_of(body.results[0])

@@ -85,5 +85,5 @@ def split_of(node: Node) -> Split | None:
             return None
     is_filled = node.op is ops.broadcast_in_dim or node.attrs.get("iota_dimension", axis) != axis
     fits = all(row_axis(z) == axis and z.size <= rows * _LONGEST_ROW for z in node.results)
-    is_light = work_per_row(node) <= 4 * _LONGEST_ROW
+    is_light = work_per_row(node) <= 4 * _LONGEST_ROW and not effort.is_vectorised_only_in_xla(node)
     return tuple(split) if (any(split) or is_filled) and fits and is_light else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowering.platforms.native import compiler, effort
+from lowering.platforms.native.boxes import FEW
 from lowering.platforms.native.clustering import OutlineClusters
 from lowering.platforms.native.kernels import outline
 from tracer.ir import Node, Region, Value
@@ -16,7 +17,10 @@ class OutlineStretches(OutlineClusters):
     def kind_of(self, node: Node) -> int:
         if node.regions or not compiler.can_compile(node):
             return 0
-        return all(y.size <= effort.TINY for y in node.results) and effort.is_tiny(node)
+        # An inner region may run many times, so there run time matters more than compile time.
+        is_inner = any(y.scope and y.scope.parent for y in node.results)
+        most = FEW if is_inner else effort.TINY
+        return all(y.size <= most for y in node.results) and effort.is_tiny(node)
 
     def pays(self, nodes: Sequence[Node]) -> bool:
         return len(nodes) >= FEWEST_OPS

@@ -113,6 +113,21 @@ def test_our_own_elementary_functions_are_right_to_the_last_places(dtype):
         assert np.max(abs(got - exact) / np.spacing(abs(exact).astype(dtype))) < most, f
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_long_sums_in_single_precision_do_not_drift(dtype):
+    def body(x):
+        dims = ops.DotDimensions((0,), (0,))
+        sums = [ops.reduce_sum(x, dimensions=axes) for axes in ((0,), (0, 1))]
+        running = ops.slice_axis(ops.cumsum(x, dimension=0, reverse=True), 0, 0, 1)
+        return [*sums, running, ops.dot_general(x, x, dot_dimension_numbers=dims)]
+
+    x = np.full((200_000, 3), 0.1, dtype)
+    with forced(0):
+        results = run(region_of([x], body), [x])
+    for got, expected in zip(results, (2e4, 6e4, 2e4, 2e3), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-6)
+
+
 def test_small_factorisations_that_fail():
     singular, indefinite = np.array([[1.0, 2, 3], [2, 4, 6], [0, 0, 1]]), np.diag([1.0, -1, 1])
     inputs = [np.stack([singular, wave(3, 3)]), np.stack([indefinite, np.eye(3) + 0.2])]

@@ -94,6 +94,15 @@ def test_a_loop_over_large_arrays_keeps_xlas_threads_and_its_inner_loop_is_a_ker
     assert (text.count("stablehlo.while"), text.count("autodiff_kernel")) == (1, 1)
 
 
+def test_a_function_that_only_xla_vectorises_keeps_its_loop_there():
+    def f(u):
+        for _ in range(20):
+            u = np.log1p(u[::-1] ** 2)
+        return u
+
+    assert [count_kernels(f, wave(n, dtype=np.float32)) for n in (9, 4000)] == [1, 0]
+
+
 def cholesky(a):
     for j in range(len(a)):
         a[j, j] = np.sqrt(a[j, j] - a[j, :j] @ a[j, :j])
