@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from typing import Any, ClassVar
 
 from lowering.platforms.native import blas
@@ -12,7 +13,9 @@ from tracer import ops
 from tracer.base import dtypes
 from tracer.ir import Builder, Peephole, Value, current
 
-FEWEST_TERMS = 100**3
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+FEWEST_TERMS = 2**20 if _CORES == 1 else 2**27
+"""OpenBLAS's threads spin after a product, and slow XLA's. A short product loses by that."""
 
 
 def _by_blas(
@@ -21,7 +24,7 @@ def _by_blas(
     dims = dot_dimension_numbers
     if lhs.dtype == dtypes.float32 or not blas.suits(lhs, rhs, dims):
         return None
-    if math.prod(blas.sides(lhs, rhs, dims)) < FEWEST_TERMS:
+    if math.prod(blas.sides(lhs, rhs, dims)) * (4 if lhs.kind == "c" else 1) < FEWEST_TERMS:
         return None
     body = Builder(current()).build(
         [lhs.type, rhs.type], lambda a, b: ops.dot_general.emit(a, b, dot_dimension_numbers=dims)

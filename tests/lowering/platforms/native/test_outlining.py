@@ -9,7 +9,7 @@ import pytest
 
 import autodiff as ad
 from lowering.passes.optimiser import optimise
-from lowering.platforms.native import rows
+from lowering.platforms.native import products, rows
 from lowering.platforms.native.kernels import kernel
 from lowering.runtime.inspection import traced_region
 from tests.support.kernels import count_kernels, forced, loads_in_a_run
@@ -75,7 +75,9 @@ def test_many_threads_can_run_a_kernel_that_uses_xlas_own():
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.complex64, np.complex128])
-def test_products_in_any_layout_go_to_blas(dtype):
+def test_products_in_any_layout_go_to_blas(dtype, monkeypatch):
+    monkeypatch.setattr(products, "FEWEST_TERMS", 100**3)
+
     def f(a, b, c):
         stacks = np.einsum("ink,jkn->nij", c, c.transpose(0, 2, 1)[:101])
         return a @ b, a.T @ a, b @ b.T, b.T @ a.T, stacks
