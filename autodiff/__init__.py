@@ -10,6 +10,7 @@ from autodiff.api.control_flow import cond, fori_loop, trace, while_loop
 from autodiff.api.custom import checkpoint, custom_adjoint, stop_gradient
 from autodiff.api.enzyme import Forward, ForwardWithPrimal, Reverse, ReverseWithPrimal, autodiff
 from autodiff.api.explain import explain
+from autodiff.api.host import host_call
 from autodiff.api.jacobians import hessian, hvp, jacobian
 from autodiff.api.markers import Active, BatchDuplicated, Const, Duplicated
 from autodiff.api.pickling import give_stable_paths as _give_stable_paths
@@ -85,6 +86,7 @@ __all__ = [
     "gradient",
     "hessian",
     "hlo_call",
+    "host_call",
     "hvp",
     "init_distributed",
     "jacobian",

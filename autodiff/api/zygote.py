@@ -34,7 +34,7 @@ from tracer.base.settings import config
 from tracer.base.transformed import result_of
 from tracer.frontend.interception import run_traced
 from tracer.ir import Region, Value, build_region, closed, replay
-from tracer.recording.trace import active_scope
+from tracer.recording.trace import active_scope, current_scope
 
 
 class WithGradient(NamedTuple):
@@ -132,6 +132,7 @@ class _Linearisation:
             region, self._results = trace_function(f, variables)
             self._region, self._arguments = closed(region), variables.result_tree()
             self._count = len(variables.values)
+            self._handles = ops.handles_among(current_scope().trace.inputs.arrays.values())
             inputs = [*variables.values, *region.captures]
             value = self._results.unpack(replay(self._region, inputs)) if wants_value else None
             return value, list(map(fresh, inputs))

@@ -92,6 +92,8 @@ class _Callee:
 
 
 _callees: Table[_Callee] = Table(128)
+_handles: list[Any] = []
+"""Of host calls. We cannot tell when JAX has dropped the last executable that uses one."""
 
 
 def _placeholder(array: Any, is_weak: bool) -> Any:
@@ -119,6 +121,7 @@ def to_jax(fn: Function) -> Function:
             for_later_derivatives(fn), Arguments(*trees.unflatten(structure, blanks))
         )
         traced = with_constants_for(recording.region, recording.captured)
+        _handles.extend(ops.handles_among(recording.captured.values()))
 
         def body(*inputs: Value) -> list[Value]:
             cast = [

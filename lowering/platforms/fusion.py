@@ -36,7 +36,8 @@ _FEWEST_SINES = 256
 def is_fusible(node: Node) -> bool:
     """The results of any other op are in memory anyway."""
     traits = Trait.ELEMENTWISE, Trait.RELAYOUT, Trait.SHIFT
-    return any(map(node.op.has, traits)) or node.op is ops.dynamic_update_slice
+    is_loop_fusion = any(map(node.op.has, traits)) or node.op is ops.dynamic_update_slice
+    return is_loop_fusion and not node.op.has(Trait.HOST)
 
 
 def _shifted_by(node: Node) -> Sequence[Value]:

@@ -28,7 +28,11 @@ from lowering.platforms.native.loops import OutlineLoops
 from lowering.platforms.native.products import OutlineProducts
 from lowering.platforms.native.rows import OutlineRows
 from lowering.platforms.native.stretches import OutlineStretches
-from lowering.writing.exporting import LowerControlFlowWithHints, MakeComposites
+from lowering.writing.exporting import (
+    LowerControlFlowWithHints,
+    MakeComposites,
+    require_no_host_calls,
+)
 from lowering.writing.legaliser import LowerControlFlow, Spell
 from lowering.writing.writer import write
 from tracer import ops
@@ -165,5 +169,7 @@ def _legalise_for_export(region: Region) -> Region:
 
 def portable_text(region: Region, platform: str) -> str:
     """A module for others to run. It makes no checks, since it could not report a failure."""
-    composed = MakeComposites(_legalise_for_export).run(without_checks(region))
+    region = without_checks(region)
+    require_no_host_calls(region)
+    composed = MakeComposites(_legalise_for_export).run(region)
     return write(_legalise_for_export(composed), platform)

@@ -42,6 +42,7 @@ class Executable:
         )
         types = legal.parameter_types, legal.result_types
         self._may_never_end = may_never_end(optimised)
+        self._calls_the_host = any(node.op.has(Trait.HOST) for node in optimised.walk())
         self._takes_flag = len(legal.parameters) > len(shardings)
         with_flag = xla.together((*shardings, None)) if self._takes_flag else shardings
         self.loaded = xla.Loaded(text, *types, with_flag, options, donated)
@@ -56,6 +57,8 @@ class Executable:
         if self._may_never_end:
             xla.require_own_process()
             outputs = run_interruptibly(functools.partial(self._run_to_the_end, inputs))
+        elif self._calls_the_host:  # its functions and their errors belong to this call
+            outputs = list(map(xla.wait, self.loaded.run(inputs)))
         else:
             outputs = self.loaded.run(inputs)
         checks = outstanding(inherited) if inherited else ()

@@ -35,6 +35,7 @@ def record_call(
 
     def call() -> Any:
         trace, leaves, values = current_scope().trace, list(given), iter(arguments.inputs)
+        trace.is_reused = not with_values
         for i, kind in enumerate(arguments.kinds):
             if isinstance(kind, Dynamic):
                 parameter = (

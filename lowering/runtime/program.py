@@ -15,6 +15,7 @@ from lowering.runtime import cache
 from lowering.runtime.back_ends import BackEnd, Executable, Interpreter, Run, shardings_of
 from lowering.runtime.checks import PendingCheck
 from lowering.runtime.storage import Storage
+from tracer import ops
 from tracer.arrays.buffer import InputBuffer
 from tracer.arrays.kept import Kept, settle_kept
 from tracer.arrays.result_tree import ResultTree
@@ -154,6 +155,7 @@ class Program:
         """
         region, captured, self._checks = recording.region, recording.captured, recording.checks
         self._captured: list[Any] = []
+        self._handles = ops.handles_among(captured.values())
         if recording.is_finished and not is_kept:
             self.back_end = Interpreter(Region((), (), region.results))
             return

@@ -13,7 +13,20 @@ from lowering.writing.legaliser import LowerControlFlow
 from lowering.writing.spelling.registry import Verbatim, raw
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import REGISTRY, Attributes, Builder, Node, Op, Pass, Region, Value, current, replay
+from tracer.base.errors import CompileError
+from tracer.ir import (
+    REGISTRY,
+    Attributes,
+    Builder,
+    Node,
+    Op,
+    Pass,
+    Region,
+    Trait,
+    Value,
+    current,
+    replay,
+)
 
 VERSION = 1
 """Of our composites. Stored modules hold them, so a name's meaning can never change within one."""
@@ -33,6 +46,16 @@ def _composite_name(op: Op) -> str | None:
     if is_plain or op.expand or op in _READ_BACK_AS_THEY_ARE or REGISTRY.get(op.name) is not op:
         return None
     return "ad." + op.name.partition(".")[2]
+
+
+def require_no_host_calls(region: Region) -> None:
+    for node in region.walk():
+        if node.op.has(Trait.HOST):
+            raise CompileError.at_line(
+                f"`{node.op.name}` calls Python code, which a module cannot hold.",
+                "Use `ad.compile`, or functions that the manual does not mark as host calls.",
+                node.source,
+            )
 
 
 def op_of_composite(name: str) -> Op | None:

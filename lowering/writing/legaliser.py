@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowering.writing.spelling import SPELLINGS
+from lowering.writing.spelling.host import on_the_host
 from lowering.writing.spelling.registry import raw
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Attributes, Builder, Node, Op, Pass, Region, Value, build_region
+from tracer.ir import Attributes, Builder, Node, Op, Pass, Region, Trait, Value, build_region
 
 
 class _Speller(Builder):
@@ -23,6 +24,8 @@ class _Speller(Builder):
         attrs: Attributes,
         regions: tuple[Region, ...] = (),
     ) -> tuple[Value, ...]:
+        if op.has(Trait.HOST):
+            return tuple(on_the_host(op, *operands, **attrs))
         if op not in SPELLINGS:
             return super().emit(op, operands, attrs, regions)
         spelled = SPELLINGS[op](*operands, *regions, **attrs)

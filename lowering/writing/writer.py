@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowering import xla
+from lowering.writing.spelling.host import CallbackTarget
 from lowering.writing.spelling.registry import Verbatim, structure
 from tracer import ops
 from tracer.base import dtypes
@@ -93,6 +94,8 @@ class _Writer:
     def _attribute(self, name: str, value: Any) -> str:
         if isinstance(value, (xla.Routine, Region)):
             return f"@{self._symbol(value)}"
+        if isinstance(value, CallbackTarget):
+            return f'"{xla.callback_target(self._platform)}"'
         if name == "called_computations":
             return f"[{', '.join(self._attribute('', callee) for callee in value)}]"
         return _CODECS[type(value)](name, value)
@@ -140,5 +143,5 @@ class _Writer:
 
 
 def write(region: Region, platform: str) -> str:
-    """A module whose `main` is `region`. Only its factorisations depend on the platform."""
+    """A module whose `main` is `region`. Only its library calls depend on the platform."""
     return _Writer(platform).module(region)

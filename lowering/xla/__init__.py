@@ -1,5 +1,6 @@
 """All that we use of JAX, unstable names included. It is the way to XLA and nothing more."""
 
+from lowering.xla.callbacks import CALLBACK_CONFIG, callback_target, new_callback
 from lowering.xla.forking import require_own_process
 from lowering.xla.modules import (
     ARTIFACT_VERSION,
@@ -26,6 +27,7 @@ from lowering.xla.runtime import JAX_VERSION, Loaded
 
 __all__ = [
     "ARTIFACT_VERSION",
+    "CALLBACK_CONFIG",
     "JAX_VERSION",
     "Device",
     "Loaded",
@@ -33,10 +35,12 @@ __all__ = [
     "Routine",
     "Sharding",
     "artifact",
+    "callback_target",
     "definition",
     "devices",
     "fetch",
     "is_placement",
+    "new_callback",
     "newest_version",
     "platform_of",
     "prefer_the_cpu",

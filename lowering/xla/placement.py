@@ -12,10 +12,11 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from lowering.xla import environment
+from lowering.xla.callbacks import raised_in_callback
 from lowering.xla.forking import require_own_process
 from lowering.xla.settings import our_settings
 from tracer.base.dtypes import NDArray
-from tracer.base.errors import CompileError, Error, OutOfMemoryError, TracingTypeError
+from tracer.base.errors import CompileError, OutOfMemoryError, TracingTypeError
 
 Device: TypeAlias = Any
 Sharding: TypeAlias = Any
@@ -91,8 +92,10 @@ def together(shardings: tuple[Sharding | None, ...]) -> tuple[Sharding | None, .
     return tuple([everywhere if s is None or s.is_fully_replicated else s for s in shardings])
 
 
-def explained(error: Exception | str, doing: str = "run") -> Error:
-    """XLA's error as one of ours."""
+def explained(error: Exception | str, doing: str = "run") -> BaseException:
+    """XLA's error as one of ours, or as what a host call raised."""
+    if (raised := raised_in_callback(str(error))) is not None:
+        return raised
     reason = str(error).partition("\n")[0]
     if "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
         return OutOfMemoryError.at_line(

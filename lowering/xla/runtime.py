@@ -15,6 +15,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
+from lowering.xla.callbacks import with_callbacks
 from lowering.xla.forking import require_own_process
 from lowering.xla.modules import load_lapack
 from lowering.xla.placement import RawArray, Sharding, explained, platform_of, put
@@ -50,7 +51,7 @@ def call_module(context: Any, text: str, operands: Sequence[Any]) -> Any:
     allowed = host.context.allow_unregistered_dialects
     host.context.allow_unregistered_dialects = False  # XLA would crash on an op of one
     try:
-        parsed = ir.Module.parse(text)
+        parsed = ir.Module.parse(with_callbacks(text, host))
     except ir.MLIRError as error:
         raise explained(" ".join(str(error).splitlines()[1:2]), "compile") from error
     finally:

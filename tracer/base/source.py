@@ -11,7 +11,9 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 _OURS = frozenset({"autodiff", "lowering", "tracer"})
-_KNOWN_LIBRARIES = frozenset({"jax", "numpy", "opt_einsum", "scipy", "tqdm"})
+_OPAQUE_LIBRARIES = frozenset(
+    {"jax", "jaxlib", "llvmlite", "matplotlib", "numba", "opt_einsum", "pandas", "torch", "tqdm"}
+)
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -27,7 +29,7 @@ UNKNOWN = Source("<unknown>", 0)
 
 
 class Treatment(NamedTuple):
-    """The four questions that we ask about a module's code."""
+    """The questions that we ask about a module's code."""
 
     is_blamed: bool
     """Whether errors, warnings and the IR's locations name its lines."""
@@ -37,6 +39,8 @@ class Treatment(NamedTuple):
     """Whether its loops and branches are compiled."""
     is_policed: bool
     """Whether we suspect it of host effects, and of catching errors."""
+    is_entered_on_demand: bool = False
+    """Whether a call of it is traced if, and only if, it gets a value that must stay traced."""
 
 
 _TRACED = Treatment(is_blamed=True, is_intercepted=True, is_rewritten=True, is_policed=True)
@@ -44,16 +48,19 @@ _LEFT_ALONE = Treatment(is_blamed=False, is_intercepted=False, is_rewritten=Fals
 _TREATMENTS = {
     "user": _TRACED,
     "pure Python package": _TRACED,  # it may be the user's model
-    "compiled package": _LEFT_ALONE,  # its compiled code needs real ndarrays
+    # Its compiled code needs real ndarrays, so it gets stand-ins only where nothing else will do.
+    "compiled package": _LEFT_ALONE._replace(is_entered_on_demand=True),
     "standard library": _LEFT_ALONE,
-    "known library": _LEFT_ALONE,  # we have rules for what we support of it
+    "opaque library": _LEFT_ALONE,  # no derivative could pass through its Python
     "ours": _LEFT_ALONE,
 }
 
 
 def _category(package: str, file: str | None) -> str:
-    if package in _OURS | _KNOWN_LIBRARIES:
-        return "ours" if package in _OURS else "known library"
+    if package in _OURS | _OPAQUE_LIBRARIES:
+        return "ours" if package in _OURS else "opaque library"
+    if package in ("numpy", "scipy"):  # wherever they are installed
+        return "compiled package"
     if file is None:
         return "standard library" if package in sys.stdlib_module_names else "user"
     path = Path(file)

@@ -28,8 +28,9 @@ from tracer.base.settings import config
 from tracer.base.source import user_line
 from tracer.frontend import direct, float_errors, native
 from tracer.frontend.foreign_arrays import require_bare_operands
+from tracer.frontend.loading import load_rules
 from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
-from tracer.frontend.rules import RULES
+from tracer.frontend.rules import rule_for
 from tracer.ir import Value
 from tracer.recording.trace import active_scope, active_trial, current_scope
 
@@ -72,7 +73,9 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     _find_arrays((*args, *kwargs.values()) if kwargs else args, arrays)
     stand_ins = [array for array in arrays if isinstance(array, ArrayLike)]
     unknown = next(itertools.filterfalse(_is_known, stand_ins), None)
-    implementation = IMPLEMENTATIONS.get(function)
+    if (implementation := IMPLEMENTATIONS.get(function)) is None:
+        load_rules()
+        implementation = IMPLEMENTATIONS.get(function)
     if unknown is None:
         # A view of a stand-in must be a stand-in too, or it would miss a later traced write.
         keeps_alias = stand_ins and implementation and implementation.returns is Returns.VIEW
@@ -89,7 +92,7 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if function in _TAKE_THEIR_DTYPE and _may_be_an_integer_array(args, kwargs, arrays):
         return _route(function, trees.map_leaves(_in_its_own_class, args), kwargs)
     require_bare_operands(function, (*args, *kwargs.values()))
-    if (rule := RULES.get(function)) and rule.is_wanted(args, kwargs, stand_ins):
+    if (rule := rule_for(function)) and rule.is_wanted(args, kwargs, stand_ins):
         options = dict(kwargs)
         out = None if "out" in rule.signature.parameters else options.pop("out", None)
         if (result := rule.apply(function, args, options)) is not NotImplemented:
@@ -106,6 +109,8 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             what = f"the argument `{min(refused)}` of `{name_of(function)}`"
             return _fall_back(function, args, kwargs, stand_ins, what)
     result = implementation(args[:taken], options)
+    if result is NotImplemented:
+        return _fall_back(function, args, kwargs, stand_ins, f"this use of `{name_of(function)}`")
     if implementation.returns in (Returns.NEW, Returns.NEW_ANY_ORDER):
         result = _as_new(result, implementation.returns is Returns.NEW and _in_c_order(arrays))
         result = result[...] if implementation.keeps_0d and not result.ndim else result

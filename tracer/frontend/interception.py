@@ -18,8 +18,6 @@ from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
-import scipy.linalg
-import scipy.special
 
 from tracer.arrays.base import PythonKind
 from tracer.arrays.takeover import take_over_former
@@ -30,11 +28,12 @@ from tracer.base.source import calling_frame, treatment_of
 from tracer.base.transformed import Transformed
 from tracer.frontend import dispatch
 from tracer.frontend.builtin_functions import traced_form
+from tracer.frontend.loading import LOADED, load_rules
 from tracer.frontend.redirection import redirect_builtins, restore_builtins
 from tracer.frontend.registry import IMPLEMENTATIONS, Function
 from tracer.recording.trace import active_scope, current_scope, prepared
 
-_MODULES = (np, np.linalg, np.fft, math, scipy.linalg, scipy.special)
+_MODULES = (np, np.linalg, np.fft, math)
 
 # These take no arrays that we could trace, but the user may fill what they return.
 _CREATORS: set[Function] = {
@@ -109,11 +108,19 @@ def _intercepting_property(module: ModuleType, name: str, wrapper: _Wrapper) -> 
     return property(get, lambda _, value: namespace.__setitem__(name, value))
 
 
-@functools.cache
+_WRAPPERS: dict[int, _Wrapper] = {}
+
+
+@functools.lru_cache(maxsize=1)
+def _with_wrappers_for(count: int) -> dict[int, _Wrapper]:
+    for function in (*IMPLEMENTATIONS, *_CREATORS, *_INDEXERS):
+        _WRAPPERS.setdefault(id(function), _Wrapper(function))
+    _intercepting_class.cache_clear()
+    return _WRAPPERS
+
+
 def _wrappers() -> dict[int, _Wrapper]:
-    return {
-        id(function): _Wrapper(function) for function in (*IMPLEMENTATIONS, *_CREATORS, *_INDEXERS)
-    }
+    return _with_wrappers_for(len(IMPLEMENTATIONS))
 
 
 @functools.cache
@@ -196,7 +203,9 @@ class _Patches:
                 self.apply_to_function(function, seen)
 
     def apply_to_modules(self) -> None:
-        for module in _MODULES:
+        load_rules()
+        _wrappers()
+        for module in (*_MODULES, *LOADED):
             self._undo.append((setattr, module, "__class__", type(module)))
             module.__class__ = _intercepting_class(module)
         for namespace, names in self._user_modules.with_imported_names():

@@ -3,7 +3,8 @@
 An implementation takes NumPy's arguments by NumPy's names, and its annotations say how each is
 converted: `Array`, `Arrays`, `Operand`, `Value` or `Raw`. A parameter with any other annotation
 is static, and a traced value given for it is computed. An argument that the implementation
-does not take is refused, unless it has NumPy's default value.
+does not take is refused, unless it has NumPy's default value. An implementation may also decline
+a call, by returning NotImplemented.
 """
 
 from __future__ import annotations
@@ -66,6 +67,12 @@ class Implementation:
         kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
         return {p.name: _converter(p) for p in self._parameters if p.kind in kinds}
 
+    def accepts(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        takes_any = self._parameters[-1].kind is inspect.Parameter.VAR_KEYWORD
+        return self.takes(len(args)) == len(args) and (
+            takes_any or kwargs.keys() <= self.keywords.keys()
+        )
+
     def takes(self, count: int) -> int:
         """How many of `count` positional arguments it takes."""
         return count if self._variadic else min(count, len(self._positional))
@@ -76,7 +83,10 @@ class Implementation:
             converters = converters + [self._variadic] * (len(args) - len(converters))
         return self.function(
             *[x if x is None else convert(x) for convert, x in zip(converters, args, strict=False)],
-            **{name: x if x is None else self.keywords[name](x) for name, x in kwargs.items()},
+            **{
+                name: x if x is None or name not in self.keywords else self.keywords[name](x)
+                for name, x in kwargs.items()
+            },
         )
 
 
@@ -105,14 +115,38 @@ def static(x: Any, purpose: str) -> Any:
 
 
 IMPLEMENTATIONS: dict[Function, Implementation] = {}
+METHODS: dict[tuple[type, str], Implementation] = {}
+HOST_CALLS: set[Function | tuple[type, str]] = set()
+"""The functions and methods whose programs call back into Python. The manual marks them."""
 
 
 def implements(
-    *functions: Function, returns: Returns = Returns.NEW, keeps_0d: bool = False
+    *functions: Function,
+    returns: Returns = Returns.NEW,
+    keeps_0d: bool = False,
+    on_host: bool = False,
 ) -> Callable[[F], F]:
+    HOST_CALLS.update(functions if on_host else ())
+
     def register(implementation: F) -> F:
         for function in functions:
             IMPLEMENTATIONS[function] = Implementation(implementation, returns, keeps_0d)
+        return implementation
+
+    return register
+
+
+def implements_method(cls: type, *names: str, on_host: bool = False) -> Callable[[F], F]:
+    """For calls in which the object or an argument holds a traced value.
+
+    The implementation takes the object first, and its result is returned as it is. If it declines
+    or does not take the arguments, the library's own method is traced.
+    """
+    HOST_CALLS.update((cls, name) for name in names if on_host)
+
+    def register(implementation: F) -> F:
+        for name in names:
+            METHODS[cls, name] = Implementation(implementation, Returns.EXACT, False)
         return implementation
 
     return register

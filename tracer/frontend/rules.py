@@ -11,9 +11,11 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from tracer.arrays.alignment import ignoring_padding
 from tracer.arrays.bounded import is_bounded
-from tracer.frontend.registry import Function
+from tracer.frontend.registry import IMPLEMENTATIONS, Function
 
 F = TypeVar("F", bound=Function)
 
@@ -39,6 +41,14 @@ class Rule(NamedTuple):
 
 
 RULES: dict[Function, Rule] = {}
+"""That of `np.ufunc` serves for each elementwise ufunc that has an implementation."""
+
+
+def rule_for(function: Function) -> Rule | None:
+    if function in RULES or function not in IMPLEMENTATIONS:
+        return RULES.get(function)
+    inner = getattr(function, "__wrapped__", function)  # SciPy may wrap its ufuncs
+    return RULES[np.ufunc] if isinstance(inner, np.ufunc) and not inner.signature else None
 
 
 def rule(*functions: Function, makes_one: Function | None = None) -> Callable[[F], F]:

@@ -1,6 +1,13 @@
 """A typed SSA IR with regions and static shapes, close to StableHLO."""
 
-from tracer.ir.builder import Builder, Expander, active_builder, build_region, current
+from tracer.ir.builder import (
+    Builder,
+    Expander,
+    active_builder,
+    build_region,
+    current,
+    outside_builders,
+)
 from tracer.ir.debugging import checked
 from tracer.ir.evaluation import evaluate, evaluate_node, evaluate_op
 from tracer.ir.graph import REGISTRY, Attributes, Axes, Constant, Node, Region, Shape, Tensor, Value
@@ -44,6 +51,7 @@ __all__ = [
     "evaluate_op",
     "format_region",
     "op",
+    "outside_builders",
     "remark",
     "replay",
     "require",

@@ -32,6 +32,16 @@ def current() -> Builder:
     return builder
 
 
+@contextlib.contextmanager
+def outside_builders() -> Iterator[None]:
+    """Run foreign code as if nothing were being traced."""
+    inner, _ACTIVE.builder = _ACTIVE.builder, None
+    try:
+        yield
+    finally:
+        _ACTIVE.builder = inner
+
+
 class Builder:
     """Collects the type-checked nodes of one region. Ops emit into it while it is entered."""
 

@@ -14,6 +14,7 @@ class Trait(enum.Enum):
     DERIVATIVE = "is a transform that differentiates its region"
     EFFECT = "must run even if nothing uses its results"
     OPAQUE = "is too costly or unsafe to evaluate while a program is optimised"
+    HOST = "has no spelling in StableHLO: a program calls its NumPy evaluation"
     COSTLY = "does more work than reading its result would take"
     SLOW = "takes XLA 8 ns or more for an element, where storing and reading one takes about 3"
 

@@ -8,6 +8,7 @@ from tracer.ops.convolving import *
 from tracer.ops.custom import *
 from tracer.ops.factorising import *
 from tracer.ops.fourier import *
+from tracer.ops.host import *
 from tracer.ops.idioms.arranging import *
 from tracer.ops.idioms.common import *
 from tracer.ops.idioms.dead_state import *

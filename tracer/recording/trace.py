@@ -217,6 +217,8 @@ class Trace(Scope):
         self.rewrite = rewrite
         self.is_eager = is_eager
         """Whether each op runs at once, in NumPy."""
+        self.is_reused = False
+        """Whether its program may run many times, as that of `compile` does."""
         self.log = log
         self.context = _enclosing_context()
         self.escapes = Escapes()

@@ -24,6 +24,11 @@ def call_back(adjoints: Adjoints, *values: Any, count: int) -> None:
         adjoints.add(x, ops.conjugate(gradient))
 
 
+@general(ops.host_call)
+def refuse_host_call(*_: Any, types: Any) -> None:
+    raise missing_rule("`host_call`", current().origin.source)
+
+
 @general(ops.no_rule)
 def refuse(
     adjoints: Adjoints, d: Value, y: Value, value: Value, *sources: Value, what: str

@@ -32,7 +32,8 @@ INACTIVE: set[Op] = set()
 def missing_rule(what: str, source: Source) -> DifferentiationError:
     return DifferentiationError.at_line(
         f"{what} has no derivative rule.",
-        "Wrap its argument in `ad.stop_gradient` if no derivative should flow through it.",
+        "Give it one with `ad.custom_adjoint`, or wrap its argument in `ad.stop_gradient` if no "
+        "derivative should flow through it.",
         source,
     )
 

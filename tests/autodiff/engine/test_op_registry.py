@@ -18,7 +18,7 @@ from lowering.writing.writer import write
 from tests.support.op_samples import SAMPLES
 from tests.support.references import assert_gradients, assert_same, is_float, wave
 from tracer import ops
-from tracer.ir import REGISTRY, Builder, Tensor, evaluate, replay, verify
+from tracer.ir import REGISTRY, Builder, Tensor, Trait, evaluate, replay, verify
 
 DIFFERENTIABLE = [s for s in SAMPLES if s.op in RULES and any(map(is_float, s.arrays))]
 DIFFERENTIABLE = [s for s in DIFFERENTIABLE if any(map(is_float, s.region().results))]
@@ -30,7 +30,9 @@ def each(samples):
 
 
 def test_every_op_has_a_sample_and_a_rule_or_a_mark():
-    assert {s.op for s in SAMPLES} == {op for op in REGISTRY.values() if not op.expand}
+    assert {s.op for s in SAMPLES} == {
+        op for op in REGISTRY.values() if not (op.expand or op.has(Trait.HOST))
+    }  # those are tested with the functions that use them
     for sample in SAMPLES:
         assert BATCHING_RULES[sample.op] or sample.op in CONTROL_RULES or not sample.arrays, (
             sample.op

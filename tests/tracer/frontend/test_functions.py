@@ -11,8 +11,9 @@ import pytest
 import autodiff as ad
 from tests.support.function_table import COMPILABLE, NAMESPACE, NEEDING_VALUES, as_function
 from tests.support.references import assert_same, check, leaves
+from tests.support.rules import implementations_reached
 from tracer.arrays.traced import Traced
-from tracer.frontend.registry import IMPLEMENTATIONS, Implementation, name_of
+from tracer.frontend.registry import IMPLEMENTATIONS, name_of
 
 
 @pytest.mark.breadth
@@ -116,19 +117,16 @@ def is_ufunc_or_method(function):
     return isinstance(owner, np.ufunc) and not owner.signature and function.__name__ != "at"
 
 
-def test_the_table_reaches_every_function(monkeypatch):
-    reached, call = set(), Implementation.__call__
-    monkeypatch.setattr(
-        Implementation, "__call__", lambda self, *args: (reached.add(self), call(self, *args))[1]
-    )
-    for expression in COMPILABLE + NEEDING_VALUES:
-        traced_results(*as_function(expression), lambda *_: None)
+def test_the_table_reaches_every_function():
+    with implementations_reached() as reached:
+        for expression in COMPILABLE + NEEDING_VALUES:
+            traced_results(*as_function(expression), lambda *_: None)
     missed = {
         name_of(function)
         for function, implementation in IMPLEMENTATIONS.items()
         if implementation not in reached
         and not is_ufunc_or_method(function)  # they have a table of their own
-        and not name_of(function).startswith(("autodiff.", "ml_dtypes."))
+        and not name_of(function).startswith(("autodiff.", "ml_dtypes.", "scipy."))
     }
     assert not missed
 

@@ -16,16 +16,11 @@ from tracer.arrays.conversion import as_array, as_operand
 from tracer.arrays.extents import Extents, is_fixed, mask_of, with_padding
 from tracer.arrays.traced import Traced, fresh
 from tracer.base import dtypes
-from tracer.frontend import dispatch, numpy, scipy  # noqa: F401  (they register the ufuncs)
+from tracer.frontend import dispatch
 from tracer.frontend.bounded.reshaping import broadcast
-from tracer.frontend.registry import IMPLEMENTATIONS, Function
+from tracer.frontend.registry import Function
 from tracer.frontend.rules import rule
 
-_UFUNCS = [
-    function
-    for function in IMPLEMENTATIONS
-    if isinstance(inner := inspect.unwrap(function), np.ufunc) and not inner.signature
-]
 _NEUTRAL_TERMS = {np.add: -0.0, np.subtract: 0.0}
 _ELEMENTWISE_IN: dict[Function, int] = {
     **dict.fromkeys((np.interp, np.digitize, np.isin), 0),
@@ -38,7 +33,7 @@ def _filled(x: Traced, extents: Extents, filler: Any) -> Traced:
     return fresh(with_padding(ops.broadcast_to(x.read(), bounds_of(extents)), extents, filler))
 
 
-@rule(*_UFUNCS)
+@rule(np.ufunc)
 def ufunc(function: Any, *args: Any, out: Any = None, where: Any = True, **options: Any) -> Any:
     own = inspect.unwrap(function)
     outs = args[own.nin :] or (out if type(out) is tuple else () if out is None else (out,))

@@ -19,6 +19,7 @@ from tracer.base import dtypes
 from tracer.base.dtypes import DType
 from tracer.frontend.kernels import KERNELS, Kernel
 from tracer.frontend.registry import (
+    HOST_CALLS,
     Array,
     Operand,
     Raw,
@@ -152,7 +153,8 @@ def _store(target: Traced, result: Value, mask: Value | None) -> None:
     target.write(result if mask is None else ops.select(mask, result, target.read()))
 
 
-def add_ufuncs(kernels: dict[np.ufunc, Kernel]) -> None:
+def add_ufuncs(kernels: dict[np.ufunc, Kernel], *, on_host: bool = False) -> None:
+    HOST_CALLS.update(kernels if on_host else ())
     for ufunc, kernel in kernels.items():
         _implement(ufunc, kernel)
 

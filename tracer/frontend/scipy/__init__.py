@@ -1,5 +1,1 @@
-"""SciPy's functions in terms of the IR. Importing a file registers it."""
-
-from tracer.frontend.scipy import linalg, special
-
-__all__ = ["linalg", "special"]
+"""SciPy's functions in terms of the IR. `tracer.frontend.loading` imports each file on demand."""
