@@ -36,7 +36,7 @@ class _Unknown(Exception):
 
 
 def _viewed(steps: Sequence[views.Step], addresses: Value) -> Value:
-    if any(isinstance(step, views.ComplexPart) for step in steps):
+    if any(isinstance(step, (views.ComplexPart, views.Interleaved)) for step in steps):
         raise _Unknown
     return views.read(steps, addresses)
 

@@ -239,6 +239,9 @@ class ArrayLike:
     def clip(self, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> Any:
         return _call(np.clip, self, min, max, *args, **kwargs)
 
+    def choose(self, *choices: Any, **kwargs: Any) -> Any:
+        return _call(np.choose, self, choices[0] if len(choices) == 1 else choices, **kwargs)
+
     def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
         return _call(np.compress, condition, self, *args, **kwargs)
 

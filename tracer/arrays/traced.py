@@ -13,6 +13,7 @@ from tracer.arrays import layout, views
 from tracer.arrays.addresses import write_by_address
 from tracer.arrays.base import ArrayLike, Method, PythonKind, Sized
 from tracer.arrays.buffer import Buffer, out_of_scope
+from tracer.arrays.flags import Flags
 from tracer.arrays.layout import C_ORDER, Order
 from tracer.arrays.views import Step
 from tracer.base import dtypes
@@ -235,13 +236,44 @@ class Traced(ArrayLike):
 
     @property
     def flags(self) -> Any:
-        return self._blank_or_refuse("flags").flags
+        return Flags(self)
+
+    def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
+        if write is None or bool(write) == self.writeable:
+            return
+        if self.python_kind is not PythonKind.ARRAY:
+            raise ValueError("Cannot set flags on array scalars.")
+        if (trial := active_trial()) and trial.predates(self.buffer):
+            raise CannotRoll("it sets the flags of an array from outside")
+        base = self.base
+        if write and (self.buffer.is_borrowed_item or (base is not None and not base.writeable)):
+            raise ValueError("cannot set WRITEABLE flag to True of this array")
+        self.writeable = bool(write)
+
+    @property
+    def base(self) -> Traced | None:
+        """A view does not keep its base alive, since only the buffer matters. So look for it."""
+        if not self.steps or self.python_kind is not PythonKind.ARRAY:
+            return None
+        alive = (reference() for reference in current_scope().trace.stand_ins)
+        wholes = (x for x in alive if type(x) is TracedArray and not x.steps)
+        found = next((x for x in wholes if x.buffer is self.buffer), None)
+        return TracedArray(self.buffer, self.buffer.type) if found is None else found
+
+    device = "cpu"
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Traced:
+        np.empty(0).to_device(device, stream=stream)  # for NumPy's own errors
+        return self
+
+    def __array_namespace__(self, *, api_version: Any = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return self._blank_or_refuse("strides").strides
+        return self.blank_or_refuse("strides").strides
 
-    def _blank_or_refuse(self, attribute: str) -> NDArray:
+    def blank_or_refuse(self, attribute: str) -> NDArray:
         blank = self.blank()
         if blank is None:
             raise TracingError.at_line(
@@ -254,7 +286,7 @@ class Traced(ArrayLike):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
-        if self.is_known and name not in ("resize", "setflags"):  # they'd change a temporary
+        if self.is_known and name != "resize":  # that would change a temporary
             return getattr(self.__array__(), name)
         raise TracingError.at_line(
             f"`ndarray.{name}` is not supported on traced arrays.",
@@ -351,7 +383,8 @@ def fresh(value: Value) -> Traced:
 
 
 def fresh_in_order(value: Value, order: Order) -> Traced:
-    order = C_ORDER[value.ndim] if value.ndim < 2 else order
+    is_a_line = order is None and sum(size > 1 for size in value.shape) < 2
+    order = C_ORDER[value.ndim] if value.ndim < 2 or is_a_line else order
     return TracedArray(Buffer(value, order), value.type)
 
 

@@ -15,7 +15,8 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tracer import ops
 from tracer.base import dtypes
-from tracer.base.dtypes import NDArray
+from tracer.base.dtypes import DType, NDArray
+from tracer.base.errors import TracingError
 from tracer.ir import Axes, Shape, Value
 
 
@@ -173,6 +174,28 @@ class ComplexPart:
 
 
 @dataclass(frozen=True)
+class Interleaved:
+    """Complex numbers as pairs of real ones along the last axis, or the other way round."""
+
+    dtype: DType
+
+    def read(self, base: Value) -> Value:
+        if base.kind != "c":
+            return ops.make_complex(
+                *(ops.slice_axis(base, base.ndim - 1, i, None, 2) for i in (0, 1))
+            )
+        parts = (ops.reshaped(part(base), (*base.shape, 1)) for part in (ops.real, ops.imag))
+        pairs = ops.concatenate(*parts, dimension=base.ndim)
+        return ops.reshaped(pairs, (*base.shape[:-1], 2 * base.shape[-1]))
+
+    def write(self, base: Value, part: Value) -> Value:
+        return self.read(part)
+
+    def view(self, base: NDArray) -> NDArray:
+        return base.view(self.dtype)
+
+
+@dataclass(frozen=True)
 class Diagonal:
     """The diagonal of the last two axes, which are equally long."""
 
@@ -200,7 +223,17 @@ class Strided:
         return ops.gather(base, self._positions(), axes=(0,))
 
     def write(self, base: Value, part: Value) -> Value:
+        if self._may_overlap():
+            raise _written_with_overlap()
         return ops.scatter_set(base, part, self._positions(), axes=(0,))
+
+    def _may_overlap(self) -> bool:
+        reach = 0
+        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return True
+            reach += stride * (size - 1)
+        return False
 
     def view(self, base: NDArray) -> NDArray:
         return as_strided(base[self.start :], self.shape, [s * base.itemsize for s in self.strides])
@@ -242,13 +275,19 @@ def steps_between(memory: NDArray, array: NDArray) -> tuple[Step, ...]:
     return *flat, Strided(start, array.shape, tuple(s // array.itemsize for s in array.strides))
 
 
-class _ReadOnly:
+def _written_with_overlap() -> TracingError:
+    return TracingError.at_line(
+        "this writes through a view whose elements may overlap.", "Write into the array itself."
+    )
+
+
+class _Overlapping:
     def write(self, base: Value, part: Value) -> Value:
-        raise ValueError("assignment destination is read-only")
+        raise _written_with_overlap()
 
 
 @dataclass(frozen=True)
-class Broadcast(_ReadOnly):
+class Broadcast(_Overlapping):
     shape: Shape
 
     def read(self, base: Value) -> Value:
@@ -259,7 +298,7 @@ class Broadcast(_ReadOnly):
 
 
 @dataclass(frozen=True)
-class Sliding(_ReadOnly):
+class Sliding(_Overlapping):
     """Every run of `width` elements along `axis`, on a new last axis."""
 
     axis: int

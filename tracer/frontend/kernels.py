@@ -121,6 +121,40 @@ def _ldexp(x: Value, exponent: Value) -> Value:
     return ops.cast(wide * ops.exp2(half) * ops.exp2(power - half), x.dtype)
 
 
+def _frexp(x: Value) -> tuple[Value, Value]:
+    is_special = ops.equal(x, 0) | ~ops.is_finite(x)
+    bits = ops.bitcast(ops.cast(ops.absolute(x), dtypes.float64), dtype=dtypes.int64)
+    exponent = ops.select(is_special, 0, ops.shift_right_logical(bits, 52) - 1022)
+    return _ldexp(x, -exponent), ops.cast(exponent, dtypes.int32)
+
+
+def _spacing(x: Value) -> Value:
+    x = ops.stop_gradient(x)  # it is a step function
+    is_signed = x.dtype != dtypes.float16  # in half precision, NumPy always steps upwards
+    away = ops.select(x < 0, -math.inf, ops.full_like(x, math.inf)) if is_signed else math.inf
+    return ops.next_after(x, away) - x
+
+
+def _unsigned_magnitude(x: Value) -> Value:
+    return ops.cast(x if x.kind == "u" else ops.absolute(x), np.dtype(f"u{x.dtype.itemsize}"))
+
+
+def _euclid(a: Value, b: Value) -> Value:
+    def step(a: Value, b: Value) -> list[Value]:
+        return [ops.select(ops.equal(b, 0), a, b), _fmod(a, b)]
+
+    return ops.repeat_while(lambda _, b: ops.any_true(ops.not_equal(b, 0)), [a, b], step)[0]
+
+
+def _gcd(a: Value, b: Value) -> Value:
+    return ops.cast(_euclid(_unsigned_magnitude(a), _unsigned_magnitude(b)), a.dtype)
+
+
+def _lcm(a: Value, b: Value) -> Value:
+    first, second = _unsigned_magnitude(a), _unsigned_magnitude(b)
+    return ops.cast(_floor_divide(first, _euclid(first, second)) * second, a.dtype)
+
+
 def _heaviside(x: Value, at_zero: Value) -> Value:
     step = ops.select(ops.is_nan(x), math.nan, ops.cast(x > 0, x.dtype))
     return ops.select(ops.equal(x, 0), at_zero, step)
@@ -167,6 +201,10 @@ KERNELS: dict[np.ufunc, Kernel] = {
     np.rint: _by_kind(ops.round_even, c=_on_parts(ops.round_even)),
     np.modf: _modf,
     np.ldexp: _ldexp,
+    np.frexp: _frexp,
+    np.spacing: _spacing,
+    np.gcd: _gcd,
+    np.lcm: _lcm,
     np.nextafter: ops.next_after,
     np.sqrt: ops.sqrt,
     np.cbrt: ops.cbrt,
@@ -215,6 +253,7 @@ KERNELS: dict[np.ufunc, Kernel] = {
     np.bitwise_or: ops.bit_or,
     np.bitwise_xor: ops.bit_xor,
     np.invert: ops.bit_not,
+    np.bitwise_count: lambda x: ops.cast(ops.popcount(_unsigned_magnitude(x)), np.dtype(np.uint8)),
     np.left_shift: ops.shift_left,
     np.right_shift: _by_kind(ops.shift_right_arithmetic, u=ops.shift_right_logical),
 }

@@ -24,6 +24,7 @@ from tracer.frontend.registry import (
     implements,
     implements_exactly,
 )
+from tracer.recording.trace import raise_if
 
 
 def _order(like: Traced, order: str | None, ndim: int) -> Order:
@@ -85,6 +86,15 @@ def ascontiguousarray(a: Array, dtype: Any = None) -> Array:
 @implements_exactly(np.asfortranarray)
 def asfortranarray(a: Array, dtype: Any = None) -> Array:
     return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements_exactly(np.asarray_chkfinite)
+def asarray_chkfinite(a: Raw, dtype: Any = None, order: str | None = None) -> Array:
+    result = asarray(a, dtype, order)
+    raise_if(
+        as_value(np.any(~np.isfinite(result))), ValueError, "array must not contain infs or NaNs"
+    )
+    return result
 
 
 @implements_exactly(np.copy)
@@ -258,3 +268,8 @@ def isrealobj(x: Array) -> bool:
 @implements_exactly(np.can_cast)
 def can_cast(from_: Array, to: Any, casting: Any = "safe") -> bool:
     return np.can_cast(from_.dtype, to, casting)
+
+
+@implements_exactly(np.common_type)
+def common_type(*arrays: Array) -> Any:
+    return np.common_type(*(np.empty(0, a.dtype) for a in arrays))

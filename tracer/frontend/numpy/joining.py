@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tracer import ops
 from tracer.arrays.base import ArrayLike
-from tracer.arrays.conversion import as_array, as_value, result_type
+from tracer.arrays.conversion import as_array, as_operand, as_value, result_type
+from tracer.frontend.numpy.creation import arange
 from tracer.frontend.registry import (
     Array,
     Function,
@@ -149,20 +150,38 @@ def unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(np.moveaxis(x, axis, 0))
 
 
-def _joinable(key: Any) -> list[Any]:
+def _joined(key: Any, axis: int, ndim: int, place: int) -> Array:
+    """`place` is where the axes of an item that has fewer than `ndim` go."""
     items = list(key) if type(key) is tuple else [key]
-    if any(isinstance(item, str) for item in items):
-        raise unsupported("a directive string in `np.r_` or `np.c_`", "Use `np.concatenate`.")
-    items = [np.r_[item] if type(item) is slice else item for item in items]
+    if isinstance(items[0], str):
+        directive = items.pop(0)
+        if directive in ("r", "c") or not items:
+            raise unsupported("a matrix from `np.r_` or `np.c_`", "Use `np.atleast_2d`.")
+        given = [int(number) for number in directive.split(",")]
+        axis, ndim, place = (*given, *(axis, ndim, place)[len(given) :])
+    items = [_range(item) if type(item) is slice else item for item in items]
     dtype = result_type(*items)
-    return [as_array(item).astype(dtype) for item in items]
+
+    def widened(x: Array) -> Array:
+        missing = max(ndim - x.ndim, 0)
+        before = place if place >= 0 else place + missing + 1
+        return np.expand_dims(x, (*range(before), *range(before - missing, 0))) if missing else x
+
+    return np.concatenate([widened(np.atleast_1d(as_array(x).astype(dtype))) for x in items], axis)
+
+
+def _range(item: slice) -> Array:
+    start = 0 if item.start is None else item.start
+    if isinstance(item.step, complex):
+        return np.linspace(start, item.stop, int(abs(item.step)))
+    return arange(*map(as_operand, (start, item.stop, 1 if item.step is None else item.step)))
 
 
 @implements(np.r_.__getitem__)
 def rows(key: Raw) -> Array:
-    return np.concatenate([np.atleast_1d(item) for item in _joinable(key)])
+    return _joined(key, 0, 1, -1)
 
 
 @implements(np.c_.__getitem__)
 def columns(key: Raw) -> Array:
-    return np.concatenate([x if x.ndim > 1 else x.reshape(-1, 1) for x in _joinable(key)], -1)
+    return _joined(key, -1, 2, 0)

@@ -40,14 +40,17 @@ def clip(
     *,
     min: Operand = None,
     max: Operand = None,
+    dtype: Any = None,
+    casting: Any = "same_kind",
 ) -> Array:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if a.dtype.kind in "iu":  # a Python integer beyond the dtype's range is no bound
         limits = np.iinfo(a.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
-    a = np.positive(a) if low is None else np.maximum(a, low)
-    return a if high is None else np.minimum(a, high)
+    options = {} if dtype is None else {"dtype": dtype, "casting": casting}
+    a = np.positive(a, **options) if low is None else np.maximum(a, low, **options)
+    return a if high is None else np.minimum(a, high, **options)
 
 
 @implements(np.round, np.around)
@@ -73,19 +76,22 @@ def angle(z: Array, deg: bool = False) -> Array:
     return radians * (180 / np.pi) if deg else radians
 
 
-@implements(np.nan_to_num)
+@implements_exactly(np.nan_to_num)
 def nan_to_num(
-    x: Array, *, nan: Operand = 0.0, posinf: Operand = None, neginf: Operand = None
+    x: Array,
+    copy: bool | None = True,
+    nan: Operand = 0.0,
+    posinf: Operand = None,
+    neginf: Operand = None,
 ) -> Array:
-    if x.dtype.kind == "c":
-        parts = (nan_to_num(p, nan=nan, posinf=posinf, neginf=neginf) for p in (x.real, x.imag))
-        return ops.make_complex(*map(as_value, parts))
-    if not dtypes.is_inexact(x.dtype):
-        return x
-    largest = np.finfo(x.dtype).max
-    y = np.where(x == np.inf, largest if posinf is None else posinf, x)
-    y = np.where(x == -np.inf, -largest if neginf is None else neginf, y)
-    return np.where(np.isnan(x), nan, y).astype(x.dtype)
+    x = np.copy(x) if copy or not x.ndim else x
+    if dtypes.is_inexact(x.dtype):
+        largest = np.finfo(x.dtype).max
+        for part in (x.real, x.imag) if x.dtype.kind == "c" else (x,):
+            y = np.where(part == np.inf, largest if posinf is None else posinf, part)
+            y = np.where(part == -np.inf, -largest if neginf is None else neginf, y)
+            part[...] = np.where(np.isnan(part), nan, y)
+    return x if x.ndim else x[()]
 
 
 @implements(np.isposinf)
@@ -129,6 +135,12 @@ def array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
     if a1.shape != a2.shape:
         return False
     return np.all((a1 == a2) | np.isnan(a1) & np.isnan(a2) if equal_nan else a1 == a2).item()
+
+
+@implements_exactly(np.array_equiv)
+def array_equiv(a1: Array, a2: Array) -> Array:
+    pairs = zip(a1.shape[::-1], a2.shape[::-1], strict=False)
+    return all(m == n or 1 in (m, n) for m, n in pairs) and np.all(a1 == a2).item()
 
 
 @implements(np.sinc)

@@ -1,15 +1,85 @@
-"""Polynomials as arrays of coefficients, the highest power first."""
+"""Polynomials as arrays of coefficients, the highest power first, and as `np.poly1d`.
+
+NumPy trims leading coefficients that are zero. A traced one stays, since it has a derivative.
+"""
 
 from __future__ import annotations
 
-import numpy as np
+import functools
+from typing import Any
 
-from tracer.arrays.conversion import as_array, result_type
-from tracer.frontend.registry import Array, Returns, implements, unsupported
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from tracer.arrays.conversion import as_array, as_value, result_type
+from tracer.arrays.traced import Traced
+from tracer.frontend.numpy.complexes import holds_for_certain
+from tracer.frontend.registry import (
+    Array,
+    Raw,
+    Returns,
+    implements,
+    implements_exactly,
+    implements_method,
+)
+from tracer.recording.trace import current_scope, raise_if
+
+
+def _without_zeros_in_front(p: Traced) -> Traced:
+    used = np.flatnonzero(p.concrete("the degree of a polynomial"))
+    trimmed: Traced = p[int(used[0]) if used.size else -1 :]
+    return trimmed
+
+
+def trimmed(p: Traced) -> Traced:
+    """Without its leading zeros, if that can lose no derivative."""
+    can_trim = p.is_known or (current_scope().trace.has_all_values and not p.carries_derivative)
+    return _without_zeros_in_front(p) if can_trim and p.size else p
+
+
+def of_true_degree(p: Traced) -> Traced:
+    """For what divides by the leading coefficient."""
+    if p.is_known or current_scope().trace.has_all_values:
+        return _without_zeros_in_front(p)
+    if p.size > 1:
+        cause = "under `compile` and `vmap`, the leading coefficient must not be zero; leave it out"
+        raise_if(as_value(p[0] == 0), LinAlgError, cause)
+    return p
+
+
+@implements_method(np.poly1d, "__init__")
+def initialise(self: Raw, c_or_r: Raw, r: bool = False, variable: str | None = None) -> None:
+    if isinstance(c_or_r, np.poly1d):
+        coefficients, variable = c_or_r.coeffs, variable or c_or_r.variable
+    else:
+        coefficients = np.atleast_1d(as_array(poly(as_array(c_or_r)) if r else c_or_r))
+        if coefficients.ndim > 1:
+            raise ValueError("Polynomial must be 1d only.")
+        coefficients = (
+            trimmed(coefficients) if coefficients.size else np.zeros(1, coefficients.dtype)
+        )
+    self._coeffs, self._variable = coefficients, "x" if variable is None else variable
+
+
+def _like(given: tuple[Any, ...], coefficients: Array) -> Any:
+    """A `poly1d` if any of the arguments was one."""
+    if not any(isinstance(x, np.poly1d) for x in given):
+        return coefficients
+    initialise(result := np.poly1d(0), coefficients)
+    return result
+
+
+def _vector(p: Any) -> Array:
+    return np.atleast_1d(as_array(p))
 
 
 @implements(np.polyval)
-def polyval(p: Array, x: Array) -> Array:
+def polyval(p: Array, x: Raw) -> Any:
+    if isinstance(x, np.poly1d):
+        inner = _vector(x)
+        composed = functools.reduce(lambda y, c: polyadd(np.convolve(y, inner), c), p[1:], p[:1])
+        return _like((x,), composed)
+    x = as_array(x)
     total = np.zeros_like(x)
     for coefficient in p:
         total = total * x + coefficient
@@ -29,45 +99,143 @@ def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
 
 
 @implements(np.polyder)
-def polyder(p: Array, m: int = 1) -> Array:
-    for _ in range(m):
-        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
-    return p
+def polyder(p: Raw, m: int = 1) -> Any:
+    np.polyder([1], m)  # for NumPy's own errors
+    c = as_array(p)
+    for _ in range(int(m)):
+        c = c[:-1] * np.arange(len(c) - 1, 0, -1)
+    return _like((p,), c)
 
 
 @implements(np.polyint)
-def polyint(p: Array, m: int = 1, k: Array = None) -> Array:
-    for constant in np.broadcast_to(0.0 if k is None else k, m):
-        p = np.append(p / np.arange(len(p), 0, -1), constant)
-    return p
+def polyint(p: Raw, m: int = 1, k: Array = None) -> Any:
+    np.polyint([1], m, None if k is None else np.zeros(k.shape))  # for NumPy's own errors
+    c = as_array(p)
+    for constant in np.resize(0.0 if k is None else k, int(m)):
+        c = np.append(c / np.arange(len(c), 0, -1), constant)
+    return _like((p,), c)
 
 
-def _aligned(*polynomials: Array) -> list[Array]:
-    arrays = np.atleast_1d(*polynomials)
+def _aligned(*polynomials: Any) -> list[Array]:
+    arrays = list(map(_vector, polynomials))
     length = max(map(len, arrays))
     return [np.pad(p, [(length - len(p), 0), *[(0, 0)] * (p.ndim - 1)]) for p in arrays]
 
 
 @implements(np.polyadd)
-def polyadd(a1: Array, a2: Array) -> Array:
-    return np.add(*_aligned(a1, a2))
+def polyadd(a1: Raw, a2: Raw) -> Any:
+    return _like((a1, a2), np.add(*_aligned(a1, a2)))
 
 
 @implements(np.polysub)
-def polysub(a1: Array, a2: Array) -> Array:
-    return np.subtract(*_aligned(a1, a2))
+def polysub(a1: Raw, a2: Raw) -> Any:
+    return _like((a1, a2), np.subtract(*_aligned(a1, a2)))
 
 
-@implements(np.polyfit, returns=Returns.NEW_ANY_ORDER)
-def polyfit(x: Array, y: Array, deg: int, rcond: float | None = None, *, w: Array = None) -> Array:
-    if x.ndim != 1 or y.ndim not in (1, 2) or len(x) != len(y) or deg < 0:
-        raise TypeError("expected a 1-d x, a 1-d or 2-d y of the same length, and deg >= 0")
-    if len(x) <= deg:
-        raise unsupported("`polyfit` with fewer points than coefficients", "Lower the degree.")
-    design, columns = vander(x + 0.0, deg + 1), y.reshape(len(y), -1)
+@implements(np.polymul)
+def polymul(a1: Raw, a2: Raw) -> Any:
+    return _like((a1, a2), np.convolve(trimmed(_vector(a1)), trimmed(_vector(a2))))
+
+
+@implements(np.polydiv)
+def polydiv(u: Raw, v: Raw) -> tuple[Any, Any]:
+    rest, divisor = _vector(u) + 0.0, _vector(v) + 0.0
+    rest, digits = rest.astype(result_type(rest, divisor)), []
+    while len(rest) >= len(divisor):
+        digits.append(rest[0] / divisor[0])
+        rest = rest[1:] - np.pad(digits[-1] * divisor[1:], (0, len(rest) - len(divisor)))
+    zero = np.zeros(1, rest.dtype)
+    return _like((u, v), np.stack(digits) if digits else zero), _like(
+        (u, v), rest if len(rest) else zero
+    )
+
+
+def _characteristic(matrix: Array) -> Array:
+    """By Berkowitz's recurrence, which never divides, and so is smooth at repeated eigenvalues."""
+    p = np.ones(1, matrix.dtype)
+    for k in range(len(matrix)):
+        terms, column = [np.ones((), matrix.dtype), -matrix[k, k]], matrix[:k, k]
+        for _ in range(k):
+            terms.append(-matrix[k, :k] @ column)
+            column = matrix[:k, :k] @ column
+        p = np.convolve(np.stack(terms), p)[: k + 2]
+    return p
+
+
+@implements_exactly(np.poly)
+def poly(seq_of_zeros: Array) -> Any:
+    zeros = np.atleast_1d(seq_of_zeros)
+    np.poly(np.zeros(zeros.shape))  # for NumPy's own errors
+    zeros = zeros.astype(np.mintypecode(zeros.dtype.char))
+    if zeros.ndim == 2:
+        return _characteristic(zeros)
+    if not zeros.size:
+        return 1.0
+    p = np.ones(1, zeros.dtype)
+    for zero in zeros:
+        p = np.pad(p, (0, 1)) - zero * np.pad(p, (1, 0))
+    is_real = zeros.dtype.kind == "c" and holds_for_certain(
+        np.sort(zeros) == np.sort(zeros.conj()), "the dtype of `np.poly`"
+    )
+    return p.real.copy() if is_real else p
+
+
+@implements(np.roots)
+def roots(p: Array) -> Array:
+    if p.ndim > 1:
+        raise ValueError("Input must be a rank-1 array.")
+    if len(p := of_true_degree(np.atleast_1d(p))) < 2:
+        return np.array([])
+    top = -p[1:] / p[0]
+    return np.linalg.eigvals(np.vstack([top, np.eye(len(top) - 1, len(top), dtype=top.dtype)]))
+
+
+def least_squares(design: Array, y: Array, w: Array, rcond: Any) -> tuple[Array, ...]:
+    """The solution, `lstsq`'s other results, and a function for the unscaled covariance."""
+    columns = y.reshape(len(y), -1)
     if w is not None:
         design, columns = design * w[:, None], columns * w[:, None]
     scale = np.linalg.norm(design, axis=0)  # for the conditioning, as in NumPy
-    rcond = len(x) * float(np.finfo(result_type(x, 1.0)).eps) if rcond is None else rcond
-    fit = np.linalg.lstsq(design / scale, columns, rcond)[0] / scale[:, None]
-    return fit.reshape(deg + 1, *y.shape[1:])
+    scale = np.where(scale == 0, 1, scale)
+    fit, *others = np.linalg.lstsq(design := design / scale, columns, rcond)
+
+    def covariance() -> Array:
+        return np.linalg.inv(design.T @ design) / np.outer(scale, scale)
+
+    return (fit / scale[:, None]).reshape(-1, *y.shape[1:]), others, covariance
+
+
+def require_samples(x: Array, y: Array, w: Array) -> None:
+    if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(x) != len(y):
+        raise TypeError("expected a non-empty 1-d x, and a 1-d or 2-d y of the same length")
+    if w is not None and w.shape != x.shape:
+        raise TypeError("expected a 1-d w of the same length as x")
+
+
+def default_cutoff(x: Array) -> Any:
+    return len(x) * np.finfo(result_type(x, 1.0)).eps
+
+
+@implements(np.polyfit, returns=Returns.NEW_ANY_ORDER)
+def polyfit(
+    x: Array,
+    y: Array,
+    deg: int,
+    rcond: Any = None,
+    full: bool = False,
+    w: Array = None,
+    cov: bool | str = False,
+) -> Any:
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    require_samples(x, y, w)
+    order, rcond = int(deg) + 1, default_cutoff(x) if rcond is None else rcond
+    fit, others, covariance = least_squares(vander(x + 0.0, order), y, w, rcond)
+    if full or not cov:
+        return (fit, *others, rcond) if full else fit
+    if cov != "unscaled" and len(x) <= order:
+        raise ValueError(
+            "the number of data points must exceed order to scale the covariance matrix"
+        )
+    variance = 1 if cov == "unscaled" else others[0] / (len(x) - order)
+    return fit, (covariance() if y.ndim == 1 else covariance()[..., None]) * variance

@@ -229,7 +229,11 @@ def _without_repeats(a: Array, labels: str) -> tuple[Array, str]:
 
 @implements_view(np.einsum)
 def einsum(
-    *arguments: Raw, optimize: Any = False, dtype: Any = None, casting: Any = "safe"
+    *arguments: Raw,
+    optimize: Any = False,
+    dtype: Any = None,
+    casting: Any = "safe",
+    order: Any = "K",
 ) -> Array:
     """`optimize` is ignored: it only picks the order of contraction, here always the cheapest."""
     count = len(arguments)
@@ -247,7 +251,16 @@ def einsum(
     if dtype is not None and not np.can_cast(common, dtype, casting):
         raise TypeError(f"einsum cannot cast {common} to {dtype} by the rule '{casting}'")
     result = contract(operands, inputs, output, common if dtype is None else np.dtype(dtype))
-    return array_or_scalar(result, None) if isinstance(result, Value) else result
+    if not isinstance(result, Value):
+        return result
+    axes = tuple(range(result.ndim))
+    return array_or_scalar(result, {"C": axes, "F": axes[::-1]}.get(order))
+
+
+@implements_exactly(np.einsum_path)
+def einsum_path(*operands: Raw, optimize: Any = "greedy") -> Any:
+    outlines = (np.empty(x.shape, x.dtype) if isinstance(x, Traced) else x for x in operands)
+    return np.einsum_path(*outlines, optimize=optimize)
 
 
 @implements(np.trace)

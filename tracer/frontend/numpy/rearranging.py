@@ -9,8 +9,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tracer import ops
 from tracer.arrays.conversion import as_array, as_value
-from tracer.arrays.traced import fresh
-from tracer.frontend.numpy.indexing import fitted
 from tracer.frontend.numpy.reshaping import as_shape
 from tracer.frontend.registry import (
     Array,
@@ -19,7 +17,6 @@ from tracer.frontend.registry import (
     implements,
     implements_exactly,
     implements_view,
-    unsupported,
 )
 from tracer.ir import Value
 
@@ -150,98 +147,49 @@ for _function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_fr
     _implement_indices_from(_function)
 
 
-def _for_each_edge(given: Any, ndim: int) -> Array:
-    return np.broadcast_to(as_array(given), (ndim, 2))
-
-
-_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
-
-
-def _margin(a: Array, axis: int, width: int, side: int, mode: str, option: Array) -> Any:
-    """What goes before (`side` 0) or after (1) the array along one axis."""
-    size, shape = a.shape[axis], ops.replaced(a.shape, axis, width)
-    edge = a[along(axis, slice(-1, None) if side else slice(0, 1))]
-    if mode in ("constant", "empty"):
-        return fitted(option, shape, a.dtype)
-    if mode == "linear_ramp":
-        ramp = np.linspace(option, edge.squeeze(axis), width, False, dtype=a.dtype, axis=axis)
-        return np.flip(ramp, axis) if side else ramp
-    if mode in _STATISTICS:
-        count = size if option is None else min(int(option), size)
-        nearby = a[along(axis, slice(size - count, None) if side else slice(0, count))]
-        statistic = _STATISTICS[mode](nearby, axis=axis, keepdims=True)  # type: ignore[operator]
-        return fitted(np.round(statistic) if a.dtype.kind in "iu" else statistic, shape, a.dtype)
-    sources = np.pad(np.arange(size), width, mode)  # type: ignore[call-overload]
-    copied = np.take(a, sources[size + width :] if side else sources[:width], axis)
-    if option != "odd":
-        return copied
-    if width >= size:
-        raise unsupported("an odd reflection wider than the array", "Pad in several steps.")
-    return 2 * edge - copied
-
-
-@implements(np.pad, returns=Returns.NEW_ANY_ORDER, keeps_0d=True)
-def pad(
-    array: Array,
-    pad_width: Any,
-    mode: Any = "constant",
-    *,
-    constant_values: Raw = None,
-    end_values: Raw = None,
-    stat_length: Any = None,
-    reflect_type: str | None = None,
-) -> Array:
-    if callable(mode):
-        raise unsupported("`np.pad` with a function", "Use one of the named modes.")
-    given = {
-        "constant_values": constant_values,
-        "end_values": end_values,
-        "stat_length": stat_length,
-    }
-    given = {
-        name: x for name, x in {**given, "reflect_type": reflect_type}.items() if x is not None
-    }
-    np.pad([0], 0, mode, **dict.fromkeys(given, 1))  # for NumPy's own errors
-    if isinstance(pad_width, dict):
-        by_axis = {axis % array.ndim: width for axis, width in pad_width.items()}
-        pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(array.ndim)]
-    if np.asarray(pad_width).dtype.kind != "i":
-        raise TypeError("`pad_width` must be of integral type.")
-    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
-    if np.min(widths, initial=0) < 0:
-        raise ValueError("index can't contain negative values")
-    option: Any = next(
-        iter(given.values()), 0 if mode in ("constant", "empty", "linear_ramp") else None
-    )
-    if mode == "constant" and not as_array(option).ndim:
-        low, high = (tuple(pair[side] for pair in widths) for side in (0, 1))
-        return ops.pad(
-            as_value(array),
-            as_value(as_array(option), array.dtype),
-            edge_padding_low=low,
-            edge_padding_high=high,
-            interior_padding=(0,) * array.ndim,
-        )
-    is_numeric = option is not None and not isinstance(option, str)
-    for axis, pair in enumerate(widths):
-        parts = [as_value(array)]
-        for side, width in enumerate(pair):
-            if width:
-                chosen = _for_each_edge(option, array.ndim)[axis, side] if is_numeric else option
-                margin = _margin(array, axis, width, side, mode, chosen)
-                parts.insert(
-                    side * len(parts), margin if isinstance(margin, Value) else as_value(margin)
-                )
-        array = fresh(ops.concatenate(*parts, dimension=axis))
-    return array
-
-
 @implements(np.apply_along_axis, returns=Returns.NEW_ANY_ORDER)
-def apply_along_axis(func1d: Raw, axis: int, arr: Array, *args: Raw) -> Array:
+def apply_along_axis(func1d: Raw, axis: int, arr: Array, *args: Raw, **kwargs: Raw) -> Array:
     axis = normalize_axis_index(axis, arr.ndim)
     lanes = np.moveaxis(arr, axis, -1)
-    results = [as_array(func1d(lanes[at], *args)) for at in np.ndindex(lanes.shape[:-1])]
+    results = [as_array(func1d(lanes[at], *args, **kwargs)) for at in np.ndindex(lanes.shape[:-1])]
     stacked = np.stack([result.astype(results[0].dtype) for result in results])
     count = results[0].ndim
     unfolded = stacked.reshape(lanes.shape[:-1] + results[0].shape)
     return np.moveaxis(unfolded, range(-count, 0), range(axis, axis + count))
+
+
+@implements_exactly(np.apply_over_axes)
+def apply_over_axes(func: Raw, a: Array, axes: Any) -> Array:
+    for axis in normalize_axis_tuple(axes, a.ndim, None, True):
+        result = func(a, axis)
+        if np.ndim(result) not in (a.ndim, a.ndim - 1):
+            raise ValueError("function is not returning an array of the correct shape")
+        a = result if np.ndim(result) == a.ndim else np.expand_dims(result, axis)
+    return a
+
+
+def _bit_places(bitorder: str) -> Array:
+    np.packbits([1], bitorder=bitorder)  # type: ignore[call-overload]  # for NumPy's own errors
+    return np.arange(8, dtype=np.uint8)[:: -1 if bitorder[0] == "b" else 1]
+
+
+@implements(np.packbits, returns=Returns.NEW_ANY_ORDER)
+def packbits(a: Array, axis: int | None = None, bitorder: str = "big") -> Array:
+    np.packbits(np.empty(0, a.dtype))
+    a, axis = flat_or_axis(a, axis)
+    bits = np.moveaxis(a != 0, axis, -1).astype(np.uint8)
+    bits = np.pad(bits, [*[(0, 0)] * (a.ndim - 1), (0, -bits.shape[-1] % 8)])
+    octets = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8) << _bit_places(bitorder)
+    return np.moveaxis(octets.sum(-1, np.uint8), -1, axis)
+
+
+@implements(np.unpackbits, returns=Returns.NEW_ANY_ORDER)
+def unpackbits(
+    a: Array, axis: int | None = None, count: int | None = None, bitorder: str = "big"
+) -> Array:
+    a, axis = flat_or_axis(a, axis)
+    length = len(np.unpackbits(np.zeros(a.shape[axis], a.dtype), count=count))
+    octets = np.moveaxis(a, axis, -1)[..., None] >> _bit_places(bitorder) & 1
+    bits = octets.reshape(*octets.shape[:-2], 8 * a.shape[axis])[..., :length]
+    bits = np.pad(bits, [*[(0, 0)] * (a.ndim - 1), (0, length - bits.shape[-1])])
+    return np.moveaxis(bits, -1, axis)

@@ -14,8 +14,9 @@ from tracer.arrays.conversion import as_value
 from tracer.base import dtypes
 from tracer.base.dtypes import DType
 from tracer.frontend.kernels import KERNELS
-from tracer.frontend.registry import Array, Operand, implements
+from tracer.frontend.registry import Array, Operand, Returns, implements
 from tracer.ir import Axes, Op, Shape, Value
+from tracer.recording.trace import raise_if
 
 Axis = int | tuple[int, ...] | None
 
@@ -31,7 +32,7 @@ _REDUCTION_OPS: dict[np.ufunc, dict[str, Op]] = {
 _ASSOCIATIVE = {
     *_REDUCTION_OPS,
     *(np.fmax, np.fmin, np.hypot, np.logaddexp, np.logaddexp2, np.logical_xor),
-    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.gcd),
 }
 
 
@@ -120,6 +121,29 @@ def accumulate(ufunc: np.ufunc, a: Array, axis: int | None, dtype: Any = None) -
     return _running(ufunc, _prepared(ufunc, a, dtype), normalize_axis_index(axis, a.ndim))
 
 
+def _segments(ufunc: np.ufunc, rows: Value, indices: Array) -> Value:
+    """The reduction of each run of rows, from runs whose lengths are the bits of its own."""
+    count = rows.shape[0]
+    start = as_value(indices.astype(np.intp, casting="same_kind"))
+    cause = f"index out-of-bounds in {ufunc.__name__}.reduceat [0, {count})"
+    raise_if((start < 0) | (start >= count), IndexError, cause)
+    end = ops.pad_axis(ops.slice_axis(start, 0, 1, None), 0, 0, 1, filler=count)
+    total, at, left = ops.take(rows, start, 0), start + 1, ops.maximum(end - start - 1, 0)
+    for width in (1 << bit for bit in range((count - 1).bit_length())):
+        if width > 1:
+            halves = (
+                ops.slice_axis(rows, 0, 0, -width // 2),
+                ops.slice_axis(rows, 0, width // 2, None),
+            )
+            rows = KERNELS[ufunc](*halves)
+        is_taken = ops.spread(
+            ops.not_equal(left & width, 0), total.shape, tuple(range(1, total.ndim))
+        )
+        total = ops.select(is_taken, KERNELS[ufunc](total, ops.take(rows, at, 0)), total)
+        at = at + (left & width)
+    return total
+
+
 def _implement_methods(ufunc: np.ufunc) -> None:
     @implements(ufunc.reduce)
     def reduce_method(
@@ -136,6 +160,13 @@ def _implement_methods(ufunc: np.ufunc) -> None:
     @implements(ufunc.accumulate)
     def accumulate_method(array: Array, axis: int = 0, dtype: Any = None) -> Value:
         return accumulate(ufunc, array, axis, dtype)
+
+    @implements(ufunc.reduceat, returns=Returns.NEW_ANY_ORDER)
+    def reduceat_method(array: Array, indices: Array, axis: int = 0, dtype: Any = None) -> Any:
+        if ufunc not in _ASSOCIATIVE or indices.ndim != 1 or not indices.size:
+            return NotImplemented
+        rows = _prepared(ufunc, np.moveaxis(array, axis, 0), dtype)
+        return ops.moved_axis(_segments(ufunc, rows, indices), 0, axis % array.ndim)
 
     @implements(ufunc.outer)
     def outer_method(a: Array, b: Array, *, dtype: Any = None) -> Array:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tracer import ops
 from tracer.arrays import views
@@ -22,7 +21,6 @@ from tracer.frontend.registry import (
     implements,
     implements_exactly,
     implements_view,
-    unsupported,
 )
 from tracer.ir import Axes, Shape
 
@@ -79,7 +77,7 @@ def is_fortran(a: Traced, order: str | None) -> bool:
     letter = (order or "C").upper()
     if letter not in ("C", "F", "A"):
         raise ValueError(f"order must be one of 'C', 'F' or 'A' (got {order!r})")
-    return bool(a.flags.fnc) if letter == "A" else letter == "F"
+    return bool(a.blank_or_refuse("order='A'").flags.fnc) if letter == "A" else letter == "F"
 
 
 @implements_view(np.reshape)
@@ -171,13 +169,13 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 
 
 @implements_view(np.broadcast_to)
-def broadcast_to(array: Array, shape: Any) -> Array:
+def broadcast_to(array: Array, shape: Any, subok: bool = False) -> Array:
     shape = np.broadcast_to(np.broadcast_to(False, array.shape), shape).shape
     return array.through(views.Broadcast(shape), shape, writeable=False)
 
 
 @implements_view(np.broadcast_arrays)
-def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
+def broadcast_arrays(*arrays: Array, subok: bool = False) -> tuple[Array, ...]:
     shape = np.broadcast_shapes(*(a.shape for a in arrays))
     return tuple(a if a.shape == shape and a.ndim else broadcast_to(a, shape) for a in arrays)
 
@@ -223,16 +221,6 @@ def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
     return result
 
 
-@implements_view(sliding_window_view)
-def sliding_windows(x: Array, window_shape: Any, axis: Any = None) -> Array:
-    sliding_window_view(np.broadcast_to(False, x.shape), window_shape, axis)
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
-    for along, width in zip(axes, as_shape(window_shape), strict=True):
-        shape = (*ops.replaced(x.shape, along, x.shape[along] - width + 1), width)
-        x = x.through(views.Sliding(along, width), shape, writeable=False)
-    return x
-
-
 def _part(z: Traced, imaginary: bool) -> Traced:
     step = views.ComplexPart(imaginary)
     if z.python_kind is not PythonKind.ARRAY:
@@ -253,15 +241,6 @@ def imag(val: Operand) -> Array:
     result = fresh(zeros) if val.python_kind is PythonKind.ARRAY else scalar(zeros, val.python_kind)
     result.writeable = False
     return result
-
-
-@implements_view(np.ndarray.view)
-def view(a: Array, dtype: Any = None) -> Array:
-    if dtype not in (None, np.ndarray) and np.dtype(dtype) != a.dtype:
-        if a.is_known:
-            return np.asarray(a.__array__()).view(dtype)
-        raise unsupported("a view of another dtype", "Use `astype`, or `.real` and `.imag`.")
-    return a[...]
 
 
 @implements_exactly(np.shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from tracer import ops
 from tracer.arrays.bounded import is_bounded, padded_of
@@ -21,6 +22,7 @@ from tracer.frontend.registry import (
     Returns,
     implements,
     implements_exactly,
+    implements_view,
 )
 from tracer.recording.trace import lacks_values, raise_if
 
@@ -133,7 +135,7 @@ def choose(a: Array, choices: Raw, *, mode: str = "raise") -> Array:
 
 
 @implements_exactly(np.piecewise)
-def piecewise(x: Array, condlist: Raw, funclist: Raw, *args: Raw) -> Array:
+def piecewise(x: Array, condlist: Raw, funclist: Raw, *args: Raw, **kw: Raw) -> Array:
     is_single = not isinstance(condlist, (list, tuple)) and np.ndim(condlist) <= x.ndim
     conditions = [as_array(c).astype(bool) for c in ([condlist] if is_single else condlist)]
     if len(funclist) == len(conditions) + 1:
@@ -147,13 +149,16 @@ def piecewise(x: Array, condlist: Raw, funclist: Raw, *args: Raw) -> Array:
         if not callable(piece):
             result[condition] = piece
         elif (is_bounded(part := x[condition]) and lacks_values()) or part.size:
-            result[condition] = piece(part, *args)
+            result[condition] = piece(part, *args, **kw)
     return result
 
 
 @implements_exactly(np.unravel_index)
-def unravel_index(indices: Array, shape: Any) -> tuple[Array, ...]:
+def unravel_index(indices: Array, shape: Any, order: Any = "C") -> tuple[Array, ...]:
     sizes = np.atleast_1d(shape).tolist()
+    np.unravel_index(np.empty(0, indices.dtype), 1, order)  # for NumPy's own errors
+    if order == "F":
+        return unravel_index(indices, sizes[::-1])[::-1]
     outside = (indices < 0) | (indices >= int(np.prod(sizes)))
     raise_if(as_value(outside), ValueError, f"index is out of bounds for the shape {shape}")
     indices, coordinates = indices.astype(np.intp), []
@@ -161,3 +166,34 @@ def unravel_index(indices: Array, shape: Any) -> tuple[Array, ...]:
         indices, coordinate = divmod(indices, size)
         coordinates.append(coordinate)
     return tuple(reversed(coordinates))
+
+
+@implements(np.ravel_multi_index)
+def ravel_multi_index(
+    multi_index: Arrays, dims: Any, mode: Any = "raise", order: Any = "C"
+) -> Array:
+    sizes = np.atleast_1d(dims).tolist()
+    np.ravel_multi_index([np.empty(0, x.dtype) for x in multi_index], sizes, mode, order)
+    modes = [mode] * len(sizes) if isinstance(mode, str) else mode
+    axes = list(zip(multi_index, sizes, modes, strict=True))
+    flat: Array = 0
+    for given, size, each in axes if order == "C" else axes[::-1]:
+        index = within(given, size, each)
+        outside = as_value((index < 0) | (index >= size))
+        raise_if(outside, ValueError, "invalid entry in coordinates array")
+        flat = flat * size + index
+    return flat
+
+
+@implements_view(np.trim_zeros)
+def trim_zeros(filt: Raw, trim: str = "fb", axis: Any = None) -> Any:
+    np.trim_zeros(np.ones(1), trim)  # type: ignore[call-overload]  # for NumPy's own errors
+    a, trim = as_array(filt), trim.lower()
+    key = [slice(None)] * a.ndim
+    for each in range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim):
+        is_used = np.any(a != 0, ops.other_axes(a.ndim, (each,)))
+        before, after = (np.sum(np.cumsum(x) == 0) for x in (is_used, is_used[::-1]))
+        key[each] = slice(
+            before if "f" in trim else None, len(is_used) - after if "b" in trim else None
+        )
+    return filt[key[0]] if a.ndim == 1 else a[tuple(key)]

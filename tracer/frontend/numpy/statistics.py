@@ -1,14 +1,14 @@
-"""Averages, covariances, histograms, and the reductions that skip NaN."""
+"""Averages, covariances, and the reductions that skip NaN."""
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from tracer import ops
-from tracer.arrays.conversion import as_array, as_value, result_type
+from tracer.arrays.conversion import as_value, result_type
 from tracer.arrays.traced import fresh
 from tracer.base import dtypes
 from tracer.frontend.numpy.reductions import Axis, accumulate, reduce
@@ -16,17 +16,29 @@ from tracer.frontend.registry import (
     Array,
     Function,
     Operand,
-    Raw,
     implements,
     implements_exactly,
-    unsupported,
 )
-from tracer.recording.trace import current_scope, raise_if
+from tracer.recording.trace import raise_if
 
 
 @implements(np.ptp)
 def ptp(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+def spread_weights(weights: Array, a: Array, axis: Axis) -> Array:
+    """`weights`, ready to be broadcast against `a`."""
+    if weights.shape == a.shape:
+        return weights
+    if axis is None:
+        raise TypeError("Axis must be specified when shapes of a and weights differ.")
+    axes = normalize_axis_tuple(axis, a.ndim)
+    if weights.shape != tuple(a.shape[i] for i in axes):
+        raise ValueError(
+            "Shape of weights must be consistent with shape of a along specified axis."
+        )
+    return np.expand_dims(weights.transpose(np.argsort(axes)), ops.other_axes(a.ndim, axes))
 
 
 @implements(np.average)
@@ -42,18 +54,7 @@ def average(
         result = np.mean(a, axis, keepdims=keepdims)
         total = np.asarray(a.size / max(result.size, 1), result.dtype)
     else:
-        if weights.shape != a.shape:
-            if axis is None:
-                raise TypeError("Axis must be specified when shapes of a and weights differ.")
-            axes = np.lib.array_utils.normalize_axis_tuple(axis, a.ndim)
-            if weights.shape != tuple(a.shape[i] for i in axes):
-                raise ValueError(
-                    "Shape of weights must be consistent with shape of a along specified axis."
-                )
-            weights = np.expand_dims(
-                weights.transpose(np.argsort(axes)), ops.other_axes(a.ndim, axes)
-            )
-        weights = weights.astype(
+        weights = spread_weights(weights, a, axis).astype(
             result_type(a if dtypes.is_inexact(a.dtype) else np.float64(0), weights)
         )
         total = np.sum(weights, axis, keepdims=keepdims)
@@ -104,71 +105,6 @@ def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = Non
     # Only rounding takes the ratio past 1, so the clip must not affect the derivative.
     excess = ratio.real - np.clip(ratio.real, -1, 1)
     return ratio - fresh(ops.stop_gradient(as_value(excess)))
-
-
-def _binned(index: Array, weights: Array, length: int) -> Array:
-    """The total weight for each index below `length`. Those at `length` are dropped."""
-    amounts = as_value(np.broadcast_to(weights, index.shape))
-    totals = ops.full((length + 1,), 0, amounts.dtype)
-    return fresh(ops.scatter_add(totals, amounts, as_value(index, dtypes.int64), axes=(0,)))[
-        :length
-    ]
-
-
-@implements(np.bincount)
-def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
-    np.bincount(np.zeros(min(x.size, 1), x.dtype), minlength=minlength)  # for NumPy's own errors
-    if x.ndim != 1 or (weights is not None and weights.shape != x.shape):
-        raise ValueError("bincount takes a 1-d array, and weights of the same length")
-    raise_if(as_value(x < 0), ValueError, "'list' argument must have no negative elements")
-    needed = as_array(np.max(x.astype(np.intp), initial=-1) + 1)
-    if minlength and not current_scope().trace.can_compute(needed.read()):
-        cause = f"under `compile`, `minlength` must cover all {{}} bins, but it is {minlength}"
-        raise_if(as_value(needed > minlength), ValueError, cause, needed.read())
-    else:
-        minlength = max(minlength, int(needed.concrete("the length of `np.bincount`")))
-    amounts = np.intp(1) if weights is None else weights.astype(float, casting="safe")
-    return _binned(x, amounts, minlength)
-
-
-@implements(np.histogram_bin_edges)
-def histogram_bin_edges(a: Array, bins: Raw = 10, range: Raw = None, weights: Raw = None) -> Array:
-    if isinstance(bins, str):
-        raise unsupported("a named rule for the bins", "Give their number or their edges.")
-    if as_array(bins).ndim:
-        edges = as_array(bins)
-        raise_if(as_value(edges[:-1] > edges[1:]), ValueError, "`bins` must increase monotonically")
-        return edges
-    if operator.index(bins) < 1:
-        raise ValueError("`bins` must be positive, when an integer")
-    low, high = range if range is not None else (a.min(), a.max()) if a.size else (0, 1)
-    is_valid = np.isfinite(low) & np.isfinite(high) & (low <= high)
-    raise_if(
-        as_value(~is_valid), ValueError, "the range of a histogram must be finite and increase"
-    )
-    dtype, margin = result_type(a, low, high, 1.0), 0.5 * (low == high)
-    return np.linspace(low - margin, high + margin, operator.index(bins) + 1).astype(dtype)
-
-
-def _bin_of(x: Array, edges: Array) -> tuple[Array, Array]:
-    """Each value's bin, and whether it has one. The last bin includes its right edge."""
-    index = np.minimum(np.searchsorted(edges, x, "right"), len(edges) - 1) - 1
-    return index, (x >= edges[0]) & (x <= edges[-1])
-
-
-@implements(np.histogram)
-def histogram(
-    a: Array, bins: Raw = 10, range: Raw = None, density: bool | None = None, weights: Array = None
-) -> tuple[Array, Array]:
-    if weights is not None and weights.shape != a.shape:
-        raise ValueError("weights should have the same shape as a.")
-    edges = histogram_bin_edges(a, bins, range)
-    index, is_inside = _bin_of(a, edges)
-    length = len(edges) - 1
-    counts = _binned(
-        np.where(is_inside, index, length), np.intp(1) if weights is None else weights, length
-    )
-    return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
 
 
 def _without_nan(a: Array, filler: Any) -> Array:
@@ -246,10 +182,13 @@ def _implement_spread(function: Function, plain: Function) -> None:
         ddof: float = 0,
         keepdims: bool = False,
         where: Array = None,
+        mean: Array = None,
+        correction: float | None = None,
     ) -> Array:
-        present = _present(a, where)
-        result = plain(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
-        return np.where(np.sum(present, axis, keepdims=keepdims) > ddof, result, np.nan)
+        present, options = _present(a, where), {"mean": mean, "correction": correction}
+        result = plain(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=present, **options)
+        count = np.sum(present, axis, keepdims=keepdims)
+        return np.where(count > (correction or ddof), result, np.nan)
 
 
 _implement_spread(np.nanvar, np.var)

@@ -55,6 +55,13 @@ def result_order(operands: Sequence[Any], ndim: int) -> Order:
     return order if order is not None and len(order) == ndim else None
 
 
+def _chosen_order(order: str | None, operands: Sequence[Any], ndim: int) -> Order:
+    if order in ("K", None):
+        return result_order(operands, ndim)
+    np.positive(0, order=order)  # type: ignore[call-overload]  # for NumPy's own errors
+    return {"C": C_ORDER[ndim], "F": C_ORDER[ndim][::-1]}.get(order.upper())
+
+
 def _promotion_key(operand: Any) -> DType | type:
     if isinstance(operand, Traced):
         if operand.python_kind is not PythonKind.NUMBER:
@@ -112,6 +119,8 @@ def _implement(function: Callable[..., Any], kernel: Kernel) -> None:
         where: Array = None,
         dtype: Any = None,
         casting: str = "same_kind",
+        order: str | None = "K",
+        subok: bool = True,
     ) -> Any:
         if len(operands) != ufunc.nin:  # the rest are outputs
             operands, out = operands[: ufunc.nin], operands[ufunc.nin :]
@@ -130,7 +139,7 @@ def _implement(function: Callable[..., Any], kernel: Kernel) -> None:
         for result, given, target in zip(results, outs, targets, strict=True):
             if target is None:
                 result = result if mask is None else ops.select(mask, result, 0)
-                returned.append(array_or_scalar(result, result_order(operands, len(shape))))
+                returned.append(array_or_scalar(result, _chosen_order(order, operands, len(shape))))
             else:
                 _store(target, result, mask)
                 returned.append(given)
