@@ -6,6 +6,7 @@ from tracer.ops.contraction import *
 from tracer.ops.control import *
 from tracer.ops.convolving import *
 from tracer.ops.custom import *
+from tracer.ops.eigenproblems import *
 from tracer.ops.factorising import *
 from tracer.ops.fourier import *
 from tracer.ops.host import *

@@ -16,7 +16,9 @@ from tracer.ir import Op, Shape, Tensor, Trait, op, require
 TypeRule = Callable[..., Any]
 
 
-def _on_each_matrix(name: str, function: Callable[..., Any]) -> Callable[[TypeRule], Op]:
+def on_each_matrix(
+    name: str, function: Callable[..., Any], *traits: Trait
+) -> Callable[[TypeRule], Op]:
     def declare(type_rule: TypeRule) -> Op:
         def evaluate(*arrays: NDArray, **attrs: Any) -> Any:
             types = type_rule(*(Tensor(a.shape, a.dtype) for a in arrays), **attrs)
@@ -29,7 +31,7 @@ def _on_each_matrix(name: str, function: Callable[..., Any]) -> Callable[[TypeRu
                         result[at] = part
             return results[0] if len(results) == 1 else results
 
-        return op(name, evaluate, Trait.COSTLY)(type_rule)
+        return op(name, evaluate, Trait.COSTLY, *traits)(type_rule)
 
     return declare
 
@@ -41,7 +43,7 @@ def _matrices(a: Tensor, *, square: bool) -> tuple[Sequence[int], int, int]:
     return batch, rows, columns
 
 
-@_on_each_matrix("ad.cholesky", lambda a: [np.linalg.cholesky(a)])
+@on_each_matrix("ad.cholesky", lambda a: [np.linalg.cholesky(a)])
 def cholesky(a: Tensor) -> Tensor:
     """The lower factor of a Hermitian matrix."""
     _matrices(a, square=True)
@@ -53,7 +55,7 @@ def _solve_triangular(a: NDArray, b: NDArray, lower: bool, transposed: bool, uni
     return [scipy.linalg.solve_triangular(a, b, int(transposed), **options)]
 
 
-@_on_each_matrix("ad.triangular_solve", _solve_triangular)
+@on_each_matrix("ad.triangular_solve", _solve_triangular)
 def triangular_solve(a: Tensor, b: Tensor, *, lower: bool, transposed: bool, unit: bool) -> Tensor:
     """Solve with one triangle of `a`, or with its transpose; `unit` takes its diagonal as ones."""
     _matrices(a, square=True)
@@ -70,14 +72,14 @@ def _lu(a: NDArray) -> Any:
     return factors, rows, swaps
 
 
-@_on_each_matrix("ad.lu", _lu)
+@on_each_matrix("ad.lu", _lu)
 def lu(a: Tensor) -> list[Tensor]:
     """Both factors in one matrix, the order of the rows, and the row that each step swapped in."""
     batch, rows, columns = _matrices(a, square=False)
     return [a, *(Tensor((*batch, n), dtypes.int64) for n in (rows, min(rows, columns)))]
 
 
-@_on_each_matrix("ad.eigh", lambda a, lower: np.linalg.eigh(a, "L" if lower else "U"))
+@on_each_matrix("ad.eigh", lambda a, lower: np.linalg.eigh(a, "L" if lower else "U"))
 def eigh(a: Tensor, *, lower: bool) -> list[Tensor]:
     """Values and vectors of a Hermitian matrix. `lower` affects only the vectors' signs."""
     _matrices(a, square=True)
@@ -90,7 +92,7 @@ def _svd(a: NDArray, full: bool) -> Any:
     return np.linalg.svd(a, full)
 
 
-@_on_each_matrix("ad.svd", _svd)
+@on_each_matrix("ad.svd", _svd)
 def svd(a: Tensor, *, full: bool) -> list[Tensor]:
     batch, rows, columns = _matrices(a, square=False)
     rank = min(rows, columns)
@@ -101,7 +103,7 @@ def svd(a: Tensor, *, full: bool) -> list[Tensor]:
     ]
 
 
-@_on_each_matrix("ad.qr", lambda a, full: np.linalg.qr(a, "complete" if full else "reduced"))
+@on_each_matrix("ad.qr", lambda a, full: np.linalg.qr(a, "complete" if full else "reduced"))
 def qr(a: Tensor, *, full: bool) -> list[Tensor]:
     batch, rows, columns = _matrices(a, square=False)
     require(rows >= columns, "tall matrices")
@@ -119,7 +121,7 @@ def _cofactors(a: NDArray) -> Any:
     return [np.linalg.det(u @ vh) * ((u * others) @ vh).conj()]
 
 
-@_on_each_matrix("ad.cofactors", _cofactors)
+@on_each_matrix("ad.cofactors", _cofactors)
 def cofactors(a: Tensor) -> Tensor:
     """The derivative of the determinant, also of a singular matrix."""
     _matrices(a, square=True)
@@ -130,7 +132,7 @@ def _solve(a: NDArray, b: NDArray, factors: NDArray, rows: NDArray, transposed: 
     return [np.linalg.solve(a.T if transposed else a, b)]
 
 
-@_on_each_matrix("ad.solve", _solve)
+@on_each_matrix("ad.solve", _solve)
 def solve(a: Tensor, b: Tensor, factors: Tensor, rows: Tensor, *, transposed: bool) -> Tensor:
     """Solve with `a` or its transpose. It takes the factors from `lu(a)`, which the VJP reuses."""
     require(factors == a and rows.shape == a.shape[:-1], "the factors of the matrix")

@@ -44,6 +44,7 @@ for _op in (
     *(ops.cumsum, ops.fft, ops.barrier),
     *(ops.cholesky, ops.lu, ops.eigh, ops.svd, ops.qr, ops.cofactors, ops.custom_adjoint),
     ops.no_rule,
+    ops.eig,
     *(ops.as_determinant, ops.as_log_determinant, ops.as_pseudoinverse),
 ):
     batches(_op)(functools.partial(_with_leading_axis, _op))

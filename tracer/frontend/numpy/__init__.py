@@ -3,6 +3,7 @@
 from tracer.frontend.numpy import (
     calculus,
     creation,
+    eigenproblems,
     fourier,
     indexing,
     joining,
@@ -22,6 +23,7 @@ from tracer.frontend.numpy import (
 __all__ = [
     "calculus",
     "creation",
+    "eigenproblems",
     "fourier",
     "indexing",
     "joining",

@@ -12,12 +12,19 @@ from numpy.linalg import LinAlgError
 
 from tracer import ops
 from tracer.arrays.conversion import as_value
-from tracer.arrays.traced import fresh
+from tracer.arrays.layout import C_ORDER
+from tracer.arrays.traced import fresh, fresh_in_order
 from tracer.base import dtypes
 from tracer.base.dtypes import DType
 from tracer.frontend.numpy.reductions import squared_magnitude
 from tracer.frontend.numpy.ufuncs import broadcast_shape
-from tracer.frontend.registry import Array, implements, implements_view, unsupported
+from tracer.frontend.registry import (
+    Array,
+    implements,
+    implements_exactly,
+    implements_view,
+    unsupported,
+)
 from tracer.ir import Value
 from tracer.recording.trace import raise_if
 
@@ -28,32 +35,32 @@ _SlogdetResult: Any = type(np.linalg.slogdet(np.eye(1)))
 _SVDResult: Any = type(np.linalg.svd(np.eye(1)))
 
 
-def _lapack_dtype(*arrays: Array) -> DType:
+def lapack_dtype(*arrays: Array) -> DType:
     for a in arrays:
         if dtypes.at_least_single(a.dtype) != a.dtype:
             raise TypeError(f"array type {a.dtype} is unsupported in linalg")
     return np.result_type(*(a.dtype if dtypes.is_inexact(a.dtype) else float for a in arrays))
 
 
-def _matrices(a: Array, *, square: bool = True, dtype: DType | None = None) -> Value:
+def as_matrices(a: Array, *, square: bool = True, dtype: DType | None = None) -> Value:
     if a.ndim < 2:
         raise LinAlgError(
             f"{a.ndim}-dimensional array given. Array must be at least two-dimensional"
         )
     if square and a.shape[-1] != a.shape[-2]:
         raise LinAlgError("Last 2 dimensions of the array must be square")
-    return as_value(a, dtype or _lapack_dtype(a))
+    return as_value(a, dtype or lapack_dtype(a))
 
 
-def _fails_if_nan(result: Value, a: Value, cause: str) -> None:
+def fails_if_nan(result: Value, a: Value, cause: str) -> None:
     """Raise if `result` has a NaN that `a` lacks, which means that the factorisation failed."""
     raise_if(ops.any_true(ops.is_nan(result)) & ~ops.any_true(ops.is_nan(a)), LinAlgError, cause)
 
 
 def linear_system(a: Array, b: Array) -> tuple[Value, Value]:
     """Both sides of `a @ x = b` as stacks of matrices, with one batch shape and dtype."""
-    dtype = _lapack_dtype(a, b)
-    left, right = _matrices(a, dtype=dtype), as_value(b[:, None] if b.ndim == 1 else b, dtype)
+    dtype = lapack_dtype(a, b)
+    left, right = as_matrices(a, dtype=dtype), as_value(b[:, None] if b.ndim == 1 else b, dtype)
     if right.ndim < 2 or right.shape[-2] != left.shape[-1]:
         raise ValueError(f"solve: the shapes {a.shape} and {b.shape} do not match")
     batch = broadcast_shape([left.shape[:-2], right.shape[:-2]])
@@ -66,7 +73,7 @@ def like_right_side(solution: Value, b: Array) -> Value:
     return ops.reshaped(solution, solution.shape[:-1]) if b.ndim == 1 else solution
 
 
-def _solved(a: Value, b: Value) -> Value:
+def solved(a: Value, b: Value) -> Value:
     factors, rows, _ = ops.factored(a)
     raise_if(ops.equal(ops.diagonal_of(factors), 0), LinAlgError, "Singular matrix")
     return ops.solve(a, b, factors, rows, transposed=False)
@@ -74,23 +81,23 @@ def _solved(a: Value, b: Value) -> Value:
 
 @implements(np.linalg.solve)
 def solve(a: Array, b: Array) -> Value:
-    return like_right_side(_solved(*linear_system(a, b)), b)
+    return like_right_side(solved(*linear_system(a, b)), b)
 
 
 @implements(np.linalg.inv)
 def inv(a: Array) -> Value:
-    matrices = _matrices(a)
-    return _solved(matrices, ops.identity_like(matrices))
+    matrices = as_matrices(a)
+    return solved(matrices, ops.identity_like(matrices))
 
 
 @implements(np.linalg.det)
 def det(a: Array) -> Value:
-    return ops.determinant(_matrices(a))
+    return ops.determinant(as_matrices(a))
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Array) -> Any:
-    matrices = _matrices(a)
+    matrices = as_matrices(a)
     sign, magnitude = ops.sign_and_log_determinant(matrices)
     logarithm = ops.as_log_determinant(matrices, ops.cast(magnitude, matrices.dtype))
     if matrices.kind == "c":  # the imaginary part is zero, but has the derivative of the phase
@@ -98,17 +105,17 @@ def slogdet(a: Array) -> Any:
     return _SlogdetResult(sign, ops.real_part(logarithm))
 
 
-def _hermitian(a: Array, *, lower: bool) -> Value:
+def as_hermitian(a: Array, *, lower: bool) -> Value:
     """The Hermitian matrix that one triangle of `a` defines."""
-    matrices = _matrices(a)
+    matrices = as_matrices(a)
     return ops.hermitian_from_lower(matrices if lower else ops.dagger(matrices))
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Array, *, upper: bool = False) -> Value:
-    matrices = _hermitian(a, lower=not upper)
+    matrices = as_hermitian(a, lower=not upper)
     factor = ops.cholesky(matrices)
-    _fails_if_nan(factor, matrices, "Matrix is not positive definite")
+    fails_if_nan(factor, matrices, "Matrix is not positive definite")
     return ops.dagger(factor) if upper else factor
 
 
@@ -117,9 +124,9 @@ def eigh(a: Array, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
     lower = UPLO.upper() == "L"
-    matrices = _hermitian(a, lower=lower)
+    matrices = as_hermitian(a, lower=lower)
     values, vectors = ops.eigh.emit(matrices, lower=lower)
-    _fails_if_nan(values, matrices, "Eigenvalues did not converge")
+    fails_if_nan(values, matrices, "Eigenvalues did not converge")
     return _EighResult(values, vectors)
 
 
@@ -136,22 +143,35 @@ def _svd(a: Value, *, full: bool = False) -> tuple[Value, ...]:
     return u, s, vh
 
 
-@implements(np.linalg.svd)
-def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    parts = _svd(_matrices(a, square=False), full=bool(full_matrices and compute_uv))
+def _hermitian_svd(a: Array) -> tuple[Value, ...]:
+    w, u = map(fresh, eigh(a))
+    order = np.argsort(abs(w))[..., ::-1]
+    w, u = np.take_along_axis(w, order, -1), np.take_along_axis(u, order[..., None, :], -1)
+    vh = np.where(np.signbit(w)[..., None], -u.mT, u.mT).conj()
+    return tuple(map(as_value, (u, abs(w), vh)))
+
+
+@implements_exactly(np.linalg.svd)
+def svd(
+    a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    full = bool(full_matrices and compute_uv)
+    parts: Any = _hermitian_svd(a) if hermitian else _svd(as_matrices(a, square=False), full=full)
+    in_c_order = not hermitian and a.order == C_ORDER[a.ndim]
+    parts = tuple(fresh_in_order(x, C_ORDER[x.ndim] if in_c_order else None) for x in parts)
     return _SVDResult(*parts) if compute_uv else parts[1]
 
 
 @implements(np.linalg.svdvals)
 def svdvals(x: Array) -> Array:
-    return fresh(svd(x, compute_uv=False))
+    return svd(x, compute_uv=False)
 
 
 @implements(np.linalg.qr)
 def qr(a: Array, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         raise unsupported(f"`qr` with mode {mode!r}", "Use 'reduced', 'complete' or 'r'.")
-    q, r = ops.qr_of_any(_matrices(a, square=False), full=mode == "complete")
+    q, r = ops.qr_of_any(as_matrices(a, square=False), full=mode == "complete")
     return r if mode == "r" else _QRResult(q, r)
 
 
@@ -164,7 +184,7 @@ def _inverted(s: Value, cutoff: Array) -> Value:
     return as_value(np.where(_significant(values, cutoff), 1 / values, 0), s.dtype)
 
 
-def _pseudoinverse(a: Value, cutoff: Array) -> Value:
+def pseudoinverse(a: Value, cutoff: Array) -> Value:
     """The pseudoinverse. AD goes through the SVD only if `cutoff` drops more than round-off."""
     u, s, vh = _svd(a)
     v, values = ops.dagger(vh), fresh(s)
@@ -180,9 +200,9 @@ def _default_cutoff(a: Array | Value) -> float:
 
 @implements(np.linalg.pinv)
 def pinv(a: Array, rcond: Array = None, hermitian: bool = False, *, rtol: Array = 1e-15) -> Value:
-    matrices = _hermitian(a, lower=True) if hermitian else _matrices(a, square=False)
+    matrices = as_hermitian(a, lower=True) if hermitian else as_matrices(a, square=False)
     cutoff = rtol if rcond is None else rcond
-    return _pseudoinverse(matrices, _default_cutoff(matrices) if cutoff is None else cutoff)
+    return pseudoinverse(matrices, _default_cutoff(matrices) if cutoff is None else cutoff)
 
 
 @implements(np.linalg.lstsq)
@@ -190,14 +210,14 @@ def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, ...]:
     """For a tall matrix that lacks full rank, the residuals are NaN where NumPy's are empty."""
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise LinAlgError(f"Incompatible dimensions: {a.shape} and {b.shape}")
-    matrix = _matrices(a, square=False, dtype=_lapack_dtype(a, b))
+    matrix = as_matrices(a, square=False, dtype=lapack_dtype(a, b))
     rcond = _default_cutoff(matrix) if rcond is None else rcond
     rcond = rcond if rcond >= 0 else float(np.finfo(matrix.dtype).eps) / 2
     u, values, vh = _svd(matrix)
     s, v = fresh(values), ops.dagger(vh)
     # Applying one factor at a time is more accurate. The pseudoinverse gives only the derivative.
     scaled = fresh(v * ops.for_each_column(_inverted(values, rcond), v))
-    accurate, rough = scaled @ (fresh(ops.dagger(u)) @ b), fresh(_pseudoinverse(matrix, rcond)) @ b
+    accurate, rough = scaled @ (fresh(ops.dagger(u)) @ b), fresh(pseudoinverse(matrix, rcond)) @ b
     solution = rough + fresh(ops.stop_gradient(as_value(accurate - rough)))
     rank = np.sum(_significant(s, rcond), dtype=np.int32)
     squares = np.atleast_1d(squared_magnitude(b - a @ solution).sum(0))
@@ -211,20 +231,24 @@ def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, ...]:
 
 
 @implements(np.linalg.matrix_rank)
-def matrix_rank(A: Array, tol: Array = None, *, rtol: Array = None) -> Array:
+def matrix_rank(
+    A: Array, tol: Array = None, hermitian: bool = False, *, rtol: Array = None
+) -> Array:
+    if tol is not None and rtol is not None:
+        raise ValueError("only one of `tol` and `rtol` can be given")
     if A.ndim < 2:
         return np.any(A != 0).astype(int)
-    s = svdvals(A)
+    s = abs(fresh(eigvalsh(A))) if hermitian else svdvals(A)
     if tol is not None:
         return np.sum(s > np.expand_dims(tol, -1), -1)
     return np.sum(
-        _significant(s, _default_cutoff(_matrices(A, square=False)) if rtol is None else rtol), -1
+        _significant(s, _default_cutoff(as_matrices(A, square=False)) if rtol is None else rtol), -1
     )
 
 
 @implements_view(np.linalg.matrix_power)
 def matrix_power(a: Array, n: int) -> Array:
-    matrices, n = _matrices(a, dtype=a.dtype), operator.index(n)
+    matrices, n = as_matrices(a, dtype=a.dtype), operator.index(n)
     if n == 0:
         return fresh(ops.identity_like(matrices))
     result, square, n = None, fresh(inv(a)) if n < 0 else a, abs(n)
@@ -292,12 +316,13 @@ def cond(x: Array, p: Any = None) -> Array:
         s = svdvals(x)
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
-        ratio = matrix_norm(x, ord=p) * matrix_norm(fresh(ops.inverse(_matrices(x))), ord=p)
+        ratio = matrix_norm(x, ord=p) * matrix_norm(fresh(ops.inverse(as_matrices(x))), ord=p)
     return np.where(np.isnan(ratio) & ~np.isnan(x).any((-2, -1)), np.inf, ratio)
 
 
 @implements(np.linalg.tensorsolve, keeps_0d=True)
-def tensorsolve(a: Array, b: Array) -> Value:
+def tensorsolve(a: Array, b: Array, axes: Any = None) -> Value:
+    a = a if axes is None else np.moveaxis(a, axes, range(-len(axes), 0))
     return ops.reshaped(solve(a.reshape(b.size, -1), b.reshape(-1)), a.shape[b.ndim :])
 
 
