@@ -6,13 +6,16 @@ Every operator and method becomes a call of the NumPy function that does the sam
 from __future__ import annotations
 
 import enum
+import functools
 import operator
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from tracer.base.dtypes import DType, NDArray
+from tracer.base.source import treatment_of
 from tracer.ir import Shape, Tensor
 
 if TYPE_CHECKING:
@@ -75,6 +78,8 @@ def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
             return _call(np.full, self.shape, ufunc is np.not_equal)
         if defers_to(other) or (ufunc is np.multiply and _repeats(self, other)):
             return NotImplemented
+        if self.python_kind is PythonKind.NUMBER and offers_array(type(other)):
+            return NotImplemented  # unlike NumPy, Python would not convert it
         return Frontend.apply_operator(ufunc, *((other, self) if reflected else (self, other)))
 
     return apply
@@ -84,6 +89,15 @@ def _repeats(count: ArrayLike, items: Any) -> bool:
     """As in `[0.0] * n`, which Python does once this operator has declined."""
     is_integer = count.python_kind is not PythonKind.ARRAY and count.dtype.kind in "biu"
     return is_integer and isinstance(items, (list, tuple))
+
+
+@functools.lru_cache(maxsize=1024)
+def offers_array(cls: type) -> bool:
+    """Whether its `__array__` is Python that we trace, and so may give a stand-in."""
+    method = getattr(cls, "__array__", None)
+    if type(method) is not FunctionType or issubclass(cls, np.ndarray):
+        return False
+    return cls is np.poly1d or treatment_of(method.__globals__).is_intercepted
 
 
 def defers_to(other: Any) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracer import ops
 from tracer.arrays import layout
-from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat, Frontend, PythonKind
+from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat, Frontend, PythonKind, offers_array
 from tracer.arrays.bounded import is_bounded
 from tracer.arrays.buffer import require_in_scope
 from tracer.arrays.layout import C_ORDER, Order
@@ -20,7 +20,7 @@ from tracer.base.dtypes import DType, NDArray
 from tracer.base.errors import TracingTypeError
 from tracer.base.memory import private_copy
 from tracer.ir import Constant, Shape, Value
-from tracer.recording.trace import active_scope, current_scope
+from tracer.recording.trace import active_scope, current_scope, prepared
 
 _TRACED_NAMES = vars(ArrayLike).keys() & vars(np.ndarray).keys()
 
@@ -124,8 +124,20 @@ def as_operand(x: Any) -> Any:
         return stand_in_for(
             trace.inputs.stand_ins[id(x)][1], python_kind_of(x) or PythonKind.ARRAY, C_ORDER[x.ndim]
         )
+    if offers_array(type(x)):
+        return as_array(offered_array(x))
     require_plain(x)
     return borrowed(np.asarray(x))
+
+
+def offered_array(x: Any, dtype: Any = None, **options: Any) -> Any:
+    """What the object's own `__array__` gives. NumPy would reject a stand-in."""
+    if type(x) is np.poly1d:
+        return x.coeffs
+    array = prepared(x.__array__)(*([] if dtype is None else [np.dtype(dtype)]), **options)
+    if not isinstance(array, np.ndarray):
+        raise ValueError("object __array__ method not producing an array")
+    return array
 
 
 def as_array(x: Any) -> Traced:

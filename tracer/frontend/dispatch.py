@@ -14,7 +14,7 @@ import numpy as np
 
 from tracer import ops
 from tracer.arrays.alignment import OF_A_STORE, matched
-from tracer.arrays.base import ArrayLike, Flat
+from tracer.arrays.base import ArrayLike, Flat, offers_array
 from tracer.arrays.bounded import extents_of, filled, is_bounded, new_array, padded_of
 from tracer.arrays.conversion import as_array, as_value, astype
 from tracer.arrays.layout import C_ORDER
@@ -27,6 +27,7 @@ from tracer.base.errors import TracingError
 from tracer.base.settings import config
 from tracer.base.source import user_line
 from tracer.frontend import direct, float_errors, native
+from tracer.frontend.array_protocols import as_numpy_sees
 from tracer.frontend.foreign_arrays import require_bare_operands
 from tracer.frontend.loading import load_rules
 from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
@@ -67,6 +68,8 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if is_ufunc and (result := direct.call(function, args)) is not None:  # type: ignore[arg-type]
         return result
     args = tuple([list(x) if issubclass(type(x), deque) else x for x in args])
+    if scope:
+        args, kwargs = as_numpy_sees(function, args, kwargs)
     if scope and scope.trace.has_rows and function not in _TELL_LISTS_FROM_ARRAYS:
         args, kwargs = tuple(map(packed, args)), {k: packed(x) for k, x in kwargs.items()}
     arrays: list[Any] = []
@@ -105,7 +108,9 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if options and not options.keys() <= implementation.keywords.keys():
         options = _without_defaults(function, options, implementation)
         out = None if "out" in implementation.keywords else options.pop("out", None)
-        if refused := options.keys() - implementation.keywords.keys():
+        if (
+            refused := options.keys() - implementation.keywords.keys()
+        ) and not implementation.accepts((), options):
             what = f"the argument `{min(refused)}` of `{name_of(function)}`"
             return _fall_back(function, args, kwargs, stand_ins, what)
     result = implementation(args[:taken], options)
@@ -152,6 +157,11 @@ def _find_arrays(items: Iterable[Any], found: list[Any]) -> None:
             found.append(item.base)
         elif type(item) is slice:
             found += [x for x in (item.start, item.stop, item.step) if isinstance(x, ArrayLike)]
+        elif offers_array(type(item)):
+            _find_arrays(
+                [x for x in getattr(item, "__dict__", {}).values() if isinstance(x, ArrayLike)],
+                found,
+            )
 
 
 @functools.cache

@@ -28,7 +28,7 @@ _ONLY_CONVERT = {
 
 
 @functools.cache
-def _has_own_semantics(cls: type) -> bool:
+def has_own_semantics(cls: type) -> bool:
     hooks = "__array_ufunc__", "__array_function__", "__array_priority__", "__array_wrap__"
     is_native = issubclass(cls, (np.ndarray, np.generic, ArrayLike, type))
     return not is_native and any(getattr(cls, hook, None) is not None for hook in hooks)
@@ -49,7 +49,7 @@ def require_bare_operands(function: Function, operands: Iterable[Any]) -> None:
         if cls in (list, tuple):
             if function in _ONLY_CONVERT:  # any other takes the sequence as one array
                 require_bare_operands(function, x)
-        elif _has_own_semantics(cls) and not _is_converted(x, function):
+        elif has_own_semantics(cls) and not _is_converted(x, function):
             way = "x.to_numpy()" if hasattr(x, "to_numpy") else "np.asarray(x)"
             raise TracingTypeError.at_line(
                 f"a `{type(x).__name__}` meets a traced value here. Its library would align "
