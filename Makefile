@@ -65,6 +65,7 @@ bench: $(VENV)/.installed
 
 fuzz: $(VENV)/.installed
 	$(BIN)/python -m pytest -q -n 2 tests/system/test_whole_programs.py -k test_random_programs --programs $(PROGRAMS)
+	$(BIN)/python -m pytest -q -n 2 -m exhaustive --exhaustive
 	$(BIN)/python -m pytest -q tests/lowering/passes/test_vectorising.py -k test_random_nests --programs $(PROGRAMS)
 	$(BIN)/python -m pytest -q -n 2 tests/system/test_python_programs.py \
 	  tests/tracer/arrays/test_addresses.py -k test_generated --python-programs $(PYTHON_PROGRAMS)

@@ -22,6 +22,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail if there is no GPU")
+    parser.addoption("--exhaustive", action="store_true", help="run the dense sweeps too")
     parser.addoption("--scale", type=int, default=1, help="how large the stress tests are")
     parser.addoption("--programs", type=int, default=30, help="how many random programs to try")
     parser.addoption("--python-programs", type=int, default=300, help="the same, of Python")
@@ -44,6 +45,8 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("exhaustive") and not item.config.getoption("--exhaustive"):
+        pytest.skip("only with --exhaustive")
     if item.get_closest_marker("gpu") and ad.devices()[0].platform != "gpu":
         pytest.skip("no GPU")
     if item.get_closest_marker("cpu") and ad.devices()[0].platform != "cpu":

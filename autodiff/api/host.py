@@ -20,7 +20,7 @@ from tracer.base.dtypes import NDArray
 from tracer.base.errors import TracingError, TracingTypeError
 from tracer.base.source import Source, user_line
 from tracer.control.syntax.sources import as_written
-from tracer.frontend.interception import original
+from tracer.frontend.wrappers import original
 from tracer.ir import Tensor, Value, outside_builders
 from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import Trace, active_scope, active_trial

@@ -7,6 +7,7 @@ function runs, so that a workspace works in every call as it did in the first.
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -134,7 +135,9 @@ def _can_replace(array: NDArray, memory: NDArray) -> bool:
 
 def _holders(trace: Trace) -> Iterator[tuple[Place | None, Any]]:
     frames = [
-        f for f in bytecode.traced_frames(outermost=True) if treatment_of(f.f_globals).is_blamed
+        frame
+        for frame in bytecode.traced_frames(outermost=True, innermost=sys._getframe())
+        if treatment_of(frame.f_globals).is_blamed or bytecode.is_rewritten(frame.f_code)
     ]
     variables = [(Local(frame, name), x) for frame in frames for name, x in frame.f_locals.items()]
     yield from reachable(*trace.roots, *(x for _, x in variables))

@@ -192,11 +192,13 @@ def call_user_function(function: Callable[..., Any], *args: Any, **kwargs: Any) 
     return function(*args, **kwargs)
 
 
-def traced_frames(*, outermost: bool = False) -> list[FrameType]:
+def traced_frames(
+    *, outermost: bool = False, innermost: FrameType | None = None
+) -> list[FrameType]:
     """The frames from the user's current one out to the traced function's; empty outside one."""
     frames: list[FrameType] = []
     count = 0
-    for frame in _outwards(user_frame()):
+    for frame in _outwards(innermost or user_frame()):
         if frame.f_code is call_user_function.__code__:
             count = len(frames)
             if not outermost:

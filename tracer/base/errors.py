@@ -9,11 +9,23 @@ import warnings
 from collections.abc import Iterator
 from typing import Self
 
-from tracer.base.source import Source, user_frame, user_line
+from tracer.base.source import Source, library_call, user_frame, user_line
+
+OWN_RULE = (
+    "To give the call a derivative, wrap it in `ad.custom_adjoint` and run it by `ad.host_call`. "
+    "If it needs none, pass `ad.stop_gradient(x)`."
+)
 
 
 def message_at(cause: str, way_out: str, source: Source | None = None) -> str:
     """A message with the user's line, the cause and a way out."""
+    if source is None and (call := library_call()):
+        inside, source = user_line(), call.caller
+        cause = f"{cause} That is inside `{call.name}`, which has no rule"
+        if inside == source:  # the user cannot change the library's code
+            cause, way_out = f"{cause}.", OWN_RULE
+        else:
+            cause, way_out = f"{cause}, at {inside}.", f"{way_out} {OWN_RULE}"
     source = source or user_line()
     code = linecache.getline(source.file, source.line).strip()
     lines = [f"{source}: {cause}", code and f"    {code}", way_out]
@@ -35,6 +47,10 @@ class TracingError(Error):
         super().__init__(*args)
         if _REFUSALS.raised is not None:
             _REFUSALS.raised.append(self)
+
+
+def without_a_rule(cause: str) -> TracingError:
+    return TracingError.at_line(cause, OWN_RULE)
 
 
 class _Refusals(threading.local):

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
 _OURS = frozenset({"autodiff", "lowering", "tracer"})
@@ -78,6 +78,8 @@ def _ships_compiled_code(package: Path) -> bool:
 
 @functools.lru_cache(maxsize=8192)
 def _treatment(name: str | None, file: str | None) -> Treatment:
+    if f"{name}.".startswith(("numpy.ma.", "numpy.random.")):
+        return _TREATMENTS["opaque library"]
     return _TREATMENTS[_category((name or "").partition(".")[0], file)]
 
 
@@ -92,6 +94,10 @@ def _package(namespace: dict[str, Any]) -> str:
 
 def is_standard_library(namespace: dict[str, Any]) -> bool:
     return _package(namespace) in sys.stdlib_module_names
+
+
+def is_installed(namespace: dict[str, Any]) -> bool:
+    return "-packages" in (namespace.get("__file__") or "")
 
 
 def is_ours(namespace: dict[str, Any]) -> bool:
@@ -124,6 +130,34 @@ def user_frame() -> FrameType | None:
             break
         frame = frame.f_back
     return frame
+
+
+class LibraryCall(NamedTuple):
+    name: str
+    caller: Source
+
+
+def library_call() -> LibraryCall | None:
+    """The call by which the user's own code has entered the library that is running, if any."""
+    entry, frame = None, sys._getframe(1).f_back
+    while frame is not None and frame.f_code.co_name != "call_user_function":
+        names = frame.f_globals
+        if treatment_of(names).is_blamed and not is_installed(names):
+            caller = Source(frame.f_code.co_filename, frame.f_lineno)
+            return None if entry is None else LibraryCall(_public_name(entry), caller)
+        entry = entry if is_ours(names) or is_standard_library(names) else frame
+        frame = frame.f_back
+    return None
+
+
+def _public_name(frame: FrameType) -> str:
+    """A decorator's wrapper goes by the name of the function that it holds."""
+    module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_qualname
+    held = (frame.f_locals.get(variable) for variable in frame.f_code.co_freevars)
+    if "<locals>" in name and (f := next((x for x in held if type(x) is FunctionType), None)):
+        module, name = f.__module__, f.__qualname__
+    parts = f"{module}.{name.partition('.<locals>')[0]}".split(".")
+    return ".".join([*(part for part in parts[:-1] if not part.startswith("_")), parts[-1]])
 
 
 def calling_frame() -> FrameType:

@@ -20,6 +20,7 @@ from tracer.control import (
     deferred,
     draws,
     host,
+    library_calls,
     lists,
     messages,
     objects,
@@ -33,7 +34,9 @@ from tracer.control.overloads import is_rewritable, own_method, special
 from tracer.control.stores import note_created
 from tracer.control.syntax.sources import as_written, rewritten
 from tracer.frontend.builtin_functions import traced_form
-from tracer.frontend.interception import intercepted, is_intercepted, original
+from tracer.frontend.interception import intercept_for_plain_code
+from tracer.frontend.libraries import Entered
+from tracer.frontend.wrappers import intercepted, is_intercepted, original
 from tracer.recording.trace import (
     current_scope,
     is_policed,
@@ -74,8 +77,12 @@ def callee(function: Any) -> Any:
         return MethodType(callee(function.__func__), function.__self__)
     if is_rewritable(call := special(cls, "__call__")):
         return MethodType(callee(call), function)
-    if is_rewritable(function) and (converted := rewritten(function)):
-        return _python_callee(function, converted)
+    if cls is Entered:
+        return library_calls.entered(function.function)
+    if is_rewritable(function):
+        if converted := rewritten(function):
+            return _python_callee(function, converted)
+        intercept_for_plain_code(function)
     if isinstance(function, type) and _is_constructed_plainly(function):
         return functools.partial(_construct, function)
     return _compiled_callee(function)
@@ -105,6 +112,8 @@ def _compiled_callee(function: Any) -> Any:
     call = traced_form(target)
     if is_policed() and not _only_fills_a_new_object(function):
         call = purity.screened(target, call)
+    if not (is_intercepted(target) or purity.is_always_pure(function)):
+        call = library_calls.on_demand(function, call)
     where = _TAKE_A_FUNCTION.get(id(function), "key" if _is_list_sort(function) else None)
     if where is not None:
         call = functools.partial(_with_callee_at, where, call)

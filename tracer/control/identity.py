@@ -18,7 +18,7 @@ from tracer.base import dtypes
 from tracer.base.errors import MergeError
 from tracer.control.merging import with_partners
 from tracer.control.stores import refuse_effect, require_own_identity
-from tracer.frontend.interception import original
+from tracer.frontend.wrappers import original
 from tracer.ir import Value
 from tracer.recording.journal import UnstableState
 from tracer.recording.trace import active_scope, current_scope, raise_if

@@ -15,7 +15,9 @@ from tracer.arrays.takeover import must_take_over, taken_over
 from tracer.base.source import treatment_of
 from tracer.control import deferred, lists
 from tracer.control.stores import consumed, note_created, require_local, require_own_equality
-from tracer.frontend.interception import original
+from tracer.frontend.interception import intercept_libraries
+from tracer.frontend.libraries import is_entered_on_demand
+from tracer.frontend.wrappers import original
 from tracer.recording.trace import active_scope, current_scope
 
 Function = Callable[..., Any]
@@ -35,6 +37,11 @@ _ON_TEXT: dict[str, Function] = {"add": all, "mul": any, "mod": operator.itemget
 
 def is_rewritable(function: Any) -> bool:
     return type(function) is FunctionType and treatment_of(function.__globals__).is_rewritten
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_a_librarys(cls: Any) -> bool:
+    return any(is_entered_on_demand(x) for base in cls.__mro__ for x in vars(base).values())
 
 
 def special(cls: type, name: str) -> Any:
@@ -100,6 +107,8 @@ def operation(name: str, a: Any, *others: Any) -> Callable[[], Any]:
     cls = type(a)
     if active_scope() is None:
         return functools.partial(_FUNCTIONS[name], *operands)
+    if any(map(_is_a_librarys, map(type, operands))):
+        intercept_libraries()
     if name in _IN_PLACE and not issubclass(cls, ArrayLike):
         return functools.partial(_in_place, name, *operands)
     if name in ("eq", "ne"):

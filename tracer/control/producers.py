@@ -27,7 +27,7 @@ from tracer.control.overloads import operation
 from tracer.control.stores import consumed, note_created
 from tracer.control.syntax.sources import Form, as_written, rewritten
 from tracer.frontend import dispatch
-from tracer.frontend.interception import original
+from tracer.frontend.wrappers import original
 from tracer.recording.trace import active_scope, active_trial, assign, current_scope
 
 Function = Callable[..., Any]

@@ -29,7 +29,7 @@ from tracer.control.stores import (
     require_own_equality,
 )
 from tracer.frontend import dispatch, native
-from tracer.frontend.interception import is_intercepted, original
+from tracer.frontend.wrappers import is_intercepted, original
 from tracer.recording.journal import CannotRoll
 
 Function = Callable[..., Any]
@@ -73,8 +73,12 @@ def _is_record(cls: Any) -> bool:
     return isinstance(cls, type) and (issubclass(cls, BaseException) or hasattr(cls, "_fields"))
 
 
+def is_always_pure(function: Any) -> bool:
+    return id(function) in _PURE
+
+
 def _is_pure(function: Any) -> bool:
-    if id(function) in _PURE or _is_record(function) or is_intercepted(function):
+    if is_always_pure(function) or _is_record(function) or is_intercepted(function):
         return True
     if isinstance(function, np.ufunc):
         return not all("O" in types for types in function.types)  # else it calls a function

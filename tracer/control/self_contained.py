@@ -15,7 +15,7 @@ import numpy as np
 
 from tracer.control.syntax.sources import as_written
 from tracer.frontend.builtin_functions import traced_form
-from tracer.frontend.interception import intercepted, is_intercepted, original
+from tracer.frontend.wrappers import intercepted, is_intercepted, original
 
 _BUILTINS = abs, enumerate, len, list, max, min, range, reversed, sum, tuple, zip
 _ATTRIBUTES = {"T", "append", "copy", "dot", "dtype", "ndim", "shape", "size", "sum"}

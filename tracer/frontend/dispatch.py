@@ -23,16 +23,17 @@ from tracer.arrays.stacking import packed
 from tracer.arrays.takeover import must_take_over, stand_in_if_taken_over, taken_over
 from tracer.arrays.traced import Traced, adopted, array_or_scalar
 from tracer.base import trees
-from tracer.base.errors import TracingError
+from tracer.base.errors import TracingError, refusals_ignored, refusals_kept, without_a_rule
 from tracer.base.settings import config
 from tracer.base.source import user_line
 from tracer.frontend import direct, float_errors, native
 from tracer.frontend.foreign_arrays import require_bare_operands
+from tracer.frontend.libraries import Entered, python_behind
 from tracer.frontend.loading import load_rules
 from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
 from tracer.frontend.rules import rule_for
 from tracer.ir import Value
-from tracer.recording.trace import active_scope, active_trial, current_scope
+from tracer.recording.trace import active_scope, active_trial, current_scope, prepared
 
 _is_known = operator.attrgetter("is_known")
 _TELL_LISTS_FROM_ARRAYS = {np.block}
@@ -142,6 +143,11 @@ def _in_its_own_class(x: Any) -> Any:
     return x.in_its_own_class() if is_mixed(x) else x
 
 
+def stand_ins_among(items: Iterable[Any]) -> list[ArrayLike]:
+    _find_arrays(items, found := list[Any]())
+    return [array for array in found if isinstance(array, ArrayLike)]
+
+
 def _find_arrays(items: Iterable[Any], found: list[Any]) -> None:
     for item in items:
         if isinstance(item, (ArrayLike, np.ndarray)):
@@ -188,16 +194,19 @@ def _fall_back(
     stand_ins: list[ArrayLike],
     what: str,
 ) -> Any:
-    """Run an unsupported call in NumPy itself, if its arguments are computable and inactive."""
+    """Run a call as it is if its arguments are computable and inactive; else trace its Python."""
     trace = current_scope().trace
     traced = [array.as_traced() for array in stand_ins if not array.is_known]
-    if any(x.carries_derivative or not trace.can_compute(x.read()) for x in traced):
-        raise TracingError.at_line(
-            f"{what} is not supported on traced values.",
-            "Use the functions in the manual's list of supported ones. If no derivative should "
-            "flow through the call, give it `ad.stop_gradient(x)`, outside `compile`.",
-        )
-    return native.call(function, args, kwargs, purpose=what)
+    if not any(x.carries_derivative or not trace.can_compute(x.read()) for x in traced):
+        return native.call(function, args, kwargs, purpose=what)
+    refusal = f"{what} is not supported on traced values."
+    if (python := python_behind(function)) is None:
+        raise without_a_rule(refusal)
+    try:
+        with refusals_ignored(), refusals_kept():
+            return prepared(Entered(python))(*args, **kwargs)
+    except TracingError as error:
+        raise without_a_rule(refusal) from error
 
 
 def _in_c_order(arrays: list[Any]) -> bool:

@@ -1,15 +1,17 @@
 """Catch the calls that never reach NumPy's dispatch: `np.zeros(n)`, `np.sum([x, y])`, `math.sin`.
 
 While a trace is active, the modules concerned get a subclass whose attributes are properties.
-A property returns a wrapper only to user code in the tracing thread. Libraries and other threads
-get the original object. Names imported with `from ... import` are replaced in the user's modules
-for the same duration, by wrappers that pass all other callers through.
+A property returns a wrapper only to traced code in the tracing thread; all other code gets the
+original object. Names imported with `from ... import` are replaced in the user's modules for the
+same duration, by wrappers that pass all other callers through. So are those in libraries' modules,
+and the methods of their classes, but only in a trace that may enter a library.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import math
 import sys
 import threading
@@ -24,66 +26,22 @@ from tracer.arrays.takeover import take_over_former
 from tracer.arrays.traced import scalar
 from tracer.base import bytecode
 from tracer.base.errors import refusals_kept
-from tracer.base.source import calling_frame, treatment_of
+from tracer.base.places import Place
+from tracer.base.reach import reachable
+from tracer.base.source import is_installed, treatment_of
 from tracer.base.transformed import Transformed
 from tracer.frontend import dispatch
 from tracer.frontend.builtin_functions import traced_form
 from tracer.frontend.loading import LOADED, load_rules
 from tracer.frontend.redirection import redirect_builtins, restore_builtins
-from tracer.frontend.registry import IMPLEMENTATIONS, Function
-from tracer.recording.trace import active_scope, current_scope, prepared
+from tracer.frontend.registry import Function
+from tracer.frontend.wrappers import Wrapper, intercepted, method_wrappers, original, wrappers
+from tracer.ir import outside_builders
+from tracer.recording.trace import active_scope, current_scope, is_rewriting, prepared
 
 _MODULES = (np, np.linalg, np.fft, math)
-
-# These take no arrays that we could trace, but the user may fill what they return.
-_CREATORS: set[Function] = {
-    *(np.zeros, np.ones, np.empty, np.ndarray, np.eye, np.identity, np.tri, np.indices),
-    *(np.fromfunction, np.fromiter, np.fft.fftfreq, np.fft.rfftfreq),
-    *(np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser),
-}
-_INDEXERS: set[Any] = {np.r_, np.c_, np.mgrid, np.ogrid}
-
-
-def _is_tracing(frame: FrameType) -> bool:
-    return active_scope() is not None and treatment_of(frame.f_globals).is_intercepted
-
-
-class _Wrapper:
-    def __init__(self, original: Function) -> None:
-        self.__wrapped__ = original
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if _is_tracing(calling_frame()):
-            return dispatch.call(self.__wrapped__, args, kwargs)
-        return self.__wrapped__(*args, **kwargs)
-
-    def __getitem__(self, key: Any) -> Any:
-        indexer: Any = self.__wrapped__
-        return (
-            dispatch.call(indexer.__getitem__, (key,), {}) if indexer in _INDEXERS else indexer[key]
-        )
-
-    @property
-    def _numba_type_(self) -> Any:
-        """Numba asks this of a global that it meets while it compiles a function."""
-        return sys.modules["numba"].typeof(self.__wrapped__)
-
-    def __getattr__(self, name: str) -> Any:
-        attribute = getattr(self.__wrapped__, name)
-        is_ufunc_method = callable(attribute) and attribute in IMPLEMENTATIONS
-        return _Wrapper(attribute) if is_ufunc_method else attribute
-
-    def __eq__(self, other: object) -> bool:
-        return self.__wrapped__ == (other.__wrapped__ if isinstance(other, _Wrapper) else other)
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Wrapper, (self.__wrapped__,)
+_IMPORTER: Any = importlib._bootstrap
+_find_and_load = _IMPORTER._find_and_load
 
 
 def _is_class_or_ufunc(x: object) -> bool:
@@ -91,95 +49,99 @@ def _is_class_or_ufunc(x: object) -> bool:
     return isinstance(x, (type, np.ufunc))
 
 
-def _intercepting_property(module: ModuleType, name: str, wrapper: _Wrapper) -> property:
+def _intercepting_property(module: ModuleType, name: str, wrapper: Wrapper) -> property:
     namespace, original = vars(module), wrapper.__wrapped__
     only_when_called = _is_class_or_ufunc(original)
 
     def get(_: ModuleType) -> Any:
         present = namespace[name]
-        if present is not original or not _is_tracing(frame := sys._getframe(1)):
+        if present is not original or active_scope() is None:
             return present
+        treatment = treatment_of((frame := sys._getframe(1)).f_globals)
+        is_library = treatment.is_entered_on_demand and _PATCHES.cover_libraries
+        if not (treatment.is_intercepted or is_library):
+            return original
         site = bytecode.site_of(frame)
         if site.attribute != name:
             return original
-        is_safe = site.begins_call or not (only_when_called or site.line_tests_identity)
-        return wrapper if is_safe else original
+        may_be_kept = (
+            only_when_called or site.line_tests_identity or (is_library and callable(original))
+        )
+        return wrapper if site.begins_call or not may_be_kept else original
 
     return property(get, lambda _, value: namespace.__setitem__(name, value))
 
 
-_WRAPPERS: dict[int, _Wrapper] = {}
-
-
-@functools.lru_cache(maxsize=1)
-def _with_wrappers_for(count: int) -> dict[int, _Wrapper]:
-    for function in (*IMPLEMENTATIONS, *_CREATORS, *_INDEXERS):
-        _WRAPPERS.setdefault(id(function), _Wrapper(function))
-    _intercepting_class.cache_clear()
-    return _WRAPPERS
-
-
-def _wrappers() -> dict[int, _Wrapper]:
-    return _with_wrappers_for(len(IMPLEMENTATIONS))
-
-
-@functools.cache
-def _intercepting_class(module: ModuleType) -> type:
+@functools.lru_cache(maxsize=128)
+def _intercepting_class(module: ModuleType, wrapper_count: int) -> type:
     def missing(_: ModuleType, name: str) -> Any:
+        if "__getattr__" in vars(module):
+            return vars(module)["__getattr__"](name)
         raise AttributeError(f"module '{module.__name__}' has no attribute '{name}'")
 
     properties = {
-        name: _intercepting_property(module, name, _wrappers()[id(member)])
+        name: _intercepting_property(module, name, wrappers()[id(member)])
         for name, member in vars(module).items()
-        if id(member) in _wrappers()
+        if id(member) in wrappers()
     }
     # Defining `__getattr__` keeps CPython from bypassing the properties to read the module's dict.
     return type("module", (type(module),), {**properties, "__getattr__": missing})
 
 
-def _replacement(value: object) -> _Wrapper | None:
-    return None if _is_class_or_ufunc(value) else _wrappers().get(id(value))
+def _replacement(value: object) -> Wrapper | None:
+    return None if _is_class_or_ufunc(value) else wrappers().get(id(value))
 
 
 def _imported_names(namespace: dict[str, Any]) -> list[str]:
-    wrappers = _wrappers()
-    found = [name for name, value in list(namespace.items()) if id(value) in wrappers]
+    known = wrappers()
+    found = [name for name, value in list(namespace.items()) if id(value) in known]
     return [name for name in found if _replacement(namespace.get(name))]
 
 
-def _is_not_math(function: Function) -> bool:
-    return getattr(function, "__self__", None) is not math
+_Names = list[tuple[dict[str, Any], list[str]]]
+"""Modules' namespaces, each with the names in it that have a wrapper."""
 
 
-class _UserModules:
-    """The user's numerical modules, searched again only when something has been imported."""
+class _Modules:
+    """The modules that may need patches, searched again only when something has been imported."""
 
     def __init__(self) -> None:
-        self._module_count = 0
-        self._found: list[tuple[dict[str, Any], list[str]]] = []
+        self._count, self._namespaces = 0, list[dict[str, Any]]()
 
-    def with_imported_names(self) -> list[tuple[dict[str, Any], list[str]]]:
-        if self._module_count != len(sys.modules):
+    def refresh(self) -> None:
+        if self._count != len(sys.modules):
             modules = list(sys.modules.values())
-            self._module_count = len(modules)
-            namespaces = [vars(module) for module in modules if type(module) is ModuleType]
-            numerical = [
-                n for n in namespaces if treatment_of(n).is_intercepted and self._is_numerical(n)
+            self._count = len(modules)
+            # `__main__` keeps changing in a notebook, so each trace searches it again.
+            self._namespaces = [
+                names
+                for names in (vars(module) for module in modules if type(module) is ModuleType)
+                if "__builtins__" in names and names.get("__name__") != "__main__"
             ]
-            self._found = [(namespace, _imported_names(namespace)) for namespace in numerical]
-        return self._found
+            vars(self).pop("users", None), vars(self).pop("libraries", None)
+
+    @functools.cached_property
+    def users(self) -> _Names:
+        return [(n, _imported_names(n)) for n in self._namespaces if self._is_users(n)]
+
+    @functools.cached_property
+    def libraries(self) -> _Names:
+        found = [(n, _imported_names(n)) for n in self._namespaces if self._is_librarys(n)]
+        return [pair for pair in found if pair[1]]
 
     @staticmethod
-    def _is_numerical(namespace: dict[str, Any]) -> bool:
-        if namespace.get("__name__") == "__main__":
-            return False  # it keeps changing in a notebook, so each trace searches it again
-        if "__builtins__" not in namespace:
-            return False  # no Python code has run in it
-        if "-packages" not in (namespace.get("__file__") or ""):
-            return True
-        values = list(namespace.values())
-        known = [x for x in values if id(x) in _wrappers()]
-        return any(x is np for x in values) or any(_is_not_math(x) for x in known)
+    def _is_users(namespace: dict[str, Any]) -> bool:
+        if not treatment_of(namespace).is_intercepted:
+            return False
+        return not is_installed(namespace) or any(x is np for x in list(namespace.values()))
+
+    def _is_librarys(self, namespace: dict[str, Any]) -> bool:
+        treatment = treatment_of(namespace)
+        is_traced = treatment.is_intercepted or treatment.is_entered_on_demand
+        # NumPy's own compiled code reads its modules' names.
+        has_properties = any(vars(module) is namespace for module in LOADED)
+        is_numpys = str(namespace.get("__name__")).partition(".")[0] == "numpy"
+        return is_traced and not (has_properties or is_numpys or self._is_users(namespace))
 
 
 class _Patches:
@@ -189,12 +151,14 @@ class _Patches:
         self.lock = threading.RLock()
         self.functions: list[tuple[int, object]] = []
         """Those that are being traced, each with its thread."""
-        self._user_modules = _UserModules()
+        self.cover_libraries = False
+        self._modules = _Modules()
         self._redirected: set[int] = set()
         self._undo: list[tuple[Any, ...]] = []
         """The undo log: each entry is a function, then its arguments."""
 
     def apply(self, functions: list[tuple[int, object]]) -> None:
+        load_rules()
         with self.lock:
             if type(np) is ModuleType:
                 self.apply_to_modules()
@@ -203,16 +167,28 @@ class _Patches:
                 self.apply_to_function(function, seen)
 
     def apply_to_modules(self) -> None:
-        load_rules()
-        _wrappers()
+        self._modules.refresh()
         for module in (*_MODULES, *LOADED):
-            self._undo.append((setattr, module, "__class__", type(module)))
-            module.__class__ = _intercepting_class(module)
-        for namespace, names in self._user_modules.with_imported_names():
-            self._swap_names(namespace, names)
+            self._set(module, "__class__", _intercepting_class(module, len(wrappers())))
+        self._set(_IMPORTER, "_find_and_load", _import_plainly)
+        for namespace, names in self._modules.users:
+            self._swap_names_and_builtins(namespace, names)
         main = vars(sys.modules["__main__"])
         if treatment_of(main).is_intercepted:
-            self._swap_names(main, _imported_names(main))
+            self._swap_names_and_builtins(main, _imported_names(main))
+
+    def apply_to_libraries(self) -> None:
+        with self.lock:
+            if self.cover_libraries or not self._undo:
+                return
+            self._set(self, "cover_libraries", True)
+            for namespace, names in self._modules.libraries:
+                self._swap_names(namespace, names)
+            for wrapper in method_wrappers():
+                with contextlib.suppress(TypeError):  # a compiled class may be immutable
+                    setattr(wrapper.cls, wrapper.name, wrapper)
+                    restore = [delattr] if wrapper.is_inherited else [setattr, wrapper.member]
+                    self._undo.append((restore[0], wrapper.cls, wrapper.name, *restore[1:]))
 
     def apply_to_function(self, function: object, seen: set[int]) -> None:
         """Patch the names that no module holds: closure cells, and globals of `exec` or `runpy`."""
@@ -229,7 +205,7 @@ class _Patches:
         is_intercepted_here = treatment_of(namespace).is_intercepted
         if is_intercepted_here and id(namespace) not in seen:
             seen.add(id(namespace))
-            self._swap_names(namespace, _imported_names(namespace))
+            self._swap_names_and_builtins(namespace, _imported_names(namespace))
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # an empty cell
                 if is_intercepted_here and (wrapper := _replacement(cell.cell_contents)):
@@ -237,12 +213,30 @@ class _Patches:
                     cell.cell_contents = wrapper
                 self.apply_to_function(cell.cell_contents, seen)
 
-    def _swap_names(self, namespace: dict[str, Any], names: list[str]) -> None:
-        swaps: dict[str, Any] = {n: w for n in names if (w := _replacement(namespace.get(n)))}
+    def apply_to_objects(self, function: object) -> None:
+        """Patch what the user's classes, containers and default arguments hold."""
+        with self.lock:
+            for place, x in list(reachable(function, enters_libraries=False)):
+                is_static = type(x) is staticmethod
+                wrapper = _replacement(x.__func__ if is_static else x)
+                if wrapper and place is not None and not _is_in_a_module(place):
+                    patch = staticmethod(wrapper) if is_static else wrapper
+                    self._undo.append((_restore_place, place, patch, x))
+                    place.set(patch)
+
+    def _set(self, owner: Any, name: str, value: Any) -> None:
+        self._undo.append((setattr, owner, name, getattr(owner, name)))
+        setattr(owner, name, value)
+
+    def _swap_names_and_builtins(self, namespace: dict[str, Any], names: list[str]) -> None:
         if id(namespace) not in self._redirected:
             self._redirected.add(id(namespace))
             self._undo.append((restore_builtins, namespace))
             redirect_builtins(namespace)
+        self._swap_names(namespace, names)
+
+    def _swap_names(self, namespace: dict[str, Any], names: list[str]) -> None:
+        swaps: dict[str, Any] = {n: w for n in names if (w := _replacement(namespace.get(n)))}
         if swaps:
             self._undo.append((_restore_names, namespace, swaps))
             namespace.update(swaps)
@@ -254,7 +248,16 @@ class _Patches:
             restore(*arguments)
 
 
-def _restore_cell(cell: Any, wrapper: _Wrapper) -> None:
+def _is_in_a_module(place: Place) -> bool:
+    return type(place.owner) is dict and "__name__" in place.owner and "__spec__" in place.owner
+
+
+def _restore_place(place: Place, patch: Any, before: Any) -> None:
+    if place.get() is patch:
+        place.set(before)
+
+
+def _restore_cell(cell: Any, wrapper: Wrapper) -> None:
     with contextlib.suppress(ValueError):
         if cell.cell_contents is wrapper:
             cell.cell_contents = wrapper.__wrapped__
@@ -267,6 +270,8 @@ def _restore_names(namespace: MutableMapping[str, Any], swaps: dict[str, Any]) -
 
 
 _PATCHES = _Patches()
+intercept_libraries = _PATCHES.apply_to_libraries
+"""Call this before a library's Python gets a traced value."""
 
 
 @contextlib.contextmanager
@@ -289,40 +294,46 @@ def intercepting(function: object) -> Iterator[None]:
 def suspended() -> Iterator[None]:
     """Let code that uses no traced value run at full speed, unless another thread is tracing."""
     with _PATCHES.lock:
+        covered_libraries = _PATCHES.cover_libraries
         if {thread for thread, _ in _PATCHES.functions} == {threading.get_ident()}:
             _PATCHES.undo()
     try:
         yield
     finally:
         _PATCHES.apply(_PATCHES.functions)
+        if covered_libraries:
+            intercept_libraries()
 
 
-def is_intercepted(function: object) -> bool:
-    return isinstance(function, _Wrapper)
-
-
-def original(x: Any) -> Any:
-    return x.__wrapped__ if type(x) is _Wrapper else x
-
-
-def intercepted(function: Function) -> Function:
-    """The wrapper for `function`, if it has one."""
-    return _wrappers().get(id(function), function)
+def _import_plainly(name: str, *args: Any) -> Any:
+    """A module that is imported during a trace must keep no stand-in, and needs its patches."""
+    if active_scope() is None or name in sys.modules:
+        return _find_and_load(name, *args)
+    with outside_builders(), suspended():
+        return _find_and_load(name, *args)
 
 
 def _is_rewritten(frame: FrameType) -> bool:
     return bytecode.is_rewritten(frame.f_code)
 
 
+def intercept_for_plain_code(function: object) -> None:
+    """Rewritten code shows us each call. For any other, all that it may call needs a patch."""
+    intercept_libraries()
+    _PATCHES.apply_to_objects(function)
+
+
 def run_traced(function: Function, *args: Any, **kwargs: Any) -> Any:
     """Run the user's `function` on traced arguments."""
     with intercepting(function), refusals_kept():
         wrapper = intercepted(function)
-        if isinstance(wrapper, _Wrapper):  # `gradient(math.sin, x)` has no user code to intercept
+        if isinstance(wrapper, Wrapper):  # `gradient(math.sin, x)` has no user code to intercept
             return dispatch.call(wrapper.__wrapped__, args, kwargs)
         trace = current_scope().trace
         if is_outermost := trace.taken_over is None:
             take_over_former(trace, function, *args, *kwargs.values())
+        if not is_rewriting():
+            intercept_for_plain_code(function)
         result = bytecode.call_user_function(prepared(traced_form(function)), *args, **kwargs)
         if is_outermost:  # an argument that stayed alive would set off a search for its holders
             trace.roots = (function,)

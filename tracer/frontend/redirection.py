@@ -13,6 +13,7 @@ import sys
 from typing import Any, Self
 
 from tracer.base.bytecode import site_of
+from tracer.base.source import is_installed
 from tracer.frontend.builtin_functions import BUILTINS
 from tracer.recording.trace import active_scope
 
@@ -51,8 +52,7 @@ def restore_builtins(namespace: dict[str, Any]) -> None:
     # CPython specialises look-ups only in a dictionary that has never had another key than a `str`,
     # so refill it. No bytecode runs between these steps, and so no other thread does.
     # Installed packages have too many modules to do that after each trace.
-    is_installed = "-packages" in (namespace.get("__file__") or "")
-    if not is_installed and getattr(sys, "_is_gil_enabled", lambda: True)():
+    if not is_installed(namespace) and getattr(sys, "_is_gil_enabled", lambda: True)():
         items: dict[str, Any] = {}
         steps: list[Any] = [functools.partial(items.update, namespace.items()), namespace.clear]
         list(map(operator.call, [*steps, functools.partial(namespace.update, items)]))

@@ -1,0 +1,123 @@
+"""What rewritten code calls in place of a function, a method or a class of a library."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from importlib.machinery import EXTENSION_SUFFIXES
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+from tracer.base.errors import TracingError, refusals_ignored, refusals_kept, without_a_rule
+from tracer.control.overloads import special
+from tracer.control.stores import note_created
+from tracer.control.syntax.sources import rewritten
+from tracer.frontend import dispatch, native
+from tracer.frontend.interception import intercept_libraries
+from tracer.frontend.libraries import holds_traced, is_entered_on_demand, must_stay_traced
+from tracer.frontend.wrappers import MethodWrapper, intercepted_method
+from tracer.recording.trace import is_policed
+
+Function = Callable[..., Any]
+
+_COMPILED_FUNCTIONS = {"cython_function_or_method", "fortran", "fused_cython_function"}
+_KNOW_STAND_INS = frozenset({*sys.stdlib_module_names, "numpy"})
+
+
+def entered(function: Any) -> Function:
+    """The form in which a library's `function` is traced."""
+    intercept_libraries()
+    if type(function) is MethodType:
+        return MethodType(entered(function.__func__), function.__self__)
+    if type(function) is not FunctionType:
+        return function  # type: ignore[no-any-return]
+    return rewritten(function) or function
+
+
+def _has_python(function: Any) -> bool:
+    plain = function.__func__ if type(function) is MethodType else function
+    return is_entered_on_demand(plain) or intercepted_method(function) is not None
+
+
+def _traced(function: Any) -> Function:
+    return intercepted_method(function) or entered(function)
+
+
+def _bound(x: Any, name: str) -> Any:
+    method = special(type(x), name)
+    return MethodType(method, x) if callable(method) else None
+
+
+def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if cls.__new__ is object.__new__:
+        new = note_created(object.__new__(cls))
+    else:
+        new = _traced(cls.__new__)(cls, *args, **kwargs)
+    if isinstance(new, cls) and special(type(new), "__init__") is not object.__init__:
+        _traced(_bound(new, "__init__"))(*args, **kwargs)
+    return new
+
+
+def _way_in(function: Any) -> Callable[[], Function] | None:
+    """What gives the traced form of `function`; None if it has no Python of a library."""
+    if isinstance(function, type):
+        is_plain = type(function).__call__ is type.__call__ and not issubclass(
+            function, BaseException
+        )
+        initialise = special(function, "__init__")
+        has_python = type(initialise) is MethodWrapper or _has_python(initialise)
+        return (
+            (lambda: functools.partial(_construct, function)) if is_plain and has_python else None
+        )
+    for candidate in (function, _bound(function, "__call__")):
+        if candidate is not None and _has_python(candidate):
+            return functools.partial(_traced, candidate)
+    return None
+
+
+def _is_compiled(function: Any) -> bool:
+    """Whether it is a library's compiled code."""
+    plain = function.__func__ if type(function) is MethodType else function
+    if type(plain).__name__ in _COMPILED_FUNCTIONS or type(plain).__module__ == "ctypes":
+        return not str(getattr(plain, "__module__", "")).startswith("numpy.")
+    if type(plain) is BuiltinFunctionType:
+        name = plain.__module__ or type(plain.__self__).__module__
+        return name.partition(".")[0] not in _KNOW_STAND_INS
+    return isinstance(plain, type) and _is_compiled_class(plain)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_compiled_class(cls: type) -> bool:
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+    is_known = cls.__module__.partition(".")[0] in _KNOW_STAND_INS
+    return file.endswith(tuple(EXTENSION_SUFFIXES)) and not is_known
+
+
+def _call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    stand_ins = dispatch.stand_ins_among((*args, *kwargs.values()))
+    name = getattr(function, "__name__", type(function).__name__)
+    if not any(map(must_stay_traced, stand_ins)):
+        if not stand_ins:
+            return function(*args, **kwargs)
+        return native.call(function, args, kwargs, purpose=f"`{name}`")
+    try:  # it may only use their operators, or take a number that goes into a log
+        with refusals_ignored(), refusals_kept():
+            return function(*args, **kwargs)
+    except (TracingError, TypeError, ValueError) as error:
+        raise without_a_rule(f"`{name}` is compiled code, and gets a traced value.") from error
+
+
+def on_demand(function: Any, otherwise: Function) -> Function:
+    """`otherwise` calls `function` as it is."""
+    if (way_in := _way_in(function)) is None:
+        is_checked = not is_policed() and _is_compiled(function)
+        return functools.partial(_call_compiled, function) if is_checked else otherwise
+
+    def chosen(*args: Any, **kwargs: Any) -> Any:
+        if not holds_traced(function, args, kwargs):
+            return otherwise(*args, **kwargs)
+        intercept_libraries()
+        return way_in()(*args, **kwargs)
+
+    return chosen
