@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import scipy.linalg
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from scipy import special
 
 from tests.support.references import wave
@@ -16,6 +16,7 @@ NAMESPACE = {
     "math": math,
     "special": special,
     "sl": scipy.linalg,
+    "strided": as_strided,
     "windows": sliding_window_view,
     "done": lambda _, array: array,  # for functions that work in place
 }
@@ -142,6 +143,14 @@ np.interp(5 * u, grid, v, period=3), np.interp(u, [0.0], [2.0])
 [np.correlate(m[0], v, k) for k in ("full", "same", "valid")], np.correlate(z, zm[0], "same")
 np.polyval(u, m), np.polyval([1, 2], x), np.polyder(v, 2), np.polyint(u, 2, [1, 2]), np.vander(u, 4)
 np.polyadd(u, v), np.polysub(u, v), np.polyfit(grid, v, 2), np.polyfit(grid, tall, 1, w=p)
+np.polymul(u, v), np.polydiv(v, u), np.poly(u), np.poly(s), np.roots([1, -y, x]).real
+np.histogram2d(v, w, 2, weights=p), np.histogramdd(tall, (2, 1, 2), density=True), np.sort_complex(v)
+np.apply_over_axes(np.sum, t, (0, 2)), np.array_equiv(v, x), np.einsum_path("ij,jk", m, n)[0]
+np.unpackbits(np.packbits(mask)), np.ravel_multi_index((labels, labels), (4, 5)), np.common_type(v) is float
+np.require(m, None, "F"), np.asarray_chkfinite(v), np.broadcast(m, x).shape, strided(v, (2, 2), (8, 16))
+np.shares_memory(v, v[1:]), np.may_share_memory(v, w), np.real_if_close(z), np.emath.logn(y, v)
+[getattr(np.emath, k)(2 * v) for k in ("sqrt", "log", "log2", "log10")], np.emath.power(v, x)
+np.emath.arccos(z), np.emath.arcsin(z), np.emath.arctanh(z)
 m @ n, u @ m, n @ u, u @ u, t @ n, stack @ t, stack[:1] @ t, la.matmul(s, zm), empty.T @ empty
 small @ small.T, (m > 0) @ (n > 0), np.dot(t, n), np.dot(m, t.mT), np.dot(x, v), np.inner(t, m)
 np.vdot(zm, m), np.outer(u, z), la.outer(u, v), np.vecdot(zm, m), la.vecdot(zm, m, axis=0)
@@ -193,6 +202,8 @@ np.nonzero(m > 0), np.flatnonzero(mask), np.argwhere(m > 0), np.where(mask)
 np.nonzero(m[:0]), np.flatnonzero(m[:0]), np.argwhere(m[:0]), m
 np.compress(u > 0, m, 0), np.extract(m > 0, m), np.arange(x, y, 0.5), np.arange(i[0])
 np.unique(v), np.unique(labels, True, True, True), np.bincount(labels, v), np.bincount(labels, None, 6)
+np.unique_all(v), np.unique_counts(labels), np.unique_inverse(v), np.sort(np.unique_values(v))
+np.union1d(u, v), np.intersect1d(labels, i), np.setdiff1d(v, u), np.setxor1d(labels, i), np.trim_zeros(v)
 np.piecewise(v, [v < 0, v > 0.5], [np.cos, x, lambda k: k**2]), np.repeat(u, labels[:3])
 """.strip().splitlines()
 

@@ -8,6 +8,7 @@ from types import ModuleType
 
 RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
+    "numpy.polynomial": "numpy.series",
     "scipy.linalg": "scipy.linalg",
     "scipy.special": "scipy.special",
 }

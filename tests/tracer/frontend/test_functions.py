@@ -126,7 +126,9 @@ def test_the_table_reaches_every_function():
         for function, implementation in IMPLEMENTATIONS.items()
         if implementation not in reached
         and not is_ufunc_or_method(function)  # they have a table of their own
-        and not name_of(function).startswith(("autodiff.", "ml_dtypes.", "scipy."))
+        and not name_of(function).startswith(
+            ("autodiff.", "ml_dtypes.", "numpy.polynomial.", "scipy.")
+        )
     }
     assert not missed
 

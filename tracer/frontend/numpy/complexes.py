@@ -11,16 +11,26 @@ import numpy as np
 
 from tracer.arrays.conversion import as_array
 from tracer.base import dtypes
+from tracer.base.dtypes import NDArray
 from tracer.frontend.numpy.creation import asarray
 from tracer.frontend.registry import Array, Function, implements_exactly
 from tracer.recording.trace import current_scope
 
 
+def quietly_computed(x: Array, purpose: str) -> NDArray:
+    """With no warning, since `compile` would not need the value."""
+    x = as_array(x)
+    return (
+        x.known()
+        if x.is_known
+        else current_scope().trace.compute(x.read(), purpose, may_warn=False)
+    )
+
+
 def holds_for_certain(condition: Array, purpose: str) -> bool:
     """False also where the values are not known yet."""
-    condition = as_array(np.all(condition))
-    can_tell = condition.is_known or current_scope().trace.has_all_values
-    return can_tell and bool(condition.concrete(purpose))
+    can_tell = as_array(condition).is_known or current_scope().trace.has_all_values
+    return can_tell and bool(quietly_computed(np.all(condition), purpose))
 
 
 @implements_exactly(np.real_if_close)

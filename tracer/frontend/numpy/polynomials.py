@@ -9,11 +9,10 @@ import functools
 from typing import Any
 
 import numpy as np
-from numpy.linalg import LinAlgError
 
 from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.arrays.traced import Traced
-from tracer.frontend.numpy.complexes import holds_for_certain
+from tracer.frontend.numpy.complexes import holds_for_certain, quietly_computed
 from tracer.frontend.registry import (
     Array,
     Raw,
@@ -26,7 +25,7 @@ from tracer.recording.trace import current_scope, raise_if
 
 
 def _without_zeros_in_front(p: Traced) -> Traced:
-    used = np.flatnonzero(p.concrete("the degree of a polynomial"))
+    used = np.flatnonzero(quietly_computed(p != 0, "the degree of a polynomial"))
     trimmed: Traced = p[int(used[0]) if used.size else -1 :]
     return trimmed
 
@@ -43,7 +42,7 @@ def of_true_degree(p: Traced) -> Traced:
         return _without_zeros_in_front(p)
     if p.size > 1:
         cause = "under `compile` and `vmap`, the leading coefficient must not be zero; leave it out"
-        raise_if(as_value(p[0] == 0), LinAlgError, cause)
+        raise_if(as_value(p[0] == 0), ValueError, cause)
     return p
 
 
@@ -59,6 +58,19 @@ def initialise(self: Raw, c_or_r: Raw, r: bool = False, variable: str | None = N
             trimmed(coefficients) if coefficients.size else np.zeros(1, coefficients.dtype)
         )
     self._coeffs, self._variable = coefficients, "x" if variable is None else variable
+
+
+def trace_operators(cls: type) -> None:
+    """Python calls these itself. Declining has them traced like any method of a library."""
+    arithmetic = "add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow"
+    names = [f"__{side}{name}__" for name in (*arithmetic, "neg", "eq") for side in ("", "r")]
+
+    @implements_method(cls, *filter(vars(cls).__contains__, names))
+    def operate(*operands: Raw) -> Any:
+        return NotImplemented
+
+
+trace_operators(np.poly1d)
 
 
 def _like(given: tuple[Any, ...], coefficients: Array) -> Any:
@@ -180,7 +192,7 @@ def poly(seq_of_zeros: Array) -> Any:
     return p.real.copy() if is_real else p
 
 
-@implements(np.roots)
+@implements(np.roots, on_host=True)
 def roots(p: Array) -> Array:
     if p.ndim > 1:
         raise ValueError("Input must be a rank-1 array.")
@@ -188,54 +200,3 @@ def roots(p: Array) -> Array:
         return np.array([])
     top = -p[1:] / p[0]
     return np.linalg.eigvals(np.vstack([top, np.eye(len(top) - 1, len(top), dtype=top.dtype)]))
-
-
-def least_squares(design: Array, y: Array, w: Array, rcond: Any) -> tuple[Array, ...]:
-    """The solution, `lstsq`'s other results, and a function for the unscaled covariance."""
-    columns = y.reshape(len(y), -1)
-    if w is not None:
-        design, columns = design * w[:, None], columns * w[:, None]
-    scale = np.linalg.norm(design, axis=0)  # for the conditioning, as in NumPy
-    scale = np.where(scale == 0, 1, scale)
-    fit, *others = np.linalg.lstsq(design := design / scale, columns, rcond)
-
-    def covariance() -> Array:
-        return np.linalg.inv(design.T @ design) / np.outer(scale, scale)
-
-    return (fit / scale[:, None]).reshape(-1, *y.shape[1:]), others, covariance
-
-
-def require_samples(x: Array, y: Array, w: Array) -> None:
-    if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(x) != len(y):
-        raise TypeError("expected a non-empty 1-d x, and a 1-d or 2-d y of the same length")
-    if w is not None and w.shape != x.shape:
-        raise TypeError("expected a 1-d w of the same length as x")
-
-
-def default_cutoff(x: Array) -> Any:
-    return len(x) * np.finfo(result_type(x, 1.0)).eps
-
-
-@implements(np.polyfit, returns=Returns.NEW_ANY_ORDER)
-def polyfit(
-    x: Array,
-    y: Array,
-    deg: int,
-    rcond: Any = None,
-    full: bool = False,
-    w: Array = None,
-    cov: bool | str = False,
-) -> Any:
-    if deg < 0:
-        raise ValueError("expected deg >= 0")
-    require_samples(x, y, w)
-    order, rcond = int(deg) + 1, default_cutoff(x) if rcond is None else rcond
-    fit, others, covariance = least_squares(vander(x + 0.0, order), y, w, rcond)
-    if full or not cov:
-        return (fit, *others, rcond) if full else fit
-    if cov != "unscaled" and len(x) <= order:
-        raise ValueError(
-            "the number of data points must exceed order to scale the covariance matrix"
-        )
-    variance = 1 if cov == "unscaled" else others[0] / (len(x) - order)
-    return fit, (covariance() if y.ndim == 1 else covariance()[..., None]) * variance
