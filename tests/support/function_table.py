@@ -92,6 +92,7 @@ np.real(z), np.imag(z), v.real, v.imag, z[0].imag, np.angle(z), np.angle(v, deg=
 np.concatenate([m, n.T, np.ones((1, 4), int)]), np.concatenate([m, v], None), np.append(v, x)
 np.stack([v, w], -1), np.vstack([v, w]), np.hstack([x, v]), np.dstack([v, w])
 np.column_stack([u, m]), np.block([[s, m], [u, n[:, 0]]]), np.r_[x, 0:2, v], np.c_[v, w]
+np.mgrid[x:y:3j, 0:2], np.ogrid[x:y:3j, 0:2], np.r_["0,2", v, w]
 np.split(m, 2, 1), np.array_split(v, 3), np.split(v, [1, 4]), np.unstack(m, axis=1)
 np.hsplit(m, 2), np.vsplit(m, 3), np.dsplit(t, [1])
 np.roll(v, 2), np.roll(m, -5), np.roll(t, (1, -1), (1, 2)), np.roll(empty, 1, 0)
@@ -150,7 +151,7 @@ np.unpackbits(np.packbits(mask)), np.ravel_multi_index((labels, labels), (4, 5))
 np.require(m, None, "F"), np.asarray_chkfinite(v), np.broadcast(m, x).shape, strided(v, (2, 2), (8, 16))
 np.shares_memory(v, v[1:]), np.may_share_memory(v, w), np.real_if_close(z), np.emath.logn(y, v)
 [getattr(np.emath, k)(2 * v) for k in ("sqrt", "log", "log2", "log10")], np.emath.power(v, x)
-np.emath.arccos(z), np.emath.arcsin(z), np.emath.arctanh(z)
+np.emath.arccos(z), np.emath.arcsin(z), np.emath.arctanh(z), np.finfo(x).eps, np.iinfo(i[0]).max
 m @ n, u @ m, n @ u, u @ u, t @ n, stack @ t, stack[:1] @ t, la.matmul(s, zm), empty.T @ empty
 small @ small.T, (m > 0) @ (n > 0), np.dot(t, n), np.dot(m, t.mT), np.dot(x, v), np.inner(t, m)
 np.vdot(zm, m), np.outer(u, z), la.outer(u, v), np.vecdot(zm, m), la.vecdot(zm, m, axis=0)

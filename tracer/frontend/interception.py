@@ -39,7 +39,7 @@ from tracer.frontend.wrappers import Wrapper, intercepted, method_wrappers, orig
 from tracer.ir import outside_builders
 from tracer.recording.trace import active_scope, current_scope, is_rewriting, prepared
 
-_MODULES = (np, np.linalg, np.fft, math)
+_MODULES = (np, np.linalg, np.fft, np.lib.stride_tricks, math)
 _IMPORTER: Any = importlib._bootstrap
 _find_and_load = _IMPORTER._find_and_load
 
@@ -140,7 +140,8 @@ class _Modules:
         is_traced = treatment.is_intercepted or treatment.is_entered_on_demand
         # NumPy's own compiled code reads its modules' names.
         has_properties = any(vars(module) is namespace for module in LOADED)
-        is_numpys = str(namespace.get("__name__")).partition(".")[0] == "numpy"
+        name = str(namespace.get("__name__"))
+        is_numpys = name.partition(".")[0] == "numpy" and "polynomial" not in name
         return is_traced and not (has_properties or is_numpys or self._is_users(namespace))
 
 

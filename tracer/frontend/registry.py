@@ -165,8 +165,9 @@ def name_of(function: Any) -> str:
     owner: Any = getattr(function, "__self__", function)
     if isinstance(owner, np.ufunc) and owner is not function:
         return f"{name_of(owner)}.{function.__name__}"
-    if owner is np.r_ or owner is np.c_:
-        return "numpy.r_" if owner is np.r_ else "numpy.c_"
+    for indexer in ("r_", "c_", "mgrid", "ogrid"):
+        if owner is vars(np)[indexer]:
+            return f"numpy.{indexer}"
     for module in (np, special):  # ufuncs do not always know their module
         if vars(module).get(name := function.__name__) is function:
             return f"{module.__name__}.{name}"

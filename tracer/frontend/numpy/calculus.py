@@ -154,7 +154,7 @@ def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
 
 @implements(np.unwrap, returns=Returns.NEW_ANY_ORDER)
 def unwrap(
-    p: Array, discont: float | None = None, axis: int = -1, *, period: float = 2 * np.pi
+    p: Array, discont: Operand = None, axis: int = -1, *, period: Operand = 2 * np.pi
 ) -> Array:
     dtype = result_type(p, period)
     steps = np.diff(p, axis=axis, prepend=np.take(p, [0], axis))

@@ -273,3 +273,13 @@ def can_cast(from_: Array, to: Any, casting: Any = "safe") -> bool:
 @implements_exactly(np.common_type)
 def common_type(*arrays: Array) -> Any:
     return np.common_type(*(np.empty(0, a.dtype) for a in arrays))
+
+
+def _implement_limits(function: Function) -> None:
+    @implements_exactly(function)
+    def limits(dtype: Operand) -> Any:
+        return function(dtype.given(np.zeros((1,) * dtype.ndim, dtype.dtype)))
+
+
+_implement_limits(np.finfo)
+_implement_limits(np.iinfo)

@@ -185,3 +185,18 @@ def rows(key: Raw) -> Array:
 @implements(np.c_.__getitem__)
 def columns(key: Raw) -> Array:
     return _joined(key, -1, 2, 0)
+
+
+def _implement_grid(grid: Any) -> None:
+    @implements(grid.__getitem__, returns=Returns.NEW_ANY_ORDER)
+    def points(key: Raw) -> Any:
+        if type(key) is slice:
+            return _range(key)
+        axes = [as_array(_range(item)) for item in key]
+        dtype = result_type(*axes)
+        mesh = np.meshgrid(*(x.astype(dtype) for x in axes), indexing="ij", sparse=grid.sparse)
+        return mesh if grid.sparse else np.stack(mesh)
+
+
+_implement_grid(np.mgrid)
+_implement_grid(np.ogrid)

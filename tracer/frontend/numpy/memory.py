@@ -81,7 +81,13 @@ def _memory_around(x: Traced) -> tuple[Traced, int]:
 
 @implements_view(as_strided)
 def strided(
-    x: Array, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+    x: Array,
+    shape: Any = None,
+    strides: Any = None,
+    subok: bool = False,
+    writeable: bool = True,
+    *,
+    check_bounds: bool | None = None,
 ) -> Array:
     if x.is_known and x.buffer.is_borrowed:
         return NotImplemented
@@ -94,6 +100,8 @@ def strided(
     low, high = (start + (end - _address(outline)) // x.itemsize for end in byte_bounds(outline))
     is_outside = outline.size and (low < 0 or high > memory.size)
     if is_outside or any(stride % x.itemsize for stride in outline.strides):
+        if is_outside and check_bounds:
+            raise ValueError("Given shape and strides would access memory out of bounds.")
         what = "a view that leaves the array's memory, or splits its elements,"
         raise unsupported(what, "Compute the strides from `x.strides`.")
     return memory.through(views.Strided(start, shape, steps), shape, writeable=writeable)

@@ -14,6 +14,7 @@ from tracer.frontend.numpy.ufuncs import broadcast_shape, result_order, shape_of
 from tracer.frontend.registry import (
     Array,
     Operand,
+    Raw,
     implements,
     implements_exactly,
 )
@@ -37,20 +38,25 @@ def clip(
     a: Array,
     a_min: Operand = None,
     a_max: Operand = None,
+    out: Raw = None,
     *,
     min: Operand = None,
     max: Operand = None,
-    dtype: Any = None,
-    casting: Any = "same_kind",
+    **options: Raw,
 ) -> Array:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if a.dtype.kind in "iu":  # a Python integer beyond the dtype's range is no bound
         limits = np.iinfo(a.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
-    options = {} if dtype is None else {"dtype": dtype, "casting": casting}
-    a = np.positive(a, **options) if low is None else np.maximum(a, low, **options)
-    return a if high is None else np.minimum(a, high, **options)
+    if low is not None and high is not None:
+        a = np.maximum(
+            a, low, dtype=options.get("dtype"), casting=options.get("casting", "same_kind")
+        )
+    options |= {} if out is None else {"out": out}
+    if high is not None:
+        return np.minimum(a, high, **options)
+    return np.positive(a, **options) if low is None else np.maximum(a, low, **options)
 
 
 @implements(np.round, np.around)

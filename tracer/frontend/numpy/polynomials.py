@@ -21,7 +21,7 @@ from tracer.frontend.registry import (
     implements_exactly,
     implements_method,
 )
-from tracer.recording.trace import current_scope, raise_if
+from tracer.recording.trace import current_scope, lacks_values, raise_if
 
 
 def _without_zeros_in_front(p: Traced) -> Traced:
@@ -30,9 +30,19 @@ def _without_zeros_in_front(p: Traced) -> Traced:
     return trimmed
 
 
+def _written_zeros(items: Any) -> int:
+    """How many items at the start of a list are plain zeros, which have no derivative."""
+    items = items if type(items) in (list, tuple) else ()
+    return next((i for i, x in enumerate(items) if type(x) not in (int, float) or x), 0)
+
+
+def _coefficients(p: Any) -> Array:
+    return _vector(p)[zeros:] if (zeros := _written_zeros(p)) else _vector(p)
+
+
 def trimmed(p: Traced) -> Traced:
     """Without its leading zeros, if that can lose no derivative."""
-    can_trim = p.is_known or (current_scope().trace.has_all_values and not p.carries_derivative)
+    can_trim = p.is_known or not (lacks_values() or p.carries_derivative)
     return _without_zeros_in_front(p) if can_trim and p.size else p
 
 
@@ -51,7 +61,7 @@ def initialise(self: Raw, c_or_r: Raw, r: bool = False, variable: str | None = N
     if isinstance(c_or_r, np.poly1d):
         coefficients, variable = c_or_r.coeffs, variable or c_or_r.variable
     else:
-        coefficients = np.atleast_1d(as_array(poly(as_array(c_or_r)) if r else c_or_r))
+        coefficients = _coefficients(poly(as_array(c_or_r)) if r else c_or_r)
         if coefficients.ndim > 1:
             raise ValueError("Polynomial must be 1d only.")
         coefficients = (
@@ -146,7 +156,7 @@ def polysub(a1: Raw, a2: Raw) -> Any:
 
 @implements(np.polymul)
 def polymul(a1: Raw, a2: Raw) -> Any:
-    return _like((a1, a2), np.convolve(trimmed(_vector(a1)), trimmed(_vector(a2))))
+    return _like((a1, a2), np.convolve(trimmed(_coefficients(a1)), trimmed(_coefficients(a2))))
 
 
 @implements(np.polydiv)
@@ -193,10 +203,18 @@ def poly(seq_of_zeros: Array) -> Any:
 
 
 @implements(np.roots, on_host=True)
-def roots(p: Array) -> Array:
-    if p.ndim > 1:
+def roots(p: Raw) -> Array:
+    if type(p) in (list, tuple) and (zeros := _written_zeros(p[::-1])):
+        return np.pad(as_array(roots(p[:-zeros])), (0, zeros))  # a repeated root has no derivative
+    if (p := _coefficients(p)).ndim > 1:
         raise ValueError("Input must be a rank-1 array.")
-    if len(p := of_true_degree(np.atleast_1d(p))) < 2:
+    if len(p := of_true_degree(p)) < 2:
         return np.array([])
     top = -p[1:] / p[0]
-    return np.linalg.eigvals(np.vstack([top, np.eye(len(top) - 1, len(top), dtype=top.dtype)]))
+    companion = np.vstack([top, np.eye(len(top) - 1, len(top), dtype=top.dtype)])
+    # NumPy takes off trailing zeros, which would lose their derivative. With their columns first,
+    # LAPACK takes them off itself, and finds the other roots in NumPy's order.
+    ranks, shift = np.arange(len(top)), np.sum(np.cumsum(p[::-1] != 0) == 0)
+    for axis in (0, 1):
+        companion = np.take(companion, ranks - shift, axis, mode="wrap")
+    return np.take(np.linalg.eigvals(companion), ranks + shift, mode="wrap")

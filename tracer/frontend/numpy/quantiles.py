@@ -13,7 +13,7 @@ from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.arrays.traced import fresh
 from tracer.base import dtypes
 from tracer.frontend.numpy.reductions import Axis, kept_shape, reduced_axes
-from tracer.frontend.numpy.sorting import sorted_along
+from tracer.frontend.numpy.sorting import sort
 from tracer.frontend.numpy.statistics import spread_weights
 from tracer.frontend.registry import Array, Function, Operand, Returns, implements
 from tracer.ir import Axes
@@ -60,7 +60,7 @@ def _quantiles(
     if a.dtype.kind == "c":
         raise TypeError("a must be an array of real numbers")
     axes = reduced_axes(axis, a.ndim)
-    rows = sorted_along(ops.merge_axes(as_value(a), axes), 0)
+    rows = sort(fresh(ops.merge_axes(as_value(a), axes)), 0)
     length, rest = rows.shape[0], rows.shape[1:]
     fractions, ranked = as_array(q), fresh(rows)
     like_q = q if type(q) in (int, float) else np.zeros(fractions.shape, fractions.dtype)

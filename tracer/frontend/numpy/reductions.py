@@ -14,7 +14,7 @@ from tracer.arrays.conversion import as_value
 from tracer.base import dtypes
 from tracer.base.dtypes import DType
 from tracer.frontend.kernels import KERNELS
-from tracer.frontend.registry import Array, Operand, Returns, implements
+from tracer.frontend.registry import Array, Operand, Raw, Returns, implements
 from tracer.ir import Axes, Op, Shape, Value
 from tracer.recording.trace import raise_if
 
@@ -169,8 +169,8 @@ def _implement_methods(ufunc: np.ufunc) -> None:
         return ops.moved_axis(_segments(ufunc, rows, indices), 0, axis % array.ndim)
 
     @implements(ufunc.outer)
-    def outer_method(a: Array, b: Array, *, dtype: Any = None) -> Array:
-        return ufunc(a[(..., *[None] * b.ndim)], b, dtype=dtype)
+    def outer_method(a: Array, b: Array, **options: Raw) -> Array:
+        return ufunc(a[(..., *[None] * b.ndim)], b, **options)
 
 
 for _ufunc in KERNELS:

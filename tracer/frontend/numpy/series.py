@@ -1,27 +1,19 @@
-"""`numpy.polynomial`. NumPy's own Python is traced, but for where it lets values decide a degree.
+"""`numpy.polynomial`. Its own Python is traced, but where that is long or lets values set a degree.
 
-It trims the last coefficients if they are zero. A traced one stays, since it has a derivative.
+NumPy trims the last coefficients if they are zero. A traced one stays, since it has a derivative.
 """
 
 from __future__ import annotations
 
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import (
-    Polynomial,
-    chebyshev,
-    hermite,
-    hermite_e,
-    laguerre,
-    legendre,
-    polynomial,
-    polyutils,
-)
+from numpy.polynomial import Polynomial, polyutils
 
-from tracer.arrays.conversion import as_array, result_type
+from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.frontend import dispatch
+from tracer.frontend.numpy.bases import BASES, POWERS, Basis
 from tracer.frontend.numpy.fitting import default_cutoff, least_squares, require_samples
 from tracer.frontend.numpy.polynomials import of_true_degree, trace_operators, trimmed
 from tracer.frontend.registry import (
@@ -32,20 +24,13 @@ from tracer.frontend.registry import (
     Returns,
     implements,
     implements_exactly,
+    implements_method,
     implements_view,
 )
+from tracer.recording.trace import raise_if
 
-_SERIES = Polynomial.__mro__[1]
-_FAMILIES = {
-    "poly": polynomial,
-    "cheb": chebyshev,
-    "leg": legendre,
-    "lag": laguerre,
-    "herm": hermite,
-    "herme": hermite_e,
-}
-
-trace_operators(_SERIES)
+_SERIES: Any = Polynomial.__mro__[1]
+_BY_EVALUATOR = {basis.function("val"): basis for basis in BASES}
 
 
 @implements_view(polyutils.trimseq)
@@ -54,54 +39,148 @@ def trimseq(seq: Array) -> Array:
     return seq if length == len(seq) else seq[:length]
 
 
+@implements(polyutils.as_series)
+def as_series(alist: Raw, trim: bool = True) -> list[Array]:
+    arrays = [np.atleast_1d(as_array(a)) for a in alist]
+    checked = polyutils.as_series([np.ones(a.shape, a.dtype) for a in arrays])
+    return [(trimseq(a) if trim else a).astype(checked[0].dtype) for a in arrays]
+
+
 @implements_exactly(polyutils.mapdomain)
-def mapdomain(x: Raw, old: Array, new: Array) -> Any:
+def mapdomain(x: Raw, old: Raw, new: Raw) -> Any:
     """NumPy would put a series into an array of objects."""
-    scale = (new[1] - new[0]) / (old[1] - old[0])
-    offset = (old[1] * new[0] - old[0] * new[1]) / (old[1] - old[0])
+    offset, scale = polyutils.mapparms(old, new)
     return offset + scale * (x if isinstance(x, _SERIES) or np.isscalar(x) else as_array(x))
 
 
-def _implement_line(function: Function) -> None:
-    @implements(function)
+trace_operators(_SERIES)
+
+
+@implements_method(_SERIES, "__call__")
+def compose(self: Raw, arg: Raw) -> Any:
+    outer, inner = (_BY_EVALUATOR.get(getattr(x, "_val", None)) for x in (self, arg))
+    if outer is None or inner is None:
+        return NotImplemented
+    mapped = mapdomain(arg, self.domain, self.window)
+    c, argument = as_series([self.coef, mapped.coef])
+    mapped.coef = outer.composed(c, inner, argument).copy()
+    return mapped
+
+
+def _for_each_basis(name: str, **options: Any) -> Callable[[Function], None]:
+    """Register what a function of the basis returns."""
+
+    def register(make: Function) -> None:
+        for basis in BASES:
+            implements(basis.function(name), **options)(make(basis))
+
+    return register
+
+
+def _inexact(c: Array) -> Array:
+    return np.atleast_1d(c).astype(result_type(c, 1.0))
+
+
+def _mapped(matrix: Any, c: Array) -> Array:
+    """A linear map of the first axis, which NumPy has applied to the identity."""
+    return np.tensordot(matrix.astype(c.dtype), c, 1)
+
+
+@_for_each_basis("val")
+def _value(basis: Basis) -> Function:
+    def value(x: Raw, c: Array, tensor: bool = True) -> Any:
+        if not (isinstance(x, (np.ndarray, list, tuple)) or np.isscalar(x)) or not c.size:
+            return NotImplemented
+        c = _inexact(c)
+        dtype, x = result_type(c, x), as_array(x)
+        c = c.reshape(c.shape + (1,) * x.ndim) if tensor else c
+        return basis.value(c.astype(dtype), x.astype(dtype))
+
+    return value
+
+
+@_for_each_basis("line")
+def _line(basis: Basis) -> Function:
     def line(off: Operand, scl: Operand) -> Array:
-        at_zero, slope = function(0, 1).tolist()
+        at_zero, slope = basis.function("line")(0, 1).tolist()
         return trimseq(as_array([off + at_zero * scl if at_zero else off, slope * scl]))
 
-
-def _implement_times_x(function: Function) -> None:
-    @implements(function)
-    def times_x(c: Array) -> Any:
-        if c.size != 1 or c.ndim > 1:
-            return NotImplemented
-        return trimseq(c * function([1]).astype(result_type(c, 1.0)))
+    return line
 
 
-def _implement_integral(function: Function) -> None:
-    @implements(function, returns=Returns.NEW_ANY_ORDER)
+@_for_each_basis("mulx")
+def _times_x(basis: Basis) -> Function:
+    def times_x(c: Raw) -> Array:
+        (c,) = as_series([c])
+        return trimseq(c @ basis.times_x(len(c) + 1, c.dtype)[:-1])
+
+    return times_x
+
+
+@_for_each_basis("mul")
+def _product(basis: Basis) -> Function:
+    def product(c1: Raw, c2: Raw) -> Array:
+        return trimseq(basis.product(*as_series([c1, c2])))
+
+    return product
+
+
+@_for_each_basis("div")
+def _quotient(basis: Basis) -> Function:
+    def quotient(c1: Raw, c2: Raw) -> tuple[Array, Array]:
+        c1, c2 = as_series([c1, c2])
+        c2 = of_true_degree(c2[::-1])[::-1]
+        raise_if(as_value(c2[-1] == 0), ZeroDivisionError, "division by the zero polynomial")
+        if len(c1) < len(c2):
+            return np.zeros(1, c1.dtype), c1
+        if len(c2) == 1:
+            return c1 / c2, np.zeros(1, c1.dtype)
+        whole, rest = basis.quotient(c1, c2)
+        like = basis.function("div")(np.ones(2, c1.dtype), np.ones(2, c1.dtype))[1]
+        return whole, trimseq(rest).astype(like.dtype)
+
+    return quotient
+
+
+@_for_each_basis("fromroots")
+def _with_roots(basis: Basis) -> Function:
+    def with_roots(roots: Raw) -> Array:
+        (roots,) = as_series([roots], trim=False)
+        like = basis.function("fromroots")(np.ones(1, roots.dtype))
+        return basis.with_roots(roots.astype(like.dtype))
+
+    return with_roots
+
+
+@_for_each_basis("der", returns=Returns.NEW_ANY_ORDER)
+def _derivative(basis: Basis) -> Function:
+    def derivative(c: Array, m: int = 1, scl: Operand = 1, axis: int = 0) -> Array:
+        c = np.moveaxis(_inexact(c), axis, 0)
+        matrix = basis.function("der")(np.eye(len(c)), m)
+        return np.moveaxis(_mapped(matrix, (c * scl**m).astype(c.dtype)), 0, axis)
+
+    return derivative
+
+
+@_for_each_basis("int", returns=Returns.NEW_ANY_ORDER)
+def _integral(basis: Basis) -> Function:
     def integral(
-        c: Array, m: int = 1, k: Raw = (), lbnd: Raw = 0, scl: Raw = 1, axis: int = 0
-    ) -> Any:
-        """The integral of a constant is that of a level line."""
-        c = np.atleast_1d(c)
-        if np.size(c, axis) != 1:
-            return NotImplemented
-        line = np.concatenate([c, np.zeros_like(c)], axis)
-        return np.delete(dispatch.call(function, (line, m, k, lbnd, scl, axis), {}), -1, axis)
+        c: Array, m: int = 1, k: Raw = (), lbnd: Array = 0, scl: Operand = 1, axis: int = 0
+    ) -> Array:
+        constants, integrate = list(k) if np.iterable(k) else [k], basis.function("int")
+        outlines = np.zeros(len(constants)), np.zeros(np.shape(lbnd)), np.ones(np.shape(scl))
+        integrate([1], m, *outlines)  # for NumPy's own errors
+        c = np.moveaxis(_inexact(c), axis, 0)
+        for constant in constants + [0] * (m - len(constants)):
+            c = as_array(_mapped(integrate(np.eye(len(c))), (c * scl).astype(c.dtype))).copy()
+            c[0] += constant - basis.value(c, as_array(lbnd).astype(c.dtype))
+        return np.moveaxis(c, 0, axis)
+
+    return integral
 
 
-def _implement_dividing(function: Function, *, on_host: bool) -> None:
-    """It divides by the last coefficient of its last argument."""
-
-    @implements(function, returns=Returns.EXACT, on_host=on_host)
-    def dividing(*series: Array) -> Any:
-        if (c := series[-1]).ndim != 1 or len(exact := of_true_degree(c[::-1])) == len(c):
-            return NotImplemented
-        return dispatch.call(function, (*series[:-1], exact[::-1]), {})
-
-
-def _implement_fit(function: Function, vander: Function) -> None:
-    @implements(function, returns=Returns.NEW_ANY_ORDER)
+@_for_each_basis("fit", returns=Returns.NEW_ANY_ORDER)
+def _fit(basis: Basis) -> Function:
     def fit(
         x: Array, y: Array, deg: Any, rcond: Any = None, full: bool = False, w: Array = None
     ) -> Any:
@@ -112,24 +191,36 @@ def _implement_fit(function: Function, vander: Function) -> None:
         require_samples(x, y, w)
         highest, rcond = int(np.max(deg)), default_cutoff(x) if rcond is None else rcond
         terms = np.sort(deg) if np.ndim(deg) else slice(None)
-        design = as_array(dispatch.call(vander, (x, highest), {}))[:, terms]
+        design = as_array(dispatch.call(basis.function("vander"), (x, highest), {}))[:, terms]
         found, others, _ = least_squares(design, y, w, rcond)
         c = np.zeros_like(found, shape=(highest + 1, *found.shape[1:]))
         c[terms] = found
         return (c, [*others, rcond]) if full else c
 
-
-def _implement_family(prefix: str, module: ModuleType) -> None:
-    def member(name: str) -> Any:
-        return getattr(module, prefix + name)
-
-    _implement_line(member("line"))
-    _implement_times_x(member("mulx"))
-    _implement_integral(member("int"))
-    _implement_fit(member("fit"), member("vander"))
-    for name in ("div", "roots", "companion"):
-        _implement_dividing(member(name), on_host=name == "roots")
+    return fit
 
 
-for _prefix, _module in _FAMILIES.items():
-    _implement_family(_prefix, _module)
+def _implement_by_true_degree(function: Function, *, on_host: bool) -> None:
+    """NumPy's own code will do, once the last coefficient is not zero."""
+
+    @implements(function, returns=Returns.EXACT, on_host=on_host)
+    def by_true_degree(c: Array) -> Any:
+        if c.ndim != 1 or len(exact := of_true_degree(c[::-1])) == len(c):
+            return NotImplemented
+        return dispatch.call(function, (exact[::-1],), {})
+
+
+def _implement_conversion(function: Function, source: Basis, target: Basis) -> None:
+    @implements(function)
+    def convert(c: Raw = None, *, pol: Raw = None) -> Array:
+        (c,) = as_series([pol if c is None else c])
+        c = c.astype(function(np.ones(min(len(c), 3), c.dtype)).dtype)
+        return source.composed(c, target, target.function("line")(0, 1).astype(c.dtype))
+
+
+for _basis in BASES:
+    _implement_by_true_degree(_basis.function("roots"), on_host=True)
+    _implement_by_true_degree(_basis.function("companion"), on_host=False)
+    if _basis is not POWERS:
+        _implement_conversion(_basis.function("2poly"), _basis, POWERS)
+        _implement_conversion(getattr(_basis.module, f"poly2{_basis.prefix}"), POWERS, _basis)

@@ -35,32 +35,37 @@ def _precedes(a: Value, b: Value) -> Value:
     return result
 
 
-def sorted_along(x: Value, axis: int) -> Value:
-    return ops.take_along(x, ops.argsort(*_keys(x), dimension=axis), axis)
-
-
-def require_valid_kind(kind: Any, stable: Any) -> None:
+def require_valid_kind(kind: Any, stable: Any, descending: Any = None) -> None:
     """Ours is always stable, which every kind allows."""
-    np.sort(np.empty(0), kind=kind, stable=stable)
+    options = {} if descending is None else {"descending": descending}  # new in NumPy 2.5
+    np.sort(np.empty(0), kind=kind, stable=stable, **options)
 
 
 @implements(np.argsort)
-def argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
-    require_valid_kind(kind, stable)
+def argsort(
+    a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
+) -> Value:
+    require_valid_kind(kind, stable, descending)
     a, axis = flat_or_axis(a, axis)
+    if descending:  # NaN stays last
+        a = -a if dtypes.is_inexact(a.dtype) else ~a
     return ops.argsort(*_keys(as_value(a)), dimension=axis)
 
 
 @implements(np.sort)
-def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
-    require_valid_kind(kind, stable)
+def sort(
+    a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
+) -> Value:
+    order = argsort(a, axis, kind, stable=stable, descending=descending)
     a, axis = flat_or_axis(a, axis)
-    return sorted_along(as_value(a), axis)
+    return ops.take_along(as_value(a), order, axis)
 
 
 @implements_exactly(np.ndarray.sort)
-def sort_in_place(a: Array, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
-    a.write(sort(a, axis, kind, stable=stable))
+def sort_in_place(
+    a: Array, axis: int = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
+) -> None:
+    a.write(sort(a, axis, kind, stable=stable, descending=descending))
 
 
 @implements(np.sort_complex)
