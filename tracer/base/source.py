@@ -88,12 +88,12 @@ def treatment_of(namespace: dict[str, Any]) -> Treatment:
     return _treatment(namespace.get("__name__"), namespace.get("__file__"))
 
 
-def _package(namespace: dict[str, Any]) -> str:
+def package_of(namespace: dict[str, Any]) -> str:
     return str(namespace.get("__name__")).partition(".")[0]
 
 
 def is_standard_library(namespace: dict[str, Any]) -> bool:
-    return _package(namespace) in sys.stdlib_module_names
+    return package_of(namespace) in sys.stdlib_module_names
 
 
 def is_installed(namespace: dict[str, Any]) -> bool:
@@ -101,7 +101,7 @@ def is_installed(namespace: dict[str, Any]) -> bool:
 
 
 def is_ours(namespace: dict[str, Any]) -> bool:
-    return _package(namespace) in _OURS
+    return package_of(namespace) in _OURS
 
 
 # Most frames above an operation are in these, and skip the slower test.

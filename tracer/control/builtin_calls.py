@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,10 @@ from tracer.arrays.bounded import filled, is_bounded
 from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
+from tracer.base.bytecode import traced_frames
+from tracer.base.source import calling_frame, is_installed, package_of, treatment_of
+from tracer.frontend.libraries import must_stay_traced
+from tracer.frontend.wrappers import is_intercepted
 from tracer.ir import Op, Value
 from tracer.recording.trace import lacks_values, raise_if
 
@@ -91,14 +96,30 @@ _STAGINGS: list[tuple[Function, Staging]] = [
 _BY_IDENTITY = {id(function): staging for function, staging in _STAGINGS}
 
 
+def _is_in_a_dependency() -> bool:
+    """A numerical package's `float(x)` checks an argument. The user's own tends to go into a log."""
+    names, frames = calling_frame().f_globals, traced_frames(outermost=True)
+    if treatment_of(names).is_entered_on_demand:
+        return True
+    is_package = is_installed(names) or names.get("__package__")
+    is_users = bool(frames) and package_of(frames[-1].f_globals) == package_of(names)
+    return bool(is_package) and not is_users and _is_numerical(names)
+
+
+def _is_numerical(names: dict[str, Any]) -> bool:
+    modules = (x.__name__ if isinstance(x, ModuleType) else None for x in names.values())
+    return not {"math", "numpy"}.isdisjoint(modules) or any(map(is_intercepted, names.values()))
+
+
 def staged(function: Function, otherwise: Function) -> Function:
     """The IR version of `function`, or `otherwise` if there is none or values can be computed."""
     staging = _BY_IDENTITY.get(id(function))
-    if staging is None or not lacks_values():
+    if staging is None or not (lacks_values() or (function is float and _is_in_a_dependency())):
         return otherwise
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        value = staging(*args) if args and not kwargs else None
+        is_staged = args and not kwargs and (lacks_values() or must_stay_traced(args[0]))
+        value = staging(*args) if is_staged else None
         return otherwise(*args, **kwargs) if value is None else scalar(value, PythonKind.NUMBER)
 
     return call

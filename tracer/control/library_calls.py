@@ -10,12 +10,19 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from tracer.base.errors import TracingError, refusals_ignored, refusals_kept, without_a_rule
+from tracer.base.source import calling_frame, treatment_of
 from tracer.control.overloads import special
 from tracer.control.stores import note_created
 from tracer.control.syntax.sources import rewritten
 from tracer.frontend import dispatch, native
 from tracer.frontend.interception import intercept_libraries
-from tracer.frontend.libraries import holds_traced, is_entered_on_demand, must_stay_traced
+from tracer.frontend.libraries import (
+    holds_traced,
+    is_entered_on_demand,
+    misfits_refused,
+    must_stay_traced,
+)
+from tracer.frontend.registry import name_of
 from tracer.frontend.wrappers import MethodWrapper, intercepted_method
 from tracer.recording.trace import is_policed
 
@@ -79,7 +86,9 @@ def _way_in(function: Any) -> Callable[[], Function] | None:
 def _is_compiled(function: Any) -> bool:
     """Whether it is a library's compiled code."""
     plain = function.__func__ if type(function) is MethodType else function
-    if type(plain).__name__ in _COMPILED_FUNCTIONS or type(plain).__module__ == "ctypes":
+    if type(plain).__name__ in _COMPILED_FUNCTIONS or type(plain).__module__.startswith(
+        ("ctypes", "numba.")
+    ):
         return not str(getattr(plain, "__module__", "")).startswith("numpy.")
     if type(plain) is BuiltinFunctionType:
         name = plain.__module__ or type(plain.__self__).__module__
@@ -94,9 +103,13 @@ def _is_compiled_class(cls: type) -> bool:
     return file.endswith(tuple(EXTENSION_SUFFIXES)) and not is_known
 
 
+def _name_of(function: Any) -> str:
+    return name_of(function if hasattr(function, "__name__") else type(function))
+
+
 def _call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     stand_ins = dispatch.stand_ins_among((*args, *kwargs.values()))
-    name = getattr(function, "__name__", type(function).__name__)
+    name = _name_of(function)
     if not any(map(must_stay_traced, stand_ins)):
         if not stand_ins:
             return function(*args, **kwargs)
@@ -110,14 +123,18 @@ def _call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def on_demand(function: Any, otherwise: Function) -> Function:
     """`otherwise` calls `function` as it is."""
+    if not is_policed() and _is_compiled(function):
+        otherwise = functools.partial(_call_compiled, function)
     if (way_in := _way_in(function)) is None:
-        is_checked = not is_policed() and _is_compiled(function)
-        return functools.partial(_call_compiled, function) if is_checked else otherwise
+        return otherwise
 
     def chosen(*args: Any, **kwargs: Any) -> Any:
         if not holds_traced(function, args, kwargs):
             return otherwise(*args, **kwargs)
         intercept_libraries()
-        return way_in()(*args, **kwargs)
+        if treatment_of(calling_frame().f_globals).is_entered_on_demand:
+            return way_in()(*args, **kwargs)
+        with misfits_refused(_name_of(function)):
+            return way_in()(*args, **kwargs)
 
     return chosen

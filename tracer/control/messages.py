@@ -1,4 +1,4 @@
-"""`print`, `logging` and progress bars. Their arguments are recorded, and the calls made later."""
+"""`print`, `logging`, warnings and progress bars. Their arguments are recorded, and the calls made later."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 import logging
 import math
 import sys
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -227,6 +228,35 @@ def _log(
         _message(_Log(logger, user_line(), frame.f_code.co_name), otherwise, level, *args, **kwargs)
 
 
+@dataclass(frozen=True)
+class _Warn:
+    """`warnings.warn`, as if called from the user's line."""
+
+    source: Source
+    module: str
+
+    def __call__(self, message: Any, category: Any) -> None:
+        names = getattr(sys.modules.get(self.module), "__dict__", {})
+        registry = names.setdefault("__warningregistry__", {})
+        warnings.warn_explicit(message, category, *self.source, self.module, registry)
+
+
+def _warn(
+    otherwise: Function, /, message: Any, category: Any = None, *args: Any, **kwargs: Any
+) -> None:
+    frame, filters = user_frame(), warnings.filters
+    if isinstance(message, Warning) and len(message.args) == 1:
+        message, category = message.args[0], type(message)
+
+    def now(*_: Any) -> None:
+        otherwise(forced(message), category, *args, **kwargs)
+
+    if frame is None or filters is not current_scope().trace.output.warning_filters:
+        return now()
+    where = _Warn(user_line(), frame.f_globals.get("__name__", ""))
+    return _message(where, now, message, category or UserWarning)  # type: ignore[no-any-return]
+
+
 def _to_stream(method: Any, otherwise: Function, /, *text: Any) -> Any:
     """`write` or `flush` of a standard stream."""
     if len(text) != (method.__name__ == "write") or not all(isinstance(x, str) for x in text):
@@ -248,6 +278,8 @@ def showing(function: Function, otherwise: Function) -> Function:
         return otherwise
     if function is print or (name in _OF_A_BAR and is_progress_bar(owner)):
         return functools.partial(_message, function, otherwise)
+    if function is warnings.warn and active_trial():
+        return functools.partial(_warn, otherwise)
     if name in ("write", "flush") and (owner is sys.stdout or owner is sys.stderr):
         return functools.partial(_to_stream, function, otherwise)
     if name not in NAMES:

@@ -1,8 +1,13 @@
 """Library calls in terms of the IR: how they are caught, routed and implemented."""
 
 from tracer.arrays.base import Frontend
-from tracer.frontend import bounded, dispatch, numpy, operators, python_math
+from tracer.frontend import bounded, dispatch, elementwise_calls, numpy, operators, python_math
 
-__all__ = ["bounded", "numpy", "python_math"]  # importing one registers its functions
+__all__ = [
+    "bounded",
+    "elementwise_calls",
+    "numpy",
+    "python_math",
+]  # importing one registers its functions
 
 Frontend.call, Frontend.apply_operator = dispatch.call, operators.apply

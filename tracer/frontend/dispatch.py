@@ -28,7 +28,7 @@ from tracer.base.settings import config
 from tracer.base.source import user_line
 from tracer.frontend import direct, float_errors, native
 from tracer.frontend.foreign_arrays import require_bare_operands
-from tracer.frontend.libraries import Entered, python_behind
+from tracer.frontend.libraries import Entered, misfits_refused, python_behind
 from tracer.frontend.loading import load_rules
 from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
 from tracer.frontend.rules import rule_for
@@ -203,7 +203,7 @@ def _fall_back(
     if (python := python_behind(function)) is None:
         raise without_a_rule(refusal)
     try:
-        with refusals_ignored(), refusals_kept():
+        with refusals_ignored(), refusals_kept(), misfits_refused(name_of(function)):
             return prepared(Entered(python))(*args, **kwargs)
     except TracingError as error:
         raise without_a_rule(refusal) from error

@@ -6,18 +6,26 @@ replace by one.
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
-import itertools
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from tracer.arrays.traced import Traced
-from tracer.base.reach import reachable
+from tracer.base.errors import OWN_RULE, Error, TracingTypeError
+from tracer.base.places import attributes_of
+from tracer.base.reach import ATOMS, contents_of, is_a_librarys
 from tracer.base.source import treatment_of
 from tracer.frontend.registry import Function
 from tracer.recording.trace import lacks_values
 
-_MOST_OBJECTS = 3000
+_MOST_OBJECTS = 20_000
 """The search is nearest first. What it misses is refused when it reaches compiled code."""
 
 
@@ -27,10 +35,31 @@ def must_stay_traced(x: Any) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=1024)
+def _may_hold_traced(cls: Any) -> bool:
+    module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    is_open = not is_a_librarys(cls) or treatment_of(module).is_entered_on_demand
+    return is_open and cls not in ATOMS and cls is not np.ndarray
+
+
+def _contents(x: Any) -> Iterable[Any]:
+    if type(x) in (list, tuple):
+        return () if ATOMS.issuperset(map(type, x)) else x
+    if str(type(x).__module__).startswith("tracer.frontend."):  # it stands for a library's object
+        return attributes_of(x).values()
+    return (inner for _, inner in contents_of(x))
+
+
 def holds_traced(*roots: Any) -> bool:
     """Whether `roots` lead to a value that must stay traced."""
-    found = (x for _, x in itertools.islice(reachable(roots), _MOST_OBJECTS))
-    return any(map(must_stay_traced, found))
+    pending, seen = deque(roots), dict[int, Any]()
+    while pending and len(seen) < _MOST_OBJECTS:
+        if must_stay_traced(x := pending.popleft()):
+            return True
+        if _may_hold_traced(cls := type(x)) and id(x) not in seen and not issubclass(cls, Traced):
+            seen[id(x)] = x
+            pending += _contents(x)
+    return False
 
 
 def is_entered_on_demand(function: Any) -> bool:
@@ -53,3 +82,15 @@ class Entered:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def misfits_refused(name: str) -> Iterator[None]:
+    """A library may fail only because it has got a stand-in, which no `except` must hide."""
+    try:
+        yield
+    except (AttributeError, TypeError) as error:
+        if isinstance(error, Error):
+            raise
+        cause = f"`{name}` has no rule, and with a traced value its code raises {error!r}."
+        raise TracingTypeError.at_line(cause, OWN_RULE) from error

@@ -8,6 +8,7 @@ from types import ModuleType
 
 RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
+    "numba": "numba",
     "scipy.linalg": "scipy.linalg",
     "scipy.special": "scipy.special",
 }

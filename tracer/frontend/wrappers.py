@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from types import FrameType, MethodType
+from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from tracer.base import bytecode
 from tracer.base.source import calling_frame, treatment_of
-from tracer.frontend import dispatch
+from tracer.frontend import dispatch, native
 from tracer.frontend.libraries import Entered, holds_traced
 from tracer.frontend.registry import IMPLEMENTATIONS, METHODS, Function, Implementation
 from tracer.recording.trace import active_scope, prepared
@@ -92,8 +92,12 @@ class MethodWrapper:
         return getattr(self.__wrapped__, name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if active_scope() is None or not holds_traced(args, kwargs):
+        if active_scope() is None:
             return self.__wrapped__(*args, **kwargs)
+        if not holds_traced(args, kwargs):
+            if type(self.__wrapped__) is FunctionType:
+                return self.__wrapped__(*args, **kwargs)
+            return native.call(self.__wrapped__, args, kwargs, f"`{self.cls.__name__}`")
         accepts = self._implementation.accepts(args, kwargs)
         if accepts and (result := self._implementation(args, kwargs)) is not NotImplemented:
             return result

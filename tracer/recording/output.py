@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ class Output:
     def __init__(self) -> None:
         self.stdout = sys.stdout
         """As it was when the function was called."""
+        self.warning_filters = warnings.filters
+        """The same. `catch_warnings` puts another list in its place."""
         self.shown: list[Messages] = []
         """Those that came out while tracing. A compiled function repeats them in each call."""
         self.pending: list[Messages] = []
