@@ -9,6 +9,7 @@ from types import ModuleType
 RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
     "numba": "numba",
+    "numpy.polynomial": "numpy.series",
     "scipy.linalg": "scipy.linalg",
     "scipy.special": "scipy.special",
 }
