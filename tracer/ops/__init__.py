@@ -1,5 +1,6 @@
 """Every op of the IR, a file for each family, and the idioms made of them."""
 
+from tracer.ops.banded import *
 from tracer.ops.checks import *
 from tracer.ops.constants import *
 from tracer.ops.contraction import *
@@ -15,10 +16,12 @@ from tracer.ops.idioms.common import *
 from tracer.ops.idioms.dead_state import *
 from tracer.ops.idioms.loops import *
 from tracer.ops.idioms.matrices import *
+from tracer.ops.idioms.matrix_equations import *
 from tracer.ops.idioms.stacks import *
 from tracer.ops.idioms.terms import *
 from tracer.ops.idioms.windows import *
 from tracer.ops.indexing import *
+from tracer.ops.matrix_functions import *
 from tracer.ops.pointwise import *
 from tracer.ops.reductions import *
 from tracer.ops.selecting import *

@@ -1,4 +1,4 @@
-"""The eigenproblem of a general matrix or pencil, which the host solves."""
+"""The eigenproblems that the host solves: of a general matrix or pencil, and a tridiagonal one."""
 
 from __future__ import annotations
 
@@ -89,3 +89,31 @@ def eig(a: Tensor, *b: Tensor, like: Callable[..., Any]) -> list[Tensor]:
     matrix = Tensor(a.shape, np.promote_types(a.dtype, dtypes.complex64))
     values = Tensor(a.shape[:-1], matrix.dtype)
     return [values, matrix, matrix, matrix, Tensor(values.shape, dtypes.int64)]
+
+
+def _tridiagonal_eigh(band: NDArray, span: tuple[int, int], driver: str) -> Any:
+    if not np.isfinite(band).all():
+        raise np.linalg.LinAlgError
+    (start, stop), d, e = span, band[0], band[1, :-1]
+    if span == (0, len(d)):
+        w, v = scipy.linalg.eigh_tridiagonal(d, e, lapack_driver=driver)
+        around = np.r_[-np.inf, w, np.inf]
+    else:
+        w, v = scipy.linalg.eigh_tridiagonal(d, e, False, "i", (start, stop - 1), True, 0, driver)
+        before, after = (
+            scipy.linalg.eigvalsh_tridiagonal(d, e, "i", (i, i)) if 0 <= i < len(d) else end
+            for i, end in ((start - 1, -np.inf), (stop, np.inf))
+        )
+        around = np.r_[before, w, after]
+    is_close = np.diff(around) <= 32 * np.finfo(band.dtype).eps * abs(band).max()
+    return w, v, is_close[:-1] | is_close[1:]
+
+
+@on_each_matrix("ad.tridiagonal_eigh", _tridiagonal_eigh, Trait.HOST)
+def tridiagonal_eigh(band: Tensor, *, span: tuple[int, int], driver: str) -> list[Tensor]:
+    """A `span` of the values of a symmetric matrix, their vectors, and which are repeated."""
+    *batch, rows, n = band.shape
+    require(rows == 2 and band.kind == "f", "the diagonal, and the one below it")
+    values = Tensor((*batch, span[1] - span[0]), band.dtype)
+    vectors = Tensor((*batch, n, values.shape[-1]), band.dtype)
+    return [values, vectors, Tensor(values.shape, dtypes.bool_)]

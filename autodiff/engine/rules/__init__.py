@@ -1,6 +1,7 @@
 """The derivative of each op, a file for each family. Importing one registers it."""
 
 from autodiff.engine.rules import (
+    banded,
     contraction,
     convolving,
     custom,
@@ -8,6 +9,7 @@ from autodiff.engine.rules import (
     factorising,
     fourier,
     indexing,
+    matrix_functions,
     pointwise,
     reductions,
     shapes,
@@ -17,6 +19,7 @@ from autodiff.engine.rules.registry import INACTIVE, RULES, rule_for
 __all__ = [
     "INACTIVE",
     "RULES",
+    "banded",
     "contraction",
     "convolving",
     "custom",
@@ -24,6 +27,7 @@ __all__ = [
     "factorising",
     "fourier",
     "indexing",
+    "matrix_functions",
     "pointwise",
     "reductions",
     "rule_for",

@@ -72,7 +72,7 @@ def cofactors(adjoints: Adjoints, d: Value, y: Value, a: Value) -> None:
     adjoints.add(a, phase * matmul(ops.conjugate(u), inner, ops.conjugate(vh)))
 
 
-def _gradient_formula(op: Op) -> Callable[[Callable[..., Value]], None]:
+def gradient_formula(op: Op) -> Callable[[Callable[..., Value]], None]:
     """Register `formula(*gradients, *results, a)`, which returns the gradient of `a`."""
 
     def register(formula: Callable[..., Value]) -> None:
@@ -87,7 +87,7 @@ def _gradient_formula(op: Op) -> Callable[[Callable[..., Value]], None]:
     return register
 
 
-@_gradient_formula(ops.as_pseudoinverse)
+@gradient_formula(ops.as_pseudoinverse)
 def pseudoinverse(g: Value, p: Value, a: Value) -> Value:
     """Golub and Pereyra's formula, which holds as long as the rank is constant."""
     ph, gh = dagger(p), dagger(g)
@@ -102,7 +102,7 @@ def _solve_right(x: Value, triangle: Value, *, lower: bool) -> Value:
     return flipped(ops.triangular_solve(triangle, flipped(x), **form))
 
 
-@_gradient_formula(ops.cholesky)
+@gradient_formula(ops.cholesky)
 def cholesky(g: Value, factor: Value, a: Value) -> Value:
     inner = ops.lower_triangle(matmul(dagger(factor), g))
     inner = ops.select(ops.equal(ops.offsets(a.shape), 0), inner * 0.5, inner)
@@ -146,7 +146,7 @@ def lu(adjoints: Adjoints, d: Value, *values: Value) -> None:
     adjoints.add(a, ops.with_rows(permuted, ops.argsort(rows, dimension=a.ndim - 2)))
 
 
-def _nan_where_arbitrary(g: Value, is_arbitrary: Value) -> Value:
+def nan_where_arbitrary(g: Value, is_arbitrary: Value) -> Value:
     """`g`, with NaN for each nonzero entry in the columns that `is_arbitrary` marks."""
     factor = ops.select(is_arbitrary, math.nan, ops.full(is_arbitrary.shape, 1, g.dtype))
     return ops.strong_multiply(g, for_each_column(factor, g))
@@ -164,7 +164,7 @@ def _within_basis(g: Value, basis: Value, count: int) -> tuple[Value, Value]:
     return _columns(g, 0, count) - matmul(tail, matmul(dagger(g_tail), head)), head
 
 
-@_gradient_formula(ops.qr)
+@gradient_formula(ops.qr)
 def qr(gq: Value | None, gr: Value | None, q: Value, r: Value, a: Value) -> Value:
     count = a.shape[-1]
     gq, q = _within_basis(ops.zeros_like(q) if gq is None else gq, q, count)
@@ -206,19 +206,19 @@ def _depends_on_phase(*pairs: tuple[Value, Value]) -> Value:
     return ops.absolute(turn) > largest * math.sqrt(np.finfo(turn.dtype).eps)
 
 
-@_gradient_formula(ops.eigh)
+@gradient_formula(ops.eigh)
 def eigh(gw: Value | None, gv: Value | None, w: Value, v: Value, a: Value) -> Value:
     scaled = v * for_each_column(ops.zeros_like(w) if gw is None else gw, v)
     if gv is not None:
         inverse_gaps, is_arbitrary = _inverse_gaps(w)
         if v.kind == "c":
             is_arbitrary |= _depends_on_phase((gv, v))
-        overlaps = matmul(dagger(v), _nan_where_arbitrary(gv, is_arbitrary))
+        overlaps = matmul(dagger(v), nan_where_arbitrary(gv, is_arbitrary))
         scaled += matmul(v, ops.strong_multiply(overlaps, ops.cast(inverse_gaps, v.dtype)))
     return matmul(scaled, dagger(v))
 
 
-@_gradient_formula(ops.svd)
+@gradient_formula(ops.svd)
 def svd(
     gu: Value | None, gs: Value | None, gvh: Value | None, u: Value, s: Value, vh: Value, a: Value
 ) -> Value:
@@ -233,7 +233,7 @@ def svd(
         is_arbitrary |= s <= _rounding_error(s)
     if a.kind == "c":
         is_arbitrary |= _depends_on_phase((gu, u), (gv, v))
-    gu, gv = _nan_where_arbitrary(gu, is_arbitrary), _nan_where_arbitrary(gv, is_arbitrary)
+    gu, gv = nan_where_arbitrary(gu, is_arbitrary), nan_where_arbitrary(gv, is_arbitrary)
     pu, pv = matmul(dagger(u), gu), matmul(dagger(v), gv)
     ku, kv, across = pu - dagger(pu), pv - dagger(pv), for_each_column(s, pu)
     inner = ops.strong_multiply(ku + kv, ops.cast(inverse_gaps, a.dtype))

@@ -10,6 +10,7 @@ from lowering.platforms import fusion, ordering
 from lowering.platforms.native import (
     arithmetic,
     arrays,
+    banded,
     elementary,
     factorising,
     operations,
@@ -49,6 +50,8 @@ def can_compile(node: Node) -> bool:
         return False
     if node.op in factorising.OPS:
         return factorising.is_small(node)
+    if node.op is ops.banded_solve:
+        return banded.is_narrow(node)
     if node.op.has(Trait.ELEMENTWISE):
         return (node.op, node.operands[-1].kind) in arithmetic.RULES
     return node.op in operations.RULES or node.op in _Compiler.CONTROL

@@ -55,7 +55,7 @@ def _new(frame: Frame, y: Value) -> View:
     return View.of(frame.new_buffer(y.type, y), y.shape)
 
 
-def _swap(x: View, first: Index, second: Index) -> None:
+def swap(x: View, first: Index, second: Index) -> None:
     a, b = x.load(first), x.load(second)
     x.store(first, b)
     x.store(second, a)
@@ -98,9 +98,9 @@ def _factorise(a: View, rows: View, swaps: View, x: Value) -> None:
                     place.set(i.scalar())
             chosen = Position.of(place.get())
             swaps.store((*at, k), chosen.scalar())
-            _swap(rows, (*at, k), (*at, chosen))
+            swap(rows, (*at, k), (*at, chosen))
             for (j,) in points((n,)):
-                _swap(a, (*at, k, j), (*at, chosen, j))
+                swap(a, (*at, k, j), (*at, chosen, j))
             pivot = select(equal(largest.get(), 0), 1, a.load((*at, k, k)))
             for i in _between(k.plus(_ONE), n):
                 a.store((*at, i, k), factor := divide(a.load((*at, i, k)), pivot))

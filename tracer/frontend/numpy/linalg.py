@@ -35,7 +35,7 @@ _SlogdetResult: Any = type(np.linalg.slogdet(np.eye(1)))
 _SVDResult: Any = type(np.linalg.svd(np.eye(1)))
 
 
-def lapack_dtype(*arrays: Array) -> DType:
+def _lapack_dtype(*arrays: Array) -> DType:
     for a in arrays:
         if dtypes.at_least_single(a.dtype) != a.dtype:
             raise TypeError(f"array type {a.dtype} is unsupported in linalg")
@@ -49,7 +49,7 @@ def as_matrices(a: Array, *, square: bool = True, dtype: DType | None = None) ->
         )
     if square and a.shape[-1] != a.shape[-2]:
         raise LinAlgError("Last 2 dimensions of the array must be square")
-    return as_value(a, dtype or lapack_dtype(a))
+    return as_value(a, dtype or _lapack_dtype(a))
 
 
 def fails_if_nan(result: Value, a: Value, cause: str) -> None:
@@ -57,9 +57,9 @@ def fails_if_nan(result: Value, a: Value, cause: str) -> None:
     raise_if(ops.any_true(ops.is_nan(result)) & ~ops.any_true(ops.is_nan(a)), LinAlgError, cause)
 
 
-def linear_system(a: Array, b: Array) -> tuple[Value, Value]:
+def _linear_system(a: Array, b: Array) -> tuple[Value, Value]:
     """Both sides of `a @ x = b` as stacks of matrices, with one batch shape and dtype."""
-    dtype = lapack_dtype(a, b)
+    dtype = _lapack_dtype(a, b)
     left, right = as_matrices(a, dtype=dtype), as_value(b[:, None] if b.ndim == 1 else b, dtype)
     if right.ndim < 2 or right.shape[-2] != left.shape[-1]:
         raise ValueError(f"solve: the shapes {a.shape} and {b.shape} do not match")
@@ -69,7 +69,7 @@ def linear_system(a: Array, b: Array) -> tuple[Value, Value]:
     )
 
 
-def like_right_side(solution: Value, b: Array) -> Value:
+def _like_right_side(solution: Value, b: Array) -> Value:
     return ops.reshaped(solution, solution.shape[:-1]) if b.ndim == 1 else solution
 
 
@@ -81,7 +81,7 @@ def solved(a: Value, b: Value) -> Value:
 
 @implements(np.linalg.solve)
 def solve(a: Array, b: Array) -> Value:
-    return like_right_side(solved(*linear_system(a, b)), b)
+    return _like_right_side(solved(*_linear_system(a, b)), b)
 
 
 @implements(np.linalg.inv)
@@ -175,13 +175,13 @@ def qr(a: Array, mode: str = "reduced") -> Any:
     return r if mode == "r" else _QRResult(q, r)
 
 
-def _significant(s: Array, cutoff: Array) -> Array:
+def significant(s: Array, cutoff: Array) -> Array:
     return s > np.expand_dims(cutoff, -1) * np.max(s, -1, keepdims=True, initial=0)
 
 
 def _inverted(s: Value, cutoff: Array) -> Value:
     values: Array = fresh(s)
-    return as_value(np.where(_significant(values, cutoff), 1 / values, 0), s.dtype)
+    return as_value(np.where(significant(values, cutoff), 1 / values, 0), s.dtype)
 
 
 def pseudoinverse(a: Value, cutoff: Array) -> Value:
@@ -189,12 +189,12 @@ def pseudoinverse(a: Value, cutoff: Array) -> Value:
     u, s, vh = _svd(a)
     v, values = ops.dagger(vh), fresh(s)
     product = ops.matmul(v * ops.for_each_column(_inverted(s, cutoff), v), ops.dagger(u))
-    is_dropped = _significant(values, 4 * _default_cutoff(a)) & ~_significant(values, cutoff)
+    is_dropped = significant(values, 4 * default_cutoff(a)) & ~significant(values, cutoff)
     truncates = ops.for_each_matrix(as_value(np.any(is_dropped, -1)), product)
     return ops.select(truncates, product, ops.as_pseudoinverse(a, ops.stop_gradient(product)))
 
 
-def _default_cutoff(a: Array | Value) -> float:
+def default_cutoff(a: Array | Value) -> float:
     return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
 
 
@@ -202,32 +202,34 @@ def _default_cutoff(a: Array | Value) -> float:
 def pinv(a: Array, rcond: Array = None, hermitian: bool = False, *, rtol: Array = 1e-15) -> Value:
     matrices = as_hermitian(a, lower=True) if hermitian else as_matrices(a, square=False)
     cutoff = rtol if rcond is None else rcond
-    return pseudoinverse(matrices, _default_cutoff(matrices) if cutoff is None else cutoff)
+    return pseudoinverse(matrices, default_cutoff(matrices) if cutoff is None else cutoff)
+
+
+def least_squares(a: Value, b: Value, cutoff: float) -> tuple[Array, ...]:
+    """For a tall matrix that lacks full rank, the residuals are NaN where NumPy's are empty."""
+    cutoff = cutoff if cutoff >= 0 else float(np.finfo(a.dtype).eps) / 2
+    u, values, vh = _svd(a)
+    s, v, right = fresh(values), ops.dagger(vh), fresh(b)
+    # Applying one factor at a time is more accurate. The pseudoinverse gives only the derivative.
+    scaled = fresh(v * ops.for_each_column(_inverted(values, cutoff), v))
+    accurate = scaled @ (fresh(ops.dagger(u)) @ right)
+    rough = fresh(pseudoinverse(a, cutoff)) @ right
+    solution = rough + fresh(ops.stop_gradient(as_value(accurate - rough)))
+    rank = np.sum(significant(s, cutoff), -1, dtype=np.int32)
+    squares = squared_magnitude(right - fresh(a) @ solution).sum(-2)
+    rows, columns = a.shape[-2:]
+    residuals = np.where(rank[..., None] == columns, squares, np.nan)
+    return solution, residuals if rows > columns else residuals[..., :0], rank, s
 
 
 @implements(np.linalg.lstsq)
 def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, ...]:
-    """For a tall matrix that lacks full rank, the residuals are NaN where NumPy's are empty."""
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise LinAlgError(f"Incompatible dimensions: {a.shape} and {b.shape}")
-    matrix = as_matrices(a, square=False, dtype=lapack_dtype(a, b))
-    rcond = _default_cutoff(matrix) if rcond is None else rcond
-    rcond = rcond if rcond >= 0 else float(np.finfo(matrix.dtype).eps) / 2
-    u, values, vh = _svd(matrix)
-    s, v = fresh(values), ops.dagger(vh)
-    # Applying one factor at a time is more accurate. The pseudoinverse gives only the derivative.
-    scaled = fresh(v * ops.for_each_column(_inverted(values, rcond), v))
-    accurate, rough = scaled @ (fresh(ops.dagger(u)) @ b), fresh(pseudoinverse(matrix, rcond)) @ b
-    solution = rough + fresh(ops.stop_gradient(as_value(accurate - rough)))
-    rank = np.sum(_significant(s, rcond), dtype=np.int32)
-    squares = np.atleast_1d(squared_magnitude(b - a @ solution).sum(0))
-    is_tall = a.shape[0] > a.shape[1]
-    return (
-        solution,
-        np.where(rank == a.shape[1], squares, np.nan) if is_tall else squares[:0],
-        rank,
-        s,
-    )
+    matrix = as_matrices(a, square=False, dtype=_lapack_dtype(a, b))
+    right = as_value(b[:, None] if b.ndim == 1 else b, matrix.dtype)
+    x, *rest = least_squares(matrix, right, default_cutoff(matrix) if rcond is None else rcond)
+    return x[:, 0] if b.ndim == 1 else x, *rest
 
 
 @implements(np.linalg.matrix_rank)
@@ -242,7 +244,7 @@ def matrix_rank(
     if tol is not None:
         return np.sum(s > np.expand_dims(tol, -1), -1)
     return np.sum(
-        _significant(s, _default_cutoff(as_matrices(A, square=False)) if rtol is None else rtol), -1
+        significant(s, default_cutoff(as_matrices(A, square=False)) if rtol is None else rtol), -1
     )
 
 
