@@ -46,7 +46,7 @@ def elementwise_samples(op):
         return sample(op, 1.6 + wave(3), around=lambda q: [op(2.5, q)])
     if op in (ops.bessel_i0e, ops.bessel_i1e):
         sample(op, 30 * wave(9))
-    offset = 1.6 if op is ops.acosh else 0.5
+    offset = {ops.acosh: 1.6, ops.ndtri_exp: -0.8}.get(op, 0.5)
     kinds = [
         [offset + 0.4 * wave(2, 3, phase=i) for i in (0, 1)],
         [0.3 + wave(2, 3, phase=i, dtype=complex) for i in (0, 1)],
@@ -98,7 +98,11 @@ sample(
 )
 sample(ops.bitcast, M, dtype=dtypes.int64)
 for _op in REGISTRY.values():
-    if _op.has(Trait.ELEMENTWISE) and all(_op is not s.op for s in SAMPLES):
+    if (
+        _op.has(Trait.ELEMENTWISE)
+        and not _op.has(Trait.HOST)
+        and all(_op is not s.op for s in SAMPLES)
+    ):
         elementwise_samples(_op)
 
 sample(ops.broadcast_in_dim, wave(3, 1, 2), shape=(2, 4, 3, 2), broadcast_dimensions=(2, 1, 0))

@@ -82,7 +82,7 @@ partials(ops.maximum, lambda d, y, a, b: _share(d, a, b), lambda d, y, a, b: _sh
 partials(ops.minimum, lambda d, y, a, b: _share(d, b, a), lambda d, y, a, b: _share(d, a, b))
 partials(ops.absolute, lambda d, y, x: d * ops.sign(x))
 partials(ops.next_after, lambda d, y, x, towards: d, None)
-partials(ops.reduce_precision, lambda d, y, x: d)
+partials(ops.reduce_precision, lambda d, y, x, **bits: d)
 partials(ops.select, None, lambda d, y, c, a, b: d.where(c), lambda d, y, c, a, b: d.where(~c))
 
 partials(ops.sqrt, lambda d, y, x: d / (2 * y))

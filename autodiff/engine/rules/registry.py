@@ -84,11 +84,12 @@ def partials(op: Op, *for_each_operand: Partial | None) -> None:
         assert d is not None
         for x, partial in zip(node.operands, for_each_operand, strict=True):
             if partial and adjoints.wants(x):
-                adjoints.add(x, partial(Differential(d), *node.results, *node.operands).value)
+                term = partial(Differential(d), *node.results, *node.operands, **node.attrs)
+                adjoints.add(x, term.value)
 
     def forward(node: Node, tangents: Tangents) -> Tangents:
         terms = [
-            partial(Differential(t), *node.results, *node.operands).value
+            partial(Differential(t), *node.results, *node.operands, **node.attrs).value
             for t, partial in zip(tangents, for_each_operand, strict=True)
             if partial and t is not None
         ]

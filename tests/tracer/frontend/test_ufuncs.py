@@ -11,7 +11,14 @@ import autodiff as ad
 from tests.support.references import TOLERANCES, assert_same, check, wave
 from tracer.frontend.registry import IMPLEMENTATIONS
 
+# Of SciPy's, those that stay in their operands' precision. The others have tests of their own.
+OF_SCIPY = (
+    "digamma entr erf erfc erfinv expit expm1 gamma gammaln gammasgn log1p log_expit log_ndtr "
+    "logit ndtr rel_entr xlog1py xlogy"
+)
 UFUNCS = [f for f in IMPLEMENTATIONS if isinstance(f, np.ufunc) and not f.signature]
+UFUNCS = [f for f in UFUNCS if getattr(np, f.__name__, None) is f]
+UFUNCS += [getattr(special, name) for name in OF_SCIPY.split()]
 WITH_METHODS = [f for f in UFUNCS if f.reduce in IMPLEMENTATIONS]
 each_ufunc = pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda f: f.__name__)
 
