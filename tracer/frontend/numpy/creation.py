@@ -43,16 +43,21 @@ def _is_in_order(a: Traced, order: str | None) -> bool | None:
     return blank.flags.f_contiguous if is_fortran(a, order) else blank.flags.c_contiguous
 
 
+_COPY_MODES: dict[Any, bool | None] = dict(zip(np._CopyMode, (True, False, None), strict=True))
+"""The array API's wrappers pass these."""
+
+
 @implements_exactly(np.array)
 def array(
     object: Raw,
     dtype: Any = None,
     *,
-    copy: bool | None = True,
+    copy: Any = True,
     order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
 ) -> Array:
+    copy = _COPY_MODES.get(copy, copy)
     a = source = as_array(object)
     dtype = a.dtype if dtype is None else dtypes.supported(dtype)
     can_stand = (
