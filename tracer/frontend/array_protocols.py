@@ -14,6 +14,7 @@ from tracer.frontend.foreign_arrays import has_own_semantics
 from tracer.frontend.registry import Function
 
 _CONVERSIONS = {np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray}
+_PLACEMENTS = frozenset({"device", "like"})
 _METHODS = {np.amax: "max", np.amin: "min", np.around: "round"}
 _ASK_FOR_NO_METHOD = {np.copy, np.dot, np.conjugate}
 
@@ -57,7 +58,7 @@ def _conversion_of(function: Function, x: Any, rest: Any, options: Any) -> tuple
 
 
 def as_numpy_sees(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    if ("like" in kwargs or "device" in kwargs) and _is_numpys(function):
+    if kwargs and not _PLACEMENTS.isdisjoint(kwargs) and _is_numpys(function):
         kwargs = {name: x for name, x in kwargs.items() if not _is_placement(name, x)}
     if not _has_an_offer(args) or not _is_numpys(function):
         return args, kwargs

@@ -141,8 +141,12 @@ def vecmat(a: Array, b: Array, *, dtype: Any = None) -> Array:
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(a: Array, b: Array, *, axis: int = -1, dtype: Any = None) -> Array:
+def vecdot(
+    a: Array, b: Array, *, axis: int = -1, dtype: Any = None, keepdims: bool = False
+) -> Array:
     a, b = (np.moveaxis(x, axis, -1) for x in (a.conj(), b))
+    if keepdims:
+        return np.expand_dims(np.vecdot(a, b, dtype=dtype), axis)
     return _stacked_product(np.vecdot, a, "k", b, "k", dtype)
 
 

@@ -46,10 +46,16 @@ def as_series(alist: Raw, trim: bool = True) -> list[Array]:
     return [(trimseq(a) if trim else a).astype(checked[0].dtype) for a in arrays]
 
 
+@implements_exactly(polyutils.mapparms)
+def mapparms(old: Raw, new: Raw) -> tuple[Any, Any]:
+    """With a rule, a compiled loop may call it on constants."""
+    return polyutils.mapparms(old, new)
+
+
 @implements_exactly(polyutils.mapdomain)
 def mapdomain(x: Raw, old: Raw, new: Raw) -> Any:
     """NumPy would put a series into an array of objects."""
-    offset, scale = polyutils.mapparms(old, new)
+    offset, scale = mapparms(old, new)
     return offset + scale * (x if isinstance(x, _SERIES) or np.isscalar(x) else as_array(x))
 
 
