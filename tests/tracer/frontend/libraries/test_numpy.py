@@ -124,7 +124,7 @@ OF_A_MATRIX = [
     lambda m: (np.maximum.reduceat(m, [0, 3], 1), np.vecdot(m, m, axis=0, keepdims=True)),
     lambda m: np.nanvar(m[:, :3] + GAPS, 1, mean=m[:, :1], correction=1),
     lambda m: np.nanpercentile(
-        m[:, :3] + GAPS, [60], 1, weights=m[0, :3] ** 2, method="inverted_cdf"
+        m[:, :3] + GAPS, [60], 1, weights=m[:, :3] ** 2, method="inverted_cdf"
     ),
     lambda m: np.unpackbits(np.packbits(m > 0, 0, bitorder="little"), 1, -3),
     lambda m: (
@@ -149,6 +149,7 @@ def test_every_method_of_quantiles():
     assert_same(interpreted(f, GAPS, q)(GAPS, q), f(GAPS, q))
 
 
+@pytest.mark.exhaustive
 def test_sets_in_xla():
     assert_same(ad.compile(as_sets)(V), as_sets(V))
 

@@ -45,7 +45,8 @@ def in_several_dimensions(c, u):
 
 
 def fitted(c, u):
-    p, status = Chebyshev.fit(GRID * u[0], np.polyval(c, GRID), [0, 2], w=2 + GRID, full=True)
+    x, y = GRID * u[0], np.polyval(c, GRID)
+    p, status = Chebyshev.fit(x, y, [0, 2], [x[0], x[-1]], w=2 + GRID, full=True)
     return p.convert().coef, status, Chebyshev.interpolate(lambda x: np.exp(u[1] * x), 3).coef
 
 
