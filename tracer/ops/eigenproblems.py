@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
 from tracer.ir import Tensor, Trait, require
 from tracer.ops.factorising import on_each_matrix
+
+Options = tuple[tuple[str, Hashable], ...]
 
 DEFECTIVE = -1
 """The cluster of an eigenvalue that lacks a full set of vectors, or is infinite."""
@@ -95,6 +97,7 @@ def _tridiagonal_eigh(band: NDArray, span: tuple[int, int], driver: str) -> Any:
     if not np.isfinite(band).all():
         raise np.linalg.LinAlgError
     (start, stop), d, e = span, band[0], band[1, :-1]
+    driver = "auto" if driver == "sterf" else driver  # which has no vectors
     if span == (0, len(d)):
         w, v = scipy.linalg.eigh_tridiagonal(d, e, lapack_driver=driver)
         around = np.r_[-np.inf, w, np.inf]
@@ -117,3 +120,18 @@ def tridiagonal_eigh(band: Tensor, *, span: tuple[int, int], driver: str) -> lis
     values = Tensor((*batch, span[1] - span[0]), band.dtype)
     vectors = Tensor((*batch, n, values.shape[-1]), band.dtype)
     return [values, vectors, Tensor(values.shape, dtypes.bool_)]
+
+
+def _is_opposite(
+    ours: NDArray, *arrays: NDArray, like: Callable[..., Any], item: int, options: Options
+) -> Any:
+    if not all(np.isfinite(x).all() for x in arrays):
+        raise np.linalg.LinAlgError
+    theirs = like(*arrays, **dict(options))[item]
+    return [np.vecdot(ours, theirs, axis=0).real < 0 if theirs.shape == ours.shape else False]
+
+
+@on_each_matrix("ad.is_opposite", _is_opposite, Trait.HOST)
+def is_opposite(vectors: Tensor, *arrays: Tensor, **call: Any) -> Tensor:
+    """For each column, whether it has the other sign in `like(*arrays, **options)[item]`."""
+    return Tensor((*vectors.shape[:-2], vectors.shape[-1]), dtypes.bool_)

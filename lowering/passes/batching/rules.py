@@ -46,6 +46,7 @@ for _op in (
     ops.no_rule,
     *(ops.eig, ops.tridiagonal_eigh, ops.banded_solve, ops.matrix_power, ops.polar_factor),
     *(ops.sylvester, ops.riccati, ops.schur, ops.complex_schur, ops.hessenberg, ops.qr_pivots),
+    ops.is_opposite,
     *(ops.as_determinant, ops.as_log_determinant, ops.as_pseudoinverse),
 ):
     batches(_op)(functools.partial(_with_leading_axis, _op))

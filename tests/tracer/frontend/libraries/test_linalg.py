@@ -4,14 +4,24 @@
 
 import re
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
 import scipy.linalg as sl
+from numpy.linalg import LinAlgError
 
 import autodiff as ad
-from tests.support.references import assert_same, leaves, wave, weighted
-from tests.support.rules import check_rule, implementations_reached, interpreted, registered_by
+from tests.support.references import (
+    assert_gradients,
+    assert_same,
+    check,
+    finite_differences,
+    leaves,
+    wave,
+    weighted,
+)
+from tests.support.rules import check_rule, interpreted, registered_by
 from tracer.frontend.scipy.linalg.arguments import VERSION
 
 EYE = np.eye(3)
@@ -56,7 +66,9 @@ REST = """
 cx(np.linalg.eigvals(stack)); eig(y, left=True); eigvals(a, b); eigvals(a, homogeneous_eigvals=True)
 sizes(eigh(y, z, lower=False, subset_by_index=(1, 2))); sizes(eigh(a, b, type=3)); eigvalsh(y, z, type=2)
 sizes(eig_banded(half)); eigvals_banded(band, True, select="i", select_range=(0, 1))
-eigvalsh_tridiagonal(u, v[:2])
+eigvalsh_tridiagonal(u, v[:2]); eigh(a); eigh(a, driver="evd"); eigh(a, b); eigh(a, b, subset_by_index=[0, 1])
+eigh(a, lower=False, subset_by_index=[1, 2]); eig_banded(band); eig_banded(band, select="i", select_range=[1, 3])
+svd(tall, False, lapack_driver="gesvd"); np.where(issymmetric(H(a)) & ~ishermitian(y, rtol=0.1), a, 0)
 solve(z, u, assume_a="pos"); solve(z, a, True, assume_a="her"); solve(z, w, assume_a="sym")
 solve(a, u, assume_a="upper triangular"); solve(a, b, transposed=True); solve(t, u)
 solve(a, u, assume_a="diagonal"); solve(a, u, assume_a="tridiagonal"); inv(y)
@@ -89,7 +101,7 @@ list(eigh_tridiagonal(tall, tall[:, 1:])); fractional_matrix_power(stack, t).rea
 VALUES_ONLY = "schur(a); schur(a, 'complex', sort='rhp'); rsf2csf(*schur(b)); hessenberg(z, True)"
 VARYING = """
 sizes(null_space(tall.T)); sizes(null_space(a - a.mean(0))); sizes(orth(tall[:, :2] @ a[:2]))
-eigh(b, subset_by_value=(2, np.inf), eigvals_only=True)
+eigh(b, subset_by_value=(2, np.inf)); eigh_tridiagonal(u, v[:2], select="v", select_range=(0, 9))
 """
 
 
@@ -172,9 +184,150 @@ def test_results_whose_size_depends_on_values(expression):
 
 
 def test_the_tables_reach_every_function():
-    with implementations_reached() as reached:
-        ad.code_hlo(lambda x: sl.norm(x), 1.0, optimize=False)
-    registered = registered_by("tracer.frontend.scipy.linalg")
-    named = set(re.findall(r"(\w+)\(", CORE + REST + VALUES_ONLY + VARYING))
-    assert registered[sl.norm] in reached
-    assert not set(registered) - {NAMESPACE.get(name) for name in named}
+    called = {
+        NAMESPACE.get(name) for name in re.findall(r"(\w+)\(", CORE + REST + VALUES_ONLY + VARYING)
+    }
+    assert not registered_by("tracer.frontend.scipy.linalg").keys() - called
+
+
+def run(f, *args):
+    return interpreted(f, *args)(*args)
+
+
+def test_a_dtype_that_depends_on_values_is_the_librarys_outside_compile():
+    def f(a, b):
+        return (
+            np.linalg.eig(a + a.T),
+            np.linalg.eigvals(a),
+            sl.eig(b + b.T),
+            sl.sqrtm(-b @ b.T),
+            sl.logm(b),
+        )
+
+    check(lambda a: f(a, INPUTS["b"] + a / 9), INPUTS["a"])
+
+
+def test_lapacks_order_and_signs_for_a_large_matrix():
+    a = np.random.default_rng(0).normal(size=(90, 90))
+    for f in (np.linalg.eig, np.linalg.eigvals):
+        assert_same(run(f, a), f(a))
+
+
+def test_repeated_eigenvalues_are_right_or_nan():
+    def cubes(a):
+        return np.sum(np.linalg.eigvals(a) ** 3).real
+
+    def largest(a):
+        return np.max(abs(np.linalg.eigvals(a)))
+
+    def first(a):
+        return np.linalg.eigvals(a)[0].real
+
+    def slopes(a):
+        fs, along = (cubes, largest, first), INPUTS["a"]
+        return [(np.sum(ad.grad(f)(a) * along), ad.pushforward(f, a)(along)) for f in fs]
+
+    at, basis, double = interpreted(slopes, EYE), INPUTS["b"], np.diag([1.0, 1, 2])
+    for form in (double, double + np.diag([1, 0], 1)):
+        for a in (form, basis @ form @ np.linalg.inv(basis)):
+            of_cubes, of_largest, _ = at(a)
+            expected = np.sum(3 * (a @ a).T * INPUTS["a"]) if form is double else np.nan
+            np.testing.assert_allclose(of_cubes[0], expected)
+            slope = np.sum(finite_differences(largest, [a])[0] * INPUTS["a"])
+            np.testing.assert_allclose(of_largest, slope, 1e-7)
+        assert np.isnan(at(form)[2]).all()
+
+
+def test_expm_at_any_norm_with_one_program():
+    a, weights = INPUTS["a"], INPUTS["b"]
+    rates = abs(a) - np.diag(abs(a).sum(1))
+    f = interpreted(lambda a: (sl.expm(a), ad.grad(lambda a: np.sum(sl.expm(a) * weights))(a)), a)
+    for x in (0 * a, 1e-9 * a, 200 * a, 1e4 * (a - a.T), 1e4 * rates, np.triu(1e3 * a, 1)):
+        for got, expected in zip(f(x), (sl.expm(x), sl.expm_frechet(x.T, weights)[1]), strict=True):
+            np.testing.assert_allclose(got, expected, 0, 1e-10 * abs(expected).max())
+    chain = np.diag([-1e12, -1e-6, -1]) + np.diag([1e12, 1e-6], -1)
+    np.testing.assert_allclose(f(chain)[0], sl.expm(chain), 1e-12)
+    assert np.isnan(f(a * np.nan)[0]).all()
+
+
+def test_the_polar_factor_of_a_flat_cloud():
+    """One singular value is zero, so its vectors are arbitrary, but their plane is not."""
+    check_rule(lambda a: sl.polar(a * [1, 1, 0])[0][:, :2], INPUTS["a"], order=1)
+
+
+def time_steps(band, half, v):
+    for _ in range(20):
+        v = np.tanh(sl.solve_banded((2, 1), band, v) / 9) + sl.solveh_banded(half, v).real
+    return weighted(v)
+
+
+@pytest.mark.cpu
+def test_banded_solves_in_a_loop_need_no_host():
+    args = INPUTS["band"], INPUTS["half"], INPUTS["v"]
+    f = ad.compile(lambda *xs: ad.gradient(time_steps, *xs))
+    with mock.patch.object(sl, "get_lapack_funcs", side_effect=AssertionError):
+        gradients = f(*args)
+        with pytest.raises(LinAlgError, match="singular"):
+            f(0 * args[0], *args[1:])
+        with pytest.raises(LinAlgError, match="positive definite"):
+            f(args[0], -args[1], args[2])
+    assert_gradients(gradients, time_steps, args)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("sides", [(0, 0), (1, 1), (0, 2), (3, 0), (2, 3), (6, 5)])
+@pytest.mark.parametrize("n", [1, 2, 23])
+def test_bands_of_any_shape_in_a_loop(sides, n):
+    def f(bands, x):
+        for _ in range(20):
+            x = 1 / (3 + abs(sl.solve_banded(sides, bands, x)))
+        return weighted(x)
+
+    bands, x = wave(sum(sides) + 1, n, dtype=complex), wave(n, 2)
+    bands[sides[1]] += 0.5 if all(sides) else 3
+    both = ad.vmap(ad.value_and_grad(f, (0, 1)))
+    args = np.stack([bands, 2 * bands]), np.stack([x, x])
+    assert_same(got := ad.compile(both)(*args), run(both, *args), 1e-9)
+    np.testing.assert_allclose(got[0][0], f(bands, x))
+
+
+def test_xla_calls_the_host_ops_under_vmap():
+    def f(a):
+        parts = (
+            sl.sqrtm(a @ a.T),
+            sl.polar(a),
+            np.linalg.eig(a),
+            sl.solve_discrete_are(a, a, EYE, EYE),
+        )
+        return weighted([parts, sl.solve_banded((1, 1), a, a), sl.eigh(a)])
+
+    gradients = ad.compile(ad.vmap(ad.grad(f)))(stack := INPUTS["stack"])
+    assert_gradients([gradients], lambda xs: f(xs[0]) + f(xs[1]), [stack])
+
+
+BAD_INPUT = {
+    LinAlgError: """
+np.linalg.eig(a * np.nan); solve(-b, u, assume_a="pos"); solve_banded((1, 1), 0 * a, u); expm(tall)
+cholesky_banded(-half); solveh_banded(-half, v); eigh(a, -b); solve_circulant(u * 0 + 1, u)
+solve_continuous_are(EYE, 0 * a, EYE, EYE)
+""",
+    ValueError: """
+solve(tall, u); solve(a, v); solve(a, u, assume_a="any"); solve_banded((1, 1), band, v); eig(a * np.inf)
+eigh(a, subset_by_index=(1, 3)); companion(0 * u); solve_discrete_are(a, a, a, EYE); polar(a, "up")
+""",
+}
+
+
+@pytest.mark.parametrize(
+    ("error", "expression"),
+    [(error, x) for error, table in BAD_INPUT.items() for x in cases(table)],
+)
+def test_bad_input_raises_as_in_the_library(error, expression):
+    for call in (library, run):
+        with pytest.raises(error):
+            call(*as_function(expression))
+
+
+def test_a_complex_root_is_not_dropped_under_compile():
+    with pytest.raises(ValueError, match="give it a complex matrix"):
+        run(sl.sqrtm, -EYE)

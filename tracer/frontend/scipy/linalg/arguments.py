@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy
 
 from tracer import ops
 from tracer.arrays.conversion import as_value
+from tracer.arrays.traced import fresh
 from tracer.base import dtypes
 from tracer.base.dtypes import DType
 from tracer.frontend.numpy.ufuncs import broadcast_shape
@@ -83,3 +85,13 @@ def one_flag(flags: Array) -> bool:
     """SciPy repeats the `lower` of a factor for each matrix of a batch."""
     (flag,) = set(np.ravel(flags).tolist())
     return bool(flag)
+
+
+def signs_of(like: Function, item: int, vectors: Array, *arrays: Value, **options: Any) -> Array:
+    """A row of factors that turn `vectors` into those that SciPy returns as its result `item`.
+
+    XLA has one LAPACK driver for each problem, and another one would choose other signs.
+    """
+    operands = map(ops.stop_gradient, (as_value(vectors), *arrays))
+    flags = ops.is_opposite(*operands, like=like, item=item, options=tuple(options.items()))
+    return (1 - 2 * fresh(flags).astype(vectors.dtype))[..., None, :]

@@ -17,6 +17,7 @@ from tracer.frontend.scipy.linalg.arguments import (
     matrix,
     require_finite,
     require_square,
+    signs_of,
     square,
     stacks,
 )
@@ -126,7 +127,7 @@ def rq(
     return r if mode == "r" else (r, q)
 
 
-@implements_lapack(scipy.linalg.svd)
+@implements_lapack(scipy.linalg.svd, on_host=True)
 def svd(
     a: Array,
     full_matrices: bool = True,
@@ -137,7 +138,13 @@ def svd(
 ) -> Any:
     if lapack_driver not in ("gesdd", "gesvd"):
         raise ValueError(f"there is no LAPACK driver {lapack_driver!r}")
-    parts = la.svd(fresh(matrix(a, check_finite)), full_matrices, compute_uv)
+    parts = la.svd(fresh(matrices := matrix(a, check_finite)), full_matrices, compute_uv)
+    if compute_uv and lapack_driver == "gesvd":
+        (u, _, vh), rank = parts, min(a.shape[-2:])
+        options = {"full_matrices": False, "lapack_driver": lapack_driver}
+        signs = signs_of(scipy.linalg.svd, 0, u[..., :rank], matrices, **options)
+        u[..., :rank] *= signs
+        vh[..., :rank, :] *= signs.mT
     return tuple(parts) if compute_uv else parts
 
 
@@ -160,7 +167,7 @@ def orth(A: Array, rcond: Array = None) -> Any:
     return u[:, _is_in_range(A, s, rcond, len(s))]
 
 
-@implements_lapack(scipy.linalg.null_space)
+@implements_lapack(scipy.linalg.null_space, on_host=True)
 def null_space(
     A: Array,
     rcond: Array = None,

@@ -16,12 +16,16 @@ from tracer.frontend.registry import Array, Function, Raw, unsupported
 from tracer.frontend.scipy.linalg.arguments import (
     common_dtype,
     implements_lapack,
+    matrix,
     require_finite,
     require_square,
+    signs_of,
     stacks,
 )
 from tracer.ir import Value
 from tracer.recording.trace import raise_if
+
+_EVERYWHERE = -np.inf, np.inf
 
 
 def _pencil(a: Array, b: Array, check_finite: bool) -> list[Value]:
@@ -75,20 +79,25 @@ def eigvals(
     return eig(a, b, False, False, False, False, check_finite, homogeneous_eigvals)
 
 
-def _chosen(w: Array, by_index: Any, by_value: Any) -> Any:
-    """The key that selects among the sorted eigenvalues `w`."""
+def _span(by_index: Any, count: int) -> tuple[int, int]:
+    first, last = (0, count - 1) if by_index is None else map(int, by_index)
+    if by_index is not None and not 0 <= first <= last < count:
+        raise ValueError(f"the eigenvalues {first} to {last} are not among {count}")
+    return first, last + 1
+
+
+def _selected(w: Array, v: Array, signed: Function | None, by_index: Any, by_value: Any) -> Any:
+    """A subset of the sorted values, and of the vectors if there is a way to get them `signed`."""
+    key: Any = slice(*_span(by_index, w.shape[-1]))
+    parts = [w[..., key], signed(v[..., key])] if signed else [w[..., key]]
     if by_value is not None:
         if w.ndim > 1:
             raise unsupported("a selection by value from a batch", "Select by index.")
         low, high = map(as_array, by_value)
         raise_if(as_value(~(low < high)), ValueError, "the interval of eigenvalues is empty")
-        return (low < w) & (w <= high)
-    if by_index is None:
-        return slice(None)
-    first, last = map(int, by_index)
-    if not 0 <= first <= last < w.shape[-1]:
-        raise ValueError(f"the eigenvalues {first} to {last} are not among {w.shape[-1]}")
-    return slice(first, last + 1)
+        key = (low < w) & (w <= high)
+        parts = [x[..., key] for x in parts]
+    return tuple(parts) if signed else parts[0]
 
 
 def _over(factor: Value, x: Value, *, daggered: bool = False) -> Value:
@@ -108,7 +117,7 @@ def _definite_pencil(a: Value, b: Value, lower: bool, type: int) -> tuple[Value,
     return w, ops.matmul(factor, v) if type == 3 else _over(factor, v, daggered=True)
 
 
-@implements_lapack(scipy.linalg.eigh)
+@implements_lapack(scipy.linalg.eigh, on_host=True)
 def eigh(
     a: Array,
     b: Array = None,
@@ -134,8 +143,18 @@ def eigh(
         w, v = map(fresh, _definite_pencil(first, second[0], lower, type))
     else:
         w, v = map(fresh, la.eigh(fresh(first), "L" if lower else "U"))
-    key = _chosen(w, subset_by_index, subset_by_value)
-    return w[..., key] if eigvals_only else (w[..., key], v[..., key])
+    options = {"lower": bool(lower), "type": type, "driver": driver}
+    if subset_by_index is not None:
+        options["subset_by_index"] = tuple(map(int, subset_by_index))
+    if subset_by_value is not None:
+        options["subset_by_value"] = _EVERYWHERE
+    is_all = subset_by_index is None and subset_by_value is None
+    is_xlas = is_all and (driver == "evd" or (second and driver in (None, "gvd")))
+
+    def signed(v: Array) -> Array:
+        return v if is_xlas else v * signs_of(scipy.linalg.eigh, 1, v, first, *second, **options)
+
+    return _selected(w, v, None if eigvals_only else signed, subset_by_index, subset_by_value)
 
 
 @implements_lapack(scipy.linalg.eigvalsh)
@@ -153,19 +172,23 @@ def eigvalsh(
     driver: str | None = None,
 ) -> Any:
     subset = {"subset_by_index": subset_by_index, "subset_by_value": subset_by_value}
-    return eigh(a, b, lower=lower, type=type, check_finite=check_finite, driver=driver, **subset)[0]
+    options = {"lower": lower, "type": type, "check_finite": check_finite, "driver": driver}
+    return eigh(a, b, eigvals_only=True, **options, **subset)
 
 
-def _subset(select: str | int, select_range: Any) -> dict[str, Any]:
+def _subset(select: str | int, select_range: Any) -> tuple[Any, Any]:
+    """The range by index and the range by value, or None."""
     kind = select.lower() if isinstance(select, str) else select
     if kind in ("a", "all", 0):
-        return {}
-    if kind not in ("v", "value", 1, "i", "index", 2):
-        raise ValueError(f"select must be 'a', 'v' or 'i', not {select!r}")
-    return {"subset_by_value" if kind in ("v", "value", 1) else "subset_by_index": select_range}
+        return None, None
+    if kind in ("v", "value", 1):
+        return None, select_range
+    if kind in ("i", "index", 2):
+        return tuple(map(int, select_range)), None
+    raise ValueError(f"select must be 'a', 'v' or 'i', not {select!r}")
 
 
-@implements_lapack(scipy.linalg.eig_banded)
+@implements_lapack(scipy.linalg.eig_banded, on_host=True)
 def eig_banded(
     a_band: Array,
     lower: bool = False,
@@ -179,10 +202,16 @@ def eig_banded(
     width, n = a_band.shape[-2:]
     i, j = np.ogrid[:n, :n]
     rows = i - j + (0 if lower else width - 1)
-    require_finite(check_finite, a_band)
-    dense = np.where((rows >= 0) & (rows < width), a_band[..., rows % width, j], 0)
-    options = _subset(select, select_range)
-    return eigh(dense, lower=lower, eigvals_only=eigvals_only, check_finite=False, **options)
+    band = matrix(a_band, check_finite)
+    dense = np.where((rows >= 0) & (rows < width), fresh(band)[..., rows % width, j], 0)
+    w, v = map(fresh, la.eigh(dense, "L" if lower else "U"))
+    by_index, by_value = _subset(select, select_range)
+    options = {"lower": bool(lower), "select": select, "select_range": by_index or _EVERYWHERE}
+
+    def signed(v: Array) -> Array:
+        return v * signs_of(scipy.linalg.eig_banded, 1, v, band, **options)
+
+    return _selected(w, v, None if eigvals_only else signed, by_index, by_value)
 
 
 @implements_lapack(scipy.linalg.eigvals_banded)
@@ -215,11 +244,13 @@ def eigh_tridiagonal(
         raise ValueError(f"`d` must be one longer than `e`, but they are {d.shape} and {e.shape}")
     require_finite(check_finite, d, e)
     rows = stacks(d[..., None, :], np.pad(e[..., None, :], [(0, 0)] * e.ndim + [(0, 1)]))
-    band, subset = ops.concatenate(*rows, dimension=rows[0].ndim - 2), _subset(select, select_range)
-    span = _chosen(d, subset.get("subset_by_index"), None).indices(d.shape[-1])[:2]
+    band = ops.concatenate(*rows, dimension=rows[0].ndim - 2)
+    by_index, by_value = _subset(select, select_range)
+    if lapack_driver == "auto" and (by_index or by_value is not None):
+        lapack_driver = "stebz"
+    span = _span(by_index, d.shape[-1])
     w, v, _ = map(fresh, ops.tridiagonal_eigh.emit(band, span=span, driver=lapack_driver))
-    key = _chosen(w, None, subset.get("subset_by_value"))
-    return w[..., key] if eigvals_only else (w[..., key], v[..., key])
+    return _selected(w, v, None if eigvals_only else lambda v: v, None, by_value)
 
 
 @implements_lapack(scipy.linalg.eigvalsh_tridiagonal, on_host=True)

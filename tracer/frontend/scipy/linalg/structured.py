@@ -15,14 +15,16 @@ from tracer.arrays.traced import fresh
 from tracer.base import dtypes
 from tracer.frontend.numpy import linalg as la
 from tracer.frontend.numpy.ufuncs import broadcast_shape
-from tracer.frontend.registry import Array, Raw, implements
+from tracer.frontend.registry import Array, Function, Raw, implements
 from tracer.frontend.scipy.linalg.arguments import (
     VERSION,
     columns,
     common_dtype,
     implements_lapack,
     like_columns,
+    matrix,
     require_finite,
+    require_square,
     system,
 )
 from tracer.ir import Value
@@ -209,3 +211,15 @@ def solve_circulant(
         raise_if(as_value(is_null), LinAlgError, "the circulant matrix is nearly singular")
     x = np.fft.ifft(np.where(is_null, 0, np.fft.fft(b) / np.where(is_null, 1, spectrum)))
     return np.moveaxis(x if "c" in (c.dtype.kind, b.dtype.kind) else x.real, -1, outaxis)
+
+
+def _register_symmetry(function: Function, mirrored: Callable[[Array], Array]) -> None:
+    @implements(function)
+    def has_symmetry(a: Array, atol: Array = None, rtol: Array = None) -> Array:
+        require_square(matrix(a, check_finite=False))
+        atol, rtol = (0 if x is None else x for x in (atol, rtol))
+        return np.all(np.isclose(a, mirrored(a), rtol, atol), (-2, -1))
+
+
+_register_symmetry(scipy.linalg.issymmetric, lambda a: a.mT)
+_register_symmetry(scipy.linalg.ishermitian, lambda a: a.mT.conj())
