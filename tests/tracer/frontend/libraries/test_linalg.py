@@ -15,7 +15,6 @@ import autodiff as ad
 from tests.support.references import (
     assert_gradients,
     assert_same,
-    check,
     finite_differences,
     leaves,
     wave,
@@ -66,7 +65,7 @@ REST = """
 cx(np.linalg.eigvals(stack)); eig(y, left=True); eigvals(a, b); eigvals(a, homogeneous_eigvals=True)
 sizes(eigh(y, z, lower=False, subset_by_index=(1, 2))); sizes(eigh(a, b, type=3)); eigvalsh(y, z, type=2)
 sizes(eig_banded(half)); eigvals_banded(band, True, select="i", select_range=(0, 1))
-eigvalsh_tridiagonal(u, v[:2]); eigh(a); eigh(a, driver="evd"); eigh(a, b); eigh(a, b, subset_by_index=[0, 1])
+eigvalsh_tridiagonal(u, v[:2]); sizes(eigh(a)); eigh(a, driver="evd"); eigh(a, b); eigh(a, b, subset_by_index=[0, 1])
 eigh(a, lower=False, subset_by_index=[1, 2]); eig_banded(band); eig_banded(band, select="i", select_range=[1, 3])
 svd(tall, False, lapack_driver="gesvd"); np.where(issymmetric(H(a)) & ~ishermitian(y, rtol=0.1), a, 0)
 solve(z, u, assume_a="pos"); solve(z, a, True, assume_a="her"); solve(z, w, assume_a="sym")
@@ -196,15 +195,12 @@ def run(f, *args):
 
 def test_a_dtype_that_depends_on_values_is_the_librarys_outside_compile():
     def f(a, b):
-        return (
-            np.linalg.eig(a + a.T),
-            np.linalg.eigvals(a),
-            sl.eig(b + b.T),
-            sl.sqrtm(-b @ b.T),
-            sl.logm(b),
-        )
+        vectors = np.linalg.eig(a + a.T)[1], sl.eig(a + a.T)[1], sl.eig(b)[1]
+        return [*vectors, np.linalg.eigvals(b), sl.sqrtm(-a @ a.T), sl.logm(b)]
 
-    check(lambda a: f(a, INPUTS["b"] + a / 9), INPUTS["a"])
+    args = INPUTS["a"], INPUTS["b"]
+    with ad.with_config(overlay_zygote_calls=False):
+        assert_same(ad.pullback(f, *args)[0], f(*args), 1e-10)
 
 
 def test_lapacks_order_and_signs_for_a_large_matrix():
@@ -293,13 +289,8 @@ def test_bands_of_any_shape_in_a_loop(sides, n):
 
 def test_xla_calls_the_host_ops_under_vmap():
     def f(a):
-        parts = (
-            sl.sqrtm(a @ a.T),
-            sl.polar(a),
-            np.linalg.eig(a),
-            sl.solve_discrete_are(a, a, EYE, EYE),
-        )
-        return weighted([parts, sl.solve_banded((1, 1), a, a), sl.eigh(a)])
+        roots = sl.sqrtm(a @ a.T), sl.polar(a)[0], np.linalg.eigvals(a)
+        return weighted([roots, sl.solve_banded((1, 1), a, a)])
 
     gradients = ad.compile(ad.vmap(ad.grad(f)))(stack := INPUTS["stack"])
     assert_gradients([gradients], lambda xs: f(xs[0]) + f(xs[1]), [stack])

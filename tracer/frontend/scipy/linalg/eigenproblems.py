@@ -149,10 +149,13 @@ def eigh(
     if subset_by_value is not None:
         options["subset_by_value"] = _EVERYWHERE
     is_all = subset_by_index is None and subset_by_value is None
-    is_xlas = is_all and (driver == "evd" or (second and driver in (None, "gvd")))
+    # "evd" and "gvd" have XLA's signs. Those of the default, "evr", are only rounding noise.
+    keeps_signs = is_all and driver in (None, "evr", "evd", "gvd")
 
     def signed(v: Array) -> Array:
-        return v if is_xlas else v * signs_of(scipy.linalg.eigh, 1, v, first, *second, **options)
+        return (
+            v if keeps_signs else v * signs_of(scipy.linalg.eigh, 1, v, first, *second, **options)
+        )
 
     return _selected(w, v, None if eigvals_only else signed, subset_by_index, subset_by_value)
 
