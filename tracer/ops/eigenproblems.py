@@ -25,12 +25,16 @@ _ALWAYS_IN_ONE_ORDER = 75
 
 def _matching(found: NDArray, wanted: NDArray) -> NDArray:
     """The permutation that takes `found` to about `wanted`."""
-    distances = np.nan_to_num(abs(wanted[:, None] - found), nan=0, posinf=np.finfo("f").max)
+    distances = np.nan_to_num(abs(wanted[:, None] - found), nan=0, posinf=1e30)
     order = np.empty(len(found), int)
     for i, row in enumerate(distances):
         order[i] = row.argmin()
         distances[:, order[i]] = np.inf
     return order
+
+
+def _oppose(ours: NDArray, theirs: NDArray) -> Any:
+    return np.sum(ours.conj() * theirs, 0).real < 0
 
 
 def _clusters(w: NDArray, errors: NDArray) -> NDArray:
@@ -44,6 +48,11 @@ def _clusters(w: NDArray, errors: NDArray) -> NDArray:
     return labels
 
 
+def _shared(labels: NDArray) -> list[NDArray]:
+    """A mask for each label that occurs more than once."""
+    return [labels == label for label in np.flatnonzero(np.bincount(labels) > 1)]
+
+
 def _duals(a: NDArray, w: NDArray, left: NDArray, right: NDArray, images: NDArray) -> Any:
     """The rows of the inverse of `images`. Each is accurate even if others do not exist."""
     eps, rows = float(np.finfo(a.dtype).eps), left.conj().T
@@ -52,14 +61,15 @@ def _duals(a: NDArray, w: NDArray, left: NDArray, right: NDArray, images: NDArra
     largest = abs(w).max(where=np.isfinite(w), initial=0)
     errors = 8 * math.sqrt(len(w)) * eps * np.fmax(sensitivity, largest)
     labels = _clusters(w, errors)
-    for label in np.flatnonzero(np.bincount(labels) > 1):
-        own = labels == label
-        overlaps = rows[own] @ images[:, own]
-        if np.linalg.svdvals(overlaps)[-1] > eps**0.25 * abs(images[:, own]).max():
-            duals[own] = np.linalg.solve(overlaps, rows[own])
-        else:
+    for own in _shared(labels):
+        least = np.linalg.svdvals(rows[own] @ images[:, own])[-1]
+        if least <= eps**0.25 * abs(images[:, own]).max():
             labels[own] = DEFECTIVE
-    labels[~(np.isfinite(w) & np.isfinite(duals).all(1))] = DEFECTIVE
+    labels[~np.isfinite(w)] = DEFECTIVE
+    # Left and right vectors of distinct values are orthogonal only up to the error over the gap.
+    for own in _shared(_clusters(np.where(labels == DEFECTIVE, np.nan, w), errors / eps**0.5)):
+        duals[own] = np.linalg.solve(rows[own] @ images[:, own], rows[own])
+    labels[~np.isfinite(duals).all(1)] = DEFECTIVE
     return np.where(labels[:, None] == DEFECTIVE, rows, duals), labels
 
 
@@ -74,7 +84,7 @@ def _eig(a: NDArray, *b: NDArray, like: Callable[..., Any]) -> Any:
         order = _matching(w, theirs[0] if like is np.linalg.eig else theirs)
         w, left, right = w[order], left[:, order], right[:, order]
         if like is np.linalg.eig:
-            right = right * np.where(np.vecdot(right, theirs[1], axis=0).real < 0, -1, 1)
+            right = right * np.where(_oppose(right, theirs[1]), -1, 1)
     duals, clusters = _duals(a, w, left, right, b[0] @ right if b else right)
     return w, right, duals, left, clusters
 
@@ -128,7 +138,7 @@ def _is_opposite(
     if not all(np.isfinite(x).all() for x in arrays):
         raise np.linalg.LinAlgError
     theirs = like(*arrays, **dict(options))[item]
-    return [np.vecdot(ours, theirs, axis=0).real < 0 if theirs.shape == ours.shape else False]
+    return [_oppose(ours, theirs) if theirs.shape == ours.shape else False]
 
 
 @on_each_matrix("ad.is_opposite", _is_opposite, Trait.HOST)

@@ -50,8 +50,8 @@ def _over_shifted(band: Value, w: Value, v: Value, g: Value) -> Value:
     diagonal = ops.select(is_fixed, 1, d - ops.spread(w, v.shape, (last,)))
     rows = (ops.reshaped(x, (*w.shape, 1, v.shape[last])) for x in (above, diagonal, below))
     right = ops.reshaped(ops.select(is_fixed, 0, projected(g)), (*v.shape, 1))
-    form = {"above": 1, "transposed": False, "definite": False}
-    x, _ = ops.banded_solve.emit(ops.concatenate(*rows, dimension=last), right, **form)
+    shifted = ops.concatenate(*rows, dimension=last)
+    x, _ = ops.banded_solve.emit(shifted, right, above=1, transposed=False, definite=False)
     return projected(ops.reshaped(x, v.shape))
 
 

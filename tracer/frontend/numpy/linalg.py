@@ -144,7 +144,7 @@ def _svd(a: Value, *, full: bool = False) -> tuple[Value, ...]:
 
 
 def _hermitian_svd(a: Array) -> tuple[Value, ...]:
-    w, u = map(fresh, eigh(a))
+    w, u = list[Array](map(fresh, eigh(a)))
     order = np.argsort(abs(w))[..., ::-1]
     w, u = np.take_along_axis(w, order, -1), np.take_along_axis(u, order[..., None, :], -1)
     vh = np.where(np.signbit(w)[..., None], -u.mT, u.mT).conj()
@@ -215,7 +215,7 @@ def least_squares(a: Value, b: Value, cutoff: float) -> tuple[Array, ...]:
     accurate = scaled @ (fresh(ops.dagger(u)) @ right)
     rough = fresh(pseudoinverse(a, cutoff)) @ right
     solution = rough + fresh(ops.stop_gradient(as_value(accurate - rough)))
-    rank = np.sum(significant(s, cutoff), -1, dtype=np.int32)
+    rank: Array = np.sum(significant(s, cutoff), -1, dtype=np.int32)
     squares = squared_magnitude(right - fresh(a) @ solution).sum(-2)
     rows, columns = a.shape[-2:]
     residuals = np.where(rank[..., None] == columns, squares, np.nan)

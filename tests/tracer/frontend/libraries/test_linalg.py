@@ -234,6 +234,13 @@ def test_repeated_eigenvalues_are_right_or_nan():
         assert np.isnan(at(form)[2]).all()
 
 
+def test_a_triple_eigenvalue_that_rounding_splits():
+    slope = interpreted(ad.grad(lambda a: np.sum(np.linalg.eigvals(a) ** 3).real), np.eye(4))
+    for basis in np.random.default_rng(1).normal(size=(300, 4, 4)):
+        a = basis @ np.diag([1, 1, 1, 3]) @ np.linalg.inv(basis)
+        np.testing.assert_allclose(slope(a), 3 * (a @ a).T, 0, 1e-8 * abs(a @ a).max())
+
+
 def test_expm_at_any_norm_with_one_program():
     a, weights = INPUTS["a"], INPUTS["b"]
     rates = abs(a) - np.diag(abs(a).sum(1))

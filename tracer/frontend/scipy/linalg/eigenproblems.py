@@ -143,7 +143,7 @@ def eigh(
         w, v = map(fresh, _definite_pencil(first, second[0], lower, type))
     else:
         w, v = map(fresh, la.eigh(fresh(first), "L" if lower else "U"))
-    options = {"lower": bool(lower), "type": type, "driver": driver}
+    options: dict[str, Any] = {"lower": bool(lower), "type": type, "driver": driver}
     if subset_by_index is not None:
         options["subset_by_index"] = tuple(map(int, subset_by_index))
     if subset_by_value is not None:
@@ -175,7 +175,7 @@ def eigvalsh(
     driver: str | None = None,
 ) -> Any:
     subset = {"subset_by_index": subset_by_index, "subset_by_value": subset_by_value}
-    options = {"lower": lower, "type": type, "check_finite": check_finite, "driver": driver}
+    options: Any = {"lower": lower, "type": type, "check_finite": check_finite, "driver": driver}
     return eigh(a, b, eigvals_only=True, **options, **subset)
 
 
