@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from tracer.base.dtypes import NDArray
 from tracer.ir import Tensor, Trait, require
 from tracer.ops.factorising import on_each_matrix
 
+Options = tuple[tuple[str, Hashable], ...]
+
 DEFECTIVE = -1
 """The cluster of an eigenvalue that lacks a full set of vectors, or is infinite."""
 
@@ -23,12 +25,16 @@ _ALWAYS_IN_ONE_ORDER = 75
 
 def _matching(found: NDArray, wanted: NDArray) -> NDArray:
     """The permutation that takes `found` to about `wanted`."""
-    distances = np.nan_to_num(abs(wanted[:, None] - found), nan=0, posinf=np.finfo("f").max)
+    distances = np.nan_to_num(abs(wanted[:, None] - found), nan=0, posinf=1e30)
     order = np.empty(len(found), int)
     for i, row in enumerate(distances):
         order[i] = row.argmin()
         distances[:, order[i]] = np.inf
     return order
+
+
+def _oppose(ours: NDArray, theirs: NDArray) -> Any:
+    return np.sum(ours.conj() * theirs, 0).real < 0
 
 
 def _clusters(w: NDArray, errors: NDArray) -> NDArray:
@@ -42,6 +48,11 @@ def _clusters(w: NDArray, errors: NDArray) -> NDArray:
     return labels
 
 
+def _shared(labels: NDArray) -> list[NDArray]:
+    """A mask for each label that occurs more than once."""
+    return [labels == label for label in np.flatnonzero(np.bincount(labels) > 1)]
+
+
 def _duals(a: NDArray, w: NDArray, left: NDArray, right: NDArray, images: NDArray) -> Any:
     """The rows of the inverse of `images`. Each is accurate even if others do not exist."""
     eps, rows = float(np.finfo(a.dtype).eps), left.conj().T
@@ -50,14 +61,15 @@ def _duals(a: NDArray, w: NDArray, left: NDArray, right: NDArray, images: NDArra
     largest = abs(w).max(where=np.isfinite(w), initial=0)
     errors = 8 * math.sqrt(len(w)) * eps * np.fmax(sensitivity, largest)
     labels = _clusters(w, errors)
-    for label in np.flatnonzero(np.bincount(labels) > 1):
-        own = labels == label
-        overlaps = rows[own] @ images[:, own]
-        if np.linalg.svdvals(overlaps)[-1] > eps**0.25 * abs(images[:, own]).max():
-            duals[own] = np.linalg.solve(overlaps, rows[own])
-        else:
+    for own in _shared(labels):
+        least = np.linalg.svdvals(rows[own] @ images[:, own])[-1]
+        if least <= eps**0.25 * abs(images[:, own]).max():
             labels[own] = DEFECTIVE
-    labels[~(np.isfinite(w) & np.isfinite(duals).all(1))] = DEFECTIVE
+    labels[~np.isfinite(w)] = DEFECTIVE
+    # Left and right vectors of distinct values are orthogonal only up to the error over the gap.
+    for own in _shared(_clusters(np.where(labels == DEFECTIVE, np.nan, w), errors / eps**0.5)):
+        duals[own] = np.linalg.solve(rows[own] @ images[:, own], rows[own])
+    labels[~np.isfinite(duals).all(1)] = DEFECTIVE
     return np.where(labels[:, None] == DEFECTIVE, rows, duals), labels
 
 
@@ -72,7 +84,7 @@ def _eig(a: NDArray, *b: NDArray, like: Callable[..., Any]) -> Any:
         order = _matching(w, theirs[0] if like is np.linalg.eig else theirs)
         w, left, right = w[order], left[:, order], right[:, order]
         if like is np.linalg.eig:
-            right = right * np.where(np.vecdot(right, theirs[1], axis=0).real < 0, -1, 1)
+            right = right * np.where(_oppose(right, theirs[1]), -1, 1)
     duals, clusters = _duals(a, w, left, right, b[0] @ right if b else right)
     return w, right, duals, left, clusters
 
@@ -95,6 +107,7 @@ def _tridiagonal_eigh(band: NDArray, span: tuple[int, int], driver: str) -> Any:
     if not np.isfinite(band).all():
         raise np.linalg.LinAlgError
     (start, stop), d, e = span, band[0], band[1, :-1]
+    driver = "auto" if driver == "sterf" else driver  # which has no vectors
     if span == (0, len(d)):
         w, v = scipy.linalg.eigh_tridiagonal(d, e, lapack_driver=driver)
         around = np.r_[-np.inf, w, np.inf]
@@ -117,3 +130,18 @@ def tridiagonal_eigh(band: Tensor, *, span: tuple[int, int], driver: str) -> lis
     values = Tensor((*batch, span[1] - span[0]), band.dtype)
     vectors = Tensor((*batch, n, values.shape[-1]), band.dtype)
     return [values, vectors, Tensor(values.shape, dtypes.bool_)]
+
+
+def _is_opposite(
+    ours: NDArray, *arrays: NDArray, like: Callable[..., Any], item: int, options: Options
+) -> Any:
+    if not all(np.isfinite(x).all() for x in arrays):
+        raise np.linalg.LinAlgError
+    theirs = like(*arrays, **dict(options))[item]
+    return [_oppose(ours, theirs) if theirs.shape == ours.shape else False]
+
+
+@on_each_matrix("ad.is_opposite", _is_opposite, Trait.HOST)
+def is_opposite(vectors: Tensor, *arrays: Tensor, **call: Any) -> Tensor:
+    """For each column, whether it has the other sign in `like(*arrays, **options)[item]`."""
+    return Tensor((*vectors.shape[:-2], vectors.shape[-1]), dtypes.bool_)
