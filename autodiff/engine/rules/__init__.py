@@ -4,13 +4,13 @@ from autodiff.engine.rules import (
     contraction,
     convolving,
     custom,
-    distributions,
     factorising,
     fourier,
     indexing,
     pointwise,
     reductions,
     shapes,
+    special,
 )
 from autodiff.engine.rules.registry import INACTIVE, RULES, rule_for
 
@@ -20,7 +20,6 @@ __all__ = [
     "contraction",
     "convolving",
     "custom",
-    "distributions",
     "factorising",
     "fourier",
     "indexing",
@@ -28,4 +27,5 @@ __all__ = [
     "reductions",
     "rule_for",
     "shapes",
+    "special",
 ]

@@ -82,7 +82,7 @@ def partials(op: Op, *for_each_operand: Partial | None) -> None:
     def reverse(adjoints: Adjoints, node: Node, seeds: Tangents) -> None:
         (d,) = seeds
         assert d is not None
-        for x, partial in zip(node.operands, for_each_operand, strict=True):
+        for x, partial in zip(node.operands, for_each_operand[: len(node.operands)], strict=True):
             if partial and adjoints.wants(x):
                 term = partial(Differential(d), *node.results, *node.operands, **node.attrs)
                 adjoints.add(x, term.value)
@@ -90,7 +90,7 @@ def partials(op: Op, *for_each_operand: Partial | None) -> None:
     def forward(node: Node, tangents: Tangents) -> Tangents:
         terms = [
             partial(Differential(t), *node.results, *node.operands, **node.attrs).value
-            for t, partial in zip(tangents, for_each_operand, strict=True)
+            for t, partial in zip(tangents, for_each_operand[: len(tangents)], strict=True)
             if partial and t is not None
         ]
         return [_total(terms)]

@@ -8,10 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tracer.base.dtypes import float64
 from tracer.ir import Value
 from tracer.ops import pointwise as p
 from tracer.ops.constants import full_like
-from tracer.ops.idioms.common import equal, is_inf
+from tracer.ops.idioms.common import cast, equal, is_inf, magnitude
 
 ROOT_HALF, ROOT_PI, ROOT_TWO_PI = math.sqrt(0.5), math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
@@ -28,6 +29,11 @@ def power_series(x: Value, coefficients: Sequence[float]) -> Value:
 
 def is_whole(x: Value) -> Value:
     return equal(p.floor(x), x)
+
+
+def truncated(n: Value) -> Value:
+    """A count or an order as a float, which SciPy truncates if it is given as one."""
+    return cast(n, float64) if n.kind != "f" else p.select(n < 0, p.ceil(n), p.floor(n))
 
 
 def parity(n: Value) -> Value:
@@ -50,10 +56,19 @@ def exprel(x: Value) -> Value:
 
 def log1p_ratio(x: Value) -> Value:
     """`log1p(x) / x`."""
-    is_small = p.absolute(x) < 0.05
+    is_small = magnitude(x) < 0.05
     near = power_series(p.select(is_small, -x, 0), [1 / k for k in range(1, 17)])
     far = p.select(is_small, 1, x)
     return p.select(is_small, near, p.log1p(far) / far)
+
+
+def sine_ratio(x: Value, *, is_hyperbolic: bool = False) -> Value:
+    """`sin(x) / x` or `sinh(x) / x`."""
+    is_small = magnitude(x) < 0.5
+    near, far = p.select(is_small, x, 0), p.select(is_small, 1, x)
+    coefficients = [1 / math.factorial(k) for k in range(1, 17, 2)]
+    series = power_series(near * near if is_hyperbolic else -near * near, coefficients)
+    return p.select(is_small, series, (p.sinh if is_hyperbolic else p.sin)(far) / far)
 
 
 def erfcx(x: Value) -> Value:
@@ -79,6 +94,18 @@ def log_gamma_ratio(x: Value, step: Value, plainly: Value | None = None) -> Valu
     x, step = p.select(is_large, x, 10), p.select(is_large, step, 0)
     leading = (x - 0.5) * p.log1p(step / x) + step * (p.log(x + step) - 1)
     return p.select(is_large, leading + (remainder(x + step) - remainder(x)), plainly)
+
+
+def reflected_gamma(x: Value) -> tuple[Value, Value]:
+    """Gamma is `exp(logarithm) / divisor`. Both are smooth, and the divisor is 0 at the poles."""
+    is_left = x < 0.5
+    logarithm = p.lgamma(p.select(is_left, 1 - x, x))
+    return p.select(is_left, -logarithm, logarithm), p.select(is_left, sin_pi(x) / math.pi, 1)
+
+
+def reciprocal_gamma(x: Value) -> Value:
+    logarithm, divisor = reflected_gamma(x)
+    return p.select(is_inf(x), 0, p.strong_multiply(divisor, p.exp(-logarithm)))
 
 
 def log_beta(a: Value, b: Value) -> Value:

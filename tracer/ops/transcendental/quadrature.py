@@ -196,3 +196,27 @@ def ive(v: NDArray, x: NDArray, orders: Orders) -> NDArray:
         term = math.comb(n, k) * sine * kve(v, x, orders=(n - k,))
         result[is_negative] += 2 / math.pi * np.exp(-2 * x) * term
     return np.where(is_negative, (-1) ** n * result, result)
+
+
+@_in_blocks
+def _by_trapezoids(*shifts: NDArray, orders: Orders) -> NDArray:
+    """In `log t`, the integrand is analytic in a wide strip, and so this rule converges fast."""
+    logarithms = np.log(shifts)
+    finite = np.where(np.isfinite(logarithms), logarithms, np.nan)
+    low, high = np.fmin.reduce(finite), np.fmax.reduce(finite)
+    step, margin = 0.4, 76
+    u = low + np.arange(-margin, np.fmax.reduce(high - low, initial=0) + margin, step)[:, None]
+    exponent = u - sum(n / 2 * np.logaddexp(u, x) for n, x in zip(orders, logarithms, strict=True))
+    diverges = sum(n * (x == 0) for n, x in zip(orders, shifts, strict=True)) > 1
+    return np.where(diverges, np.inf, step * np.sum(np.exp(exponent), 0))
+
+
+def carlson(*shifts: NDArray, halves: Orders) -> Any:
+    """The integral over `t > 0` of the product of each `(t + shift) ** (-half / 2)`."""
+    ordered = [shifts[i] for i in np.argsort(halves)]
+    match sorted(halves):
+        case [1, 1, 1]:
+            return 2 * special.elliprf(*ordered)
+        case [1, 1, 3]:
+            return 2 / 3 * special.elliprd(*ordered)
+    return _by_trapezoids(*shifts, orders=halves)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from tracer import ops
 from tracer.frontend.kernels import Kernel
-from tracer.frontend.scipy.special.tables import as_host_ops, differentiated_as, whole
+from tracer.frontend.scipy.special.tables import as_host_ops, differentiated_as
 from tracer.ir import Value
 from tracer.ops import transcendental as host
+from tracer.ops.idioms.special import truncated
 
 
 def _snedecor(m: Value, n: Value, x: Value) -> Value:
@@ -23,7 +24,7 @@ def _snedecor_quantile(m: Value, n: Value, p: Value) -> Value:
 
 def _binomial(function: Kernel) -> Kernel:
     def formula(k: Value, n: Value, p: Value) -> Value:
-        k, n = ops.floor(k), whole(n)
+        k, n = ops.floor(k), truncated(n)
         is_inside = (k >= 0) & (k < n)
         a, b = (ops.select(is_inside, x, 1) for x in (k + 1, n - k))
         return ops.select(is_inside, function(a, b, p), 0)
@@ -32,7 +33,7 @@ def _binomial(function: Kernel) -> Kernel:
 
 
 as_host_ops("gammainc gammaincc gammaincinv gammainccinv betainc betaincc betaincinv betainccinv")
-as_host_ops("stdtr stdtrit owens_t")
+as_host_ops("stdtr stdtrit chndtr chndtrix owens_t")
 differentiated_as(
     {
         "chdtr": lambda v, x: host.gammainc(0.5 * v, 0.5 * x),
@@ -44,15 +45,15 @@ differentiated_as(
         "gdtria": lambda p, a, x: host.gammaincinv(a, p) / x,
         "pdtr": lambda k, mean: host.gammaincc(ops.floor(k) + 1, mean),
         "pdtrc": lambda k, mean: host.gammainc(ops.floor(k) + 1, mean),
-        "pdtri": lambda k, p: host.gammainccinv(whole(k) + 1, p),
+        "pdtri": lambda k, p: host.gammainccinv(truncated(k) + 1, p),
         "fdtr": _snedecor,
         "fdtrc": lambda m, n, x: -_snedecor(m, n, x),
         "fdtri": _snedecor_quantile,
         "bdtr": _binomial(host.betaincc),
         "bdtrc": _binomial(host.betainc),
         "bdtri": _binomial(host.betainccinv),
-        "nbdtr": lambda k, n, p: host.betainc(whole(n), whole(k) + 1, p),
-        "nbdtrc": lambda k, n, p: host.betaincc(whole(n), whole(k) + 1, p),
-        "nbdtri": lambda k, n, p: host.betaincinv(whole(n), whole(k) + 1, p),
+        "nbdtr": lambda k, n, p: host.betainc(truncated(n), truncated(k) + 1, p),
+        "nbdtrc": lambda k, n, p: host.betaincc(truncated(n), truncated(k) + 1, p),
+        "nbdtri": lambda k, n, p: host.betaincinv(truncated(n), truncated(k) + 1, p),
     }
 )

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from tracer import ops
-from tracer.frontend.scipy.special.tables import in_own_precision, in_plain_ops
+from tracer.frontend.scipy.special.tables import differentiated_as, in_own_precision, in_plain_ops
 from tracer.ir import Value
-from tracer.ops.idioms.special import exprel, log1p_ratio
+from tracer.ops.idioms.special import exprel, log1p_ratio, parity
 
 
 def _times_log(x: Value, y: Value, logarithm: Value) -> Value:
@@ -57,6 +57,43 @@ def _log_of_inverse_box_cox(y: Value, power: Value) -> Value:
     return ops.select(is_small, near, far)
 
 
+def _kl_divergence(x: Value, y: Value) -> Value:
+    entropy = _relative_entropy(x, y)
+    return ops.select((x < 0) | (y < 0) | (x > 0) & ops.equal(y, 0), entropy, entropy - x + y)
+
+
+def _huber(delta: Value, r: Value) -> Value:
+    size = ops.absolute(r)
+    loss = ops.select(size <= delta, 0.5 * r * r, delta * (size - 0.5 * delta))
+    return ops.select(delta < 0, math.inf, loss)
+
+
+def _pseudo_huber(delta: Value, r: Value) -> Value:
+    """`delta * (hypot(delta, r) - delta)`, without its cancellation."""
+    is_flat = ops.equal(delta, 0) & ops.equal(r, 0)
+    ratio = r / (ops.hypot(ops.select(is_flat, 1, delta), r) + delta)
+    loss = ops.select(ops.is_inf(r), ops.strong_multiply(delta, math.inf), delta * ratio * r)
+    return ops.select(delta < 0, math.inf, loss)
+
+
+def _cosm1(x: Value) -> Value:
+    sine = ops.sin(0.5 * x)
+    return -2 * sine * sine
+
+
+def _sine_of_degrees(x: Value, quarters: int = 0) -> Value:
+    """After `quarters` more right angles. It is exact at those; SciPy gives up on huge angles."""
+    nearest = ops.round_even(x / 90)
+    rest, turned = (x - 90 * nearest) * (math.pi / 180), nearest + quarters
+    y = parity(0.5 * turned) * ops.select(parity(turned) > 0, ops.sin(rest), ops.cos(rest))
+    return ops.select(ops.absolute(x) > 1e14, 0, y)
+
+
+def _tangent_of_degrees(x: Value, *, is_inverted: bool = False) -> Value:
+    top, bottom = _sine_of_degrees(x, is_inverted), _sine_of_degrees(x, not is_inverted)
+    return ops.select(ops.equal(bottom, 0) & ops.not_equal(top, 0), math.inf, ops.strong_divide(top, bottom))
+
+
 in_own_precision(
     {
         "expit": ops.logistic,
@@ -68,14 +105,28 @@ in_own_precision(
         "xlog1py": lambda x, y: _times_log(x, y, ops.log1p(y)),
         "entr": lambda x: ops.select(x < 0, -math.inf, -_xlogy(x, x)),
         "rel_entr": _relative_entropy,
+        "kl_div": _kl_divergence,
+        "huber": _huber,
+        "pseudo_huber": _pseudo_huber,
+        "cbrt": ops.cbrt,
+        "exp2": ops.exp2,
+        "exp10": lambda x: ops.power(10, x),
+        "cosm1": _cosm1,
+        "round": ops.round_even,
     }
 )
 in_plain_ops(
     {
         "exprel": exprel,
+        "sindg": _sine_of_degrees,
+        "cosdg": lambda x: _sine_of_degrees(x, 1),
+        "tandg": _tangent_of_degrees,
+        "cotdg": lambda x: _tangent_of_degrees(x, is_inverted=True),
+        "radian": lambda d, m, s: ((60 * d + m) * 60 + s) * (math.pi / 648000),
         "boxcox": lambda x, power: _box_cox(ops.log(x), power),
         "boxcox1p": lambda x, power: _box_cox(ops.log1p(x), power),
         "inv_boxcox": lambda y, power: ops.exp(_log_of_inverse_box_cox(y, power)),
         "inv_boxcox1p": lambda y, power: ops.expm1(_log_of_inverse_box_cox(y, power)),
     }
 )
+differentiated_as({"powm1": ops.power})

@@ -8,9 +8,11 @@ from scipy import special
 
 from tracer import ops
 from tracer.frontend.python_math import implement_math
-from tracer.frontend.scipy.special.tables import in_double, in_own_precision
+from tracer.frontend.scipy.special import tables
+from tracer.frontend.scipy.special.tables import as_complex, by_kind, in_double, valued_by_scipy
 from tracer.ir import Value
-from tracer.ops.idioms.special import ROOT_HALF, erfcx
+from tracer.ops import transcendental as host
+from tracer.ops.idioms.special import ROOT_HALF, ROOT_TWO_PI, erfcx, power_series
 
 
 def _normal_cdf(x: Value) -> Value:
@@ -29,21 +31,45 @@ def _log_normal_cdf(x: Value) -> Value:
     return ops.select(x < edge, tail, near)
 
 
-in_own_precision(
-    {
-        "erf": ops.erf,
-        "erfc": ops.erfc,
-        "erfcx": in_double(erfcx),
-        "ndtr": _normal_cdf,
-        "log_ndtr": _log_normal_cdf,
-        "erfinv": ops.erf_inv,
-        "erfcinv": lambda y: -ROOT_HALF * ops.ndtri(0.5 * y),
-        "ndtri": ops.ndtri,
-        "ndtri_exp": in_double(ops.ndtri_exp),
-        "i0e": ops.bessel_i0e,
-        "i1e": ops.bessel_i1e,
-    }
+def _complex_normal_cdf(z: Value) -> Value:
+    return 0.5 * host.erfc(z * -ROOT_HALF)
+
+
+def _complex_log_normal_cdf(z: Value) -> Value:
+    is_left = ops.real(z) < 0
+    left, right = ops.select(is_left, z, 0), ops.select(is_left, 0, z)
+    tail = ops.log(host.erfcx(left * -ROOT_HALF)) - 0.5 * left * left
+    return ops.select(is_left, tail, ops.log1p(-_complex_normal_cdf(-right)))
+
+
+def _voigt(x: Value, sigma: Value, gamma: Value) -> Value:
+    """Where the Gaussian underflows or has no width, a series around the Lorentzian."""
+    z = ops.make_complex(x, gamma)
+    is_far = ops.magnitude(z) > 40 * sigma
+    width, inverse = ops.select(is_far, 1, sigma), 1 / ops.select(is_far, z, 1)
+    near = ops.real(host.wofz(z * as_complex(ROOT_HALF / width))) / (ROOT_TWO_PI * width)
+    ratio = as_complex(ops.select(is_far, sigma, 0)) * inverse
+    series = power_series(ratio * ratio, [1, 1, 3, 15, 105, 945, 10395, 135135])
+    return ops.select(is_far, -ops.imag(series * inverse) / math.pi, near)
+
+
+_REAL_AND_COMPLEX = {
+    "erf": (ops.erf, host.erf),
+    "erfc": (ops.erfc, host.erfc),
+    "erfcx": (in_double(erfcx), host.erfcx),
+    "ndtr": (_normal_cdf, _complex_normal_cdf),
+    "log_ndtr": (_log_normal_cdf, valued_by_scipy("log_ndtr", _complex_log_normal_cdf)),
+}
+
+tables.in_own_precision(
+    {name: by_kind(x, in_double(z)) for name, (x, z) in _REAL_AND_COMPLEX.items()}, on_host=True
 )
+tables.in_own_precision({"erfinv": ops.erf_inv, "ndtri": ops.ndtri})
+tables.in_plain_ops(
+    {"erfcinv": lambda y: -ROOT_HALF * ops.ndtri(0.5 * y), "ndtri_exp": ops.ndtri_exp}
+)
+tables.as_host_ops("erfi dawsn wofz")
+tables.differentiated_as({"voigt_profile": _voigt})
 
 implement_math(math.erf, special.erf)
 implement_math(math.erfc, special.erfc)

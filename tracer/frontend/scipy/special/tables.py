@@ -1,17 +1,23 @@
-"""The ways in which a table of kernels becomes SciPy's ufuncs. The tables are keyed by name."""
+"""The ways in which a kernel becomes a function of SciPy's. The tables are keyed by name."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from tracer import ops
-from tracer.base import dtypes
+from tracer.arrays.alignment import elementwise
+from tracer.arrays.base import PythonKind
+from tracer.arrays.conversion import as_array
+from tracer.arrays.traced import PYTHON_TYPES, Traced
 from tracer.frontend.kernels import Kernel
 from tracer.frontend.numpy.ufuncs import add_ufuncs
+from tracer.frontend.registry import Function, unsupported
 from tracer.ir import Value, build_region
 from tracer.ops import transcendental as host
 
@@ -19,11 +25,15 @@ _DOUBLE = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}
 _SINGLE = {"f": np.dtype(np.float32), "c": np.dtype(np.complex64)}
 
 
+def _widened(x: Value) -> Value:
+    return ops.cast(x, _DOUBLE.get(x.kind, np.dtype(np.int64)))
+
+
 def in_double(kernel: Kernel) -> Kernel:
     """As SciPy does, compute single precision in double. Derivatives then cancel less, too."""
 
     def widened(*operands: Value) -> Any:
-        result = kernel(*(ops.cast(x, _DOUBLE.get(x.kind, x.dtype)) for x in operands))
+        result = kernel(*map(_widened, operands))
         if any(x.dtype in _DOUBLE.values() for x in operands):
             return result
         if isinstance(result, Value):
@@ -37,45 +47,43 @@ def by_kind(real: Kernel, complex: Kernel) -> Kernel:
     return lambda *operands: (complex if operands[-1].kind == "c" else real)(*operands)
 
 
-def as_float(n: Value) -> Value:
-    return ops.cast(n, dtypes.float64)
+def real_only(name: str, kernel: Kernel) -> Kernel:
+    def refuse(*_: Value) -> None:
+        raise unsupported(f"a complex argument of `scipy.special.{name}`", "Pass real numbers.")
 
-
-def whole(n: Value) -> Value:
-    """A count, which SciPy truncates if it is a float."""
-    return as_float(n) if n.kind != "f" else ops.select(n < 0, ops.ceil(n), ops.floor(n))
+    return by_kind(kernel, refuse)
 
 
 def with_slopes_of(formula: Value, value: Value) -> Value:
-    """`value`, differentiated as `formula`, which is equal to it but for rounding and edge cases."""
+    """`value`, differentiated as `formula`, which equals it but for rounding and edge cases."""
     back = build_region([value.type] * 2, lambda d, y: [d])
     return ops.custom_adjoint.emit(ops.stop_gradient(value), formula, regions=(back,), count=1)[0]
 
 
-def valued_by_scipy(name: str, formula: Kernel) -> Kernel:
-    def kernel(*operands: Value) -> Value:
-        y = formula(*operands)
-        return with_slopes_of(y, host.special_value(*operands, name=name, dtype=y.dtype))
+def valued_by_scipy(name: str, formula: Kernel, **options: Any) -> Kernel:
+    """SciPy gives the values, and so settles all edge cases. The formula gives the derivatives."""
+
+    def kernel(*operands: Value) -> Any:
+        def valued(y: Value, place: int | None = None) -> Value:
+            call = host.Call(name, tuple(options.items()), place)
+            return with_slopes_of(y, host.value(*operands, call=call, dtype=y.dtype))
+
+        found = formula(*operands)
+        return valued(found) if isinstance(found, Value) else (*map(valued, found, range(9)),)
 
     return kernel
 
 
-def _add(
-    kernels: Mapping[str, Kernel], wrap: Callable[[str, Kernel], Kernel], on_host: bool
-) -> None:
-    add_ufuncs({getattr(special, k): wrap(k, x) for k, x in kernels.items()}, on_host=on_host)
-
-
 def in_own_precision(kernels: Mapping[str, Kernel], *, on_host: bool = False) -> None:
-    _add(kernels, lambda _, kernel: kernel, on_host)
+    add_ufuncs({getattr(special, name): x for name, x in kernels.items()}, on_host=on_host)
 
 
 def in_plain_ops(kernels: Mapping[str, Kernel]) -> None:
-    _add(kernels, lambda _, kernel: in_double(kernel), on_host=False)
+    in_own_precision({name: in_double(kernel) for name, kernel in kernels.items()})
 
 
 def with_host_ops(kernels: Mapping[str, Kernel]) -> None:
-    _add(kernels, lambda _, kernel: in_double(kernel), on_host=True)
+    in_own_precision({name: in_double(kernel) for name, kernel in kernels.items()}, on_host=True)
 
 
 def as_host_ops(names: str) -> None:
@@ -84,5 +92,43 @@ def as_host_ops(names: str) -> None:
 
 
 def differentiated_as(formulas: Mapping[str, Kernel]) -> None:
-    """SciPy gives the values, and so settles all edge cases. The formulas give the derivatives."""
-    _add(formulas, lambda name, formula: in_double(valued_by_scipy(name, formula)), on_host=True)
+    with_host_ops({name: valued_by_scipy(name, formula) for name, formula in formulas.items()})
+
+
+def _specimen(x: Any) -> Any:
+    """Something small that promotes as `x` does."""
+    if not isinstance(x, Traced):
+        return type(x)(2)
+    if x.python_kind is PythonKind.NUMBER:
+        return PYTHON_TYPES[x.type.kind](2)
+    return np.full((1,) * x.ndim, 2, x.dtype)
+
+
+def as_scipy_would(function: Function, kernel: Kernel, *operands: Any, **options: Any) -> Any:
+    """For an elementwise function that is no ufunc. A trial call shows what kind of result it has.
+
+    That differs between releases. The call also raises SciPy's errors for bad types and options.
+    """
+    with warnings.catch_warnings(action="ignore"):
+        like = function(*map(_specimen, operands), **options)
+    widened = functools.partial(_apply, kernel, np.result_type(like))
+    result = elementwise(widened, *map(as_array, operands))
+    if np.ndim(like) > result.ndim:  # an axis for the derivatives that were asked for
+        return result[None].copy()
+    return result[...] if isinstance(like, np.ndarray) else result[()]
+
+
+def _apply(kernel: Kernel, dtype: Any, *operands: Value) -> Value:
+    return ops.cast(kernel(*map(_widened, operands)), dtype)
+
+
+def as_float(x: Value) -> Value:
+    return x if x.kind == "c" else ops.cast(x, _DOUBLE["f"])
+
+
+def as_complex(x: Value) -> Value:
+    return ops.cast(x, _DOUBLE["c"])
+
+
+def as_integer(n: Value) -> Value:
+    return ops.cast(n, np.dtype(np.int64))

@@ -6,7 +6,7 @@ import functools
 import math
 
 from autodiff.engine.rules.registry import INACTIVE
-from autodiff.engine.rules.slopes import Slope, next_partial, slopes
+from autodiff.engine.rules.special.slopes import Slope, next_partial, slopes
 from tracer import ops
 from tracer.ir import Op, Value
 from tracer.ops import strong_divide, strong_multiply
@@ -15,11 +15,11 @@ from tracer.ops.idioms import special
 from tracer.ops.idioms.special import ROOT_HALF, ROOT_TWO_PI
 from tracer.ops.transcendental.quadrature import Orders, over_exponential
 
-INACTIVE.add(host.special_value)
+INACTIVE.add(host.value)
 
 
 def _distribution(cdf: Op, quantile: Op, *of_cdf: Slope, sign: int = 1) -> None:
-    """`of_cdf` are `sign` times its slopes, and the implicit function theorem gives the inverse's."""
+    """`of_cdf` are `sign` times its slopes, from which the inverse's follow."""
     density = of_cdf[-1]
 
     def forwards(slope: Slope, y: Value, *operands: Value) -> Value:
@@ -74,6 +74,16 @@ def _student_in_freedom(df: Value, t: Value) -> Value:
     return ops.select(is_flat, 0, ops.select(is_central, density * central, outer))
 
 
+def _noncentral_density(x: Value, df: Value, shift: Value) -> Value:
+    """Of the chi-squared distribution. The form with a Bessel function is singular at 0."""
+    is_small, order = x * shift < 1, 0.5 * df - 1
+    series = host.hyp0f1(0.5 * df, ops.select(is_small, 0.25 * x * shift, 0))
+    near = special.gamma_density(0.5 * df, 0.5 * x) * ops.exp(-0.5 * shift) * series
+    r, s = (ops.sqrt(ops.select(is_small, 1, y)) for y in (x, shift))
+    far = ops.exp(order * ops.log(r / s) - 0.5 * (r - s) * (r - s)) * host.ive(order, r * s, r * s)
+    return 0.5 * ops.select(is_small, near, far)
+
+
 def _owens_t_in_h(y: Value, h: Value, a: Value) -> Value:
     return ops.exp(-0.5 * h * h) * ops.erf(strong_multiply(a, h) * ROOT_HALF) * (-0.5 / ROOT_TWO_PI)
 
@@ -102,6 +112,18 @@ slopes(
 )
 
 _distribution(host.stdtr, host.stdtrit, _student_in_freedom, special.student_density)
+slopes(
+    host.chndtr,
+    lambda y, x, df, shift: _noncentral_density(x, df, shift),
+    "degrees of freedom",
+    lambda y, x, df, shift: -_noncentral_density(x, df + 2, shift),
+)
+slopes(
+    host.chndtrix,
+    lambda x, p, df, shift: 1 / _noncentral_density(x, df, shift),
+    "degrees of freedom",
+    lambda x, p, df, nc: _noncentral_density(x, df + 2, nc) / _noncentral_density(x, df, nc),
+)
 slopes(host.owens_t, _owens_t_in_h, _owens_t_in_a)
 
 slopes(ops.ndtri, lambda y, p: ROOT_TWO_PI * ops.exp(0.5 * y * y))

@@ -12,8 +12,9 @@ from tracer.ops.transcendental.quadrature import Orders
 Slope = Callable[..., Value]
 
 
-def refusal(what: str) -> Exception:
-    return missing_rule(what, current().origin.source)
+def refusal(operand: str, op: Op) -> Exception:
+    function = op.name.replace("ad.", "scipy.", 1)
+    return missing_rule(f"the {operand} of `{function}`", current().origin.source)
 
 
 def slopes(op: Op, *for_each_operand: Slope | str | None) -> None:
@@ -22,7 +23,7 @@ def slopes(op: Op, *for_each_operand: Slope | str | None) -> None:
     def as_partial(slope: Slope | str) -> Partial:
         def partial(d: Differential, *values: Value, **attrs: Any) -> Differential:
             if isinstance(slope, str):
-                raise refusal(f"the {slope} of `scipy.special.{op.name.removeprefix('ad.')}`")
+                raise refusal(slope, op)
             return d * slope(*values, **attrs)
 
         return partial
