@@ -19,6 +19,7 @@ from autodiff.engine.rules.registry import (
 from tracer import ops
 from tracer.ir import Value, current
 from tracer.ops import strong_divide, strong_multiply
+from tracer.ops.idioms.special import power_series
 
 INACTIVE.update({ops.floor, ops.ceil, ops.round_even, ops.round_away, ops.sign})
 INACTIVE.update({ops.bitcast, ops.stop_gradient})
@@ -57,7 +58,12 @@ def _trigamma(x: Value) -> Value:
 
 
 def _slope_of_i1e(y: Value, x: Value) -> Value:
-    over_x = ops.select(ops.equal(x, 0), 0.5, strong_divide(y, x))
+    is_small = ops.absolute(x) < 0.02  # where the quotient's own slope would cancel
+    near = ops.select(is_small, x, 0)
+    series = power_series(near * near, [1 / 2, 1 / 16, 1 / 384, 1 / 18432])
+    over_x = ops.select(
+        is_small, series * ops.exp(-ops.absolute(x)), y / ops.select(is_small, 1, x)
+    )
     return ops.bessel_i0e(x) - ops.sign(x) * y - over_x
 
 

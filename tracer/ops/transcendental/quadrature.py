@@ -79,7 +79,9 @@ def _rule(log_weight: Curve, side: Any, corner: Any = None) -> tuple[NDArray, ND
 
 
 def _rule_around_peak(log_weight: Curve, like: NDArray) -> tuple[NDArray, NDArray]:
-    nodes, weights = zip(*(_rule(log_weight, np.full_like(like, s)) for s in (-1, 1)), strict=True)
+    """Past the peak's own width, a long tail may follow."""
+    sides = (_rule(log_weight, np.full_like(like, side), corner=3) for side in (-1, 1))
+    nodes, weights = zip(*sides, strict=True)
     return np.concatenate(nodes), np.concatenate(weights)
 
 

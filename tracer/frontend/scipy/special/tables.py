@@ -13,7 +13,7 @@ from scipy import special
 from tracer import ops
 from tracer.arrays.alignment import elementwise
 from tracer.arrays.base import PythonKind
-from tracer.arrays.conversion import as_array
+from tracer.arrays.conversion import as_array, as_operand
 from tracer.arrays.traced import PYTHON_TYPES, Traced
 from tracer.frontend.kernels import Kernel
 from tracer.frontend.numpy.ufuncs import add_ufuncs
@@ -97,7 +97,7 @@ def differentiated_as(formulas: Mapping[str, Kernel]) -> None:
 
 def _specimen(x: Any) -> Any:
     """Something small that promotes as `x` does."""
-    if not isinstance(x, Traced):
+    if not isinstance(x := as_operand(x), Traced):
         return type(x)(2)
     if x.python_kind is PythonKind.NUMBER:
         return PYTHON_TYPES[x.type.kind](2)
