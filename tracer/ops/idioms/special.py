@@ -16,6 +16,7 @@ from tracer.ops.idioms.common import cast, equal, is_inf, magnitude
 
 ROOT_HALF, ROOT_PI, ROOT_TWO_PI = math.sqrt(0.5), math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
+_LARGE = 1000
 _STIRLING = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156
 
 
@@ -80,20 +81,21 @@ def erfcx(x: Value) -> Value:
     return p.select(is_far, series * inverse / ROOT_PI, p.exp(near * near) * p.erfc(near))
 
 
+def _remainder(x: Value, terms: int = len(_STIRLING)) -> Value:
+    """What Stirling's formula lacks of `lgamma(x)`."""
+    return power_series(1 / x / x, _STIRLING[:terms]) / x
+
+
 def log_gamma_ratio(x: Value, step: Value, plainly: Value | None = None) -> Value:
     """`lgamma(x + step) - lgamma(x)`. That cancels for a large `x`, and Stirling's series does not.
 
     `plainly` is what to give for the others.
     """
-
-    def remainder(x: Value) -> Value:
-        return power_series(1 / x / x, _STIRLING) / x
-
     plainly = p.lgamma(x + step) - p.lgamma(x) if plainly is None else plainly
     is_large = (x > 10) & (x + step > 10) & (step > -0.5 * x)
     x, step = p.select(is_large, x, 10), p.select(is_large, step, 0)
     leading = (x - 0.5) * p.log1p(step / x) + step * (p.log(x + step) - 1)
-    return p.select(is_large, leading + (remainder(x + step) - remainder(x)), plainly)
+    return p.select(is_large, leading + (_remainder(x + step) - _remainder(x)), plainly)
 
 
 def reflected_gamma(x: Value) -> tuple[Value, Value]:
@@ -122,15 +124,31 @@ def _power_parts(x: Value, exponent: Value, complement: Value | None = None) -> 
     return p.select(at_zero, x, 1) ** exponent, exponent * logarithm
 
 
+def _saddle(a: Value, excess: Value) -> Value:
+    """`a log(x) - x - lgamma(a)` at `x = a + excess`. For a large `a`, those terms would cancel."""
+    peak = 0.5 * p.log(a / (2 * math.pi)) - _remainder(a, 2)
+    return peak + (a * p.log1p(excess / a) - excess)
+
+
 def gamma_density(a: Value, x: Value) -> Value:
     factor, logarithm = _power_parts(p.select(is_inf(x), 1, x), a - 1)
-    return p.strong_multiply(factor, p.exp(logarithm - x - p.lgamma(a)))
+    is_peaked = (a > _LARGE) & (p.absolute(x - a) < 0.5 * a)
+    shape, point = (p.select(is_peaked, v, 1) for v in (a, x))
+    peaked = _saddle(shape, point - shape) - p.log(point)
+    return p.strong_multiply(
+        factor, p.exp(p.select(is_peaked, peaked, logarithm - x - p.lgamma(a)))
+    )
 
 
 def beta_density(a: Value, b: Value, x: Value, y: Value) -> Value:
     """`y` is `1 - x`, which the caller may know more precisely."""
     (left, log_left), (right, log_right) = _power_parts(x, a - 1, y), _power_parts(y, b - 1, x)
-    return p.strong_multiply(left * right, p.exp(log_left + log_right - log_beta(a, b)))
+    plain, least = log_left + log_right - log_beta(a, b), p.minimum(a, b)
+    is_peaked = (least > _LARGE) & (p.absolute(x * b - y * a) < 0.5 * least)
+    a, b, x, y = (p.select(is_peaked, v, 1) for v in (a, b, x, y))
+    excess = x * b - y * a
+    peaked = _saddle(a, excess) + _saddle(b, -excess) - _saddle(a + b, 0 * a) - p.log(x * y)
+    return p.strong_multiply(left * right, p.exp(p.select(is_peaked, peaked, plain)))
 
 
 def student_density(df: Value, t: Value) -> Value:

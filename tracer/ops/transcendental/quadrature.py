@@ -115,7 +115,7 @@ def gammainc(a: NDArray, x: NDArray, orders: Orders) -> NDArray:
     def of_exponent(orders: Orders) -> Any:
         return np.log(x) - special.psi(a) + s if orders == (1,) else -_polygamma(orders[0] - 1, a)
 
-    tail = np.where(lower < upper, lower, -upper)
+    tail = np.where(a > 0, np.where(lower < upper, lower, -upper), np.nan)
     return _times_mean(tail, over_exponential(orders, of_exponent), weights)
 
 
@@ -155,7 +155,7 @@ def betainc(a: NDArray, b: NDArray, x: NDArray, y: NDArray, orders: Orders) -> N
         own, other, logarithm = (a, b, log_x + in_x) if orders[0] else (b, a, log_y + in_y)
         return _polygamma_step(n, own, other) + (0 if n else logarithm)
 
-    tail = np.where(is_lower, lower, -upper)
+    tail = np.where((a > 0) & (b > 0), np.where(is_lower, lower, -upper), np.nan)
     return _times_mean(tail, over_exponential(orders, of_exponent), weights)
 
 

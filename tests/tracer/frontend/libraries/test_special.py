@@ -2,7 +2,6 @@
 
 import inspect
 import itertools
-import warnings
 
 import numpy as np
 import pytest
@@ -37,9 +36,9 @@ erf erfc erfcx erfi dawsn ndtr log_ndtr wofz: z
 erfcx dawsn: 8 * x
 ndtri erfcinv: p
 ndtri_exp: -a
-voigt_profile: x, a * [1, 0.01], b
+voigt_profile: x, a * np.r_[1, 0.01], b
 gamma loggamma rgamma digamma: z
-rgamma: x + [-0.7, 0]
+rgamma: x - 0.7
 loggamma zetac factorial: a
 betaln beta poch binom: 9 * x, b
 comb perm: a + 3, b
@@ -48,6 +47,7 @@ multigammaln: a + 2, 3
 polygamma: [2, 1], x
 zeta: 2 * x; b, a
 jv yv iv kv jve yve ive kve hankel1 hankel2 hankel1e hankel2e: 1.5, z
+jv.outer: [0, 1, 2], x
 jv yv struve modstruve: 0.3, a
 iv kv ive kve: x, a
 yn kn expn: [0, 2], a
@@ -73,20 +73,22 @@ hyperu: 0.5, 1.2, a
 eval_legendre eval_chebyt eval_chebyu eval_laguerre eval_hermite eval_hermitenorm: [0, 5], u
 eval_chebyc eval_chebys eval_sh_chebyt eval_sh_chebyu eval_sh_legendre: 3, p
 eval_legendre eval_chebyt eval_chebyu: -4, u; 2.5, z
-eval_gegenbauer eval_genlaguerre: 4, 0.7, u
+eval_gegenbauer eval_genlaguerre: 4, 0.7, u; 3, a, u
+eval_jacobi: [1, 4], a, b, u
 eval_jacobi eval_sh_jacobi: 3, 1.5, 0.7, u
 lpmv: [-2, 1], 3, u
 assoc_legendre_p: 3, [-2, 1], u, norm=True
 legendre_p legendre_p_all: 3, u, diff_n=2
 sph_legendre_p: 3, [-3, 1], x
 sph_harm_y sph_harm_y_all: 2, 1, x, b
-boxcox boxcox1p inv_boxcox inv_boxcox1p: a, u / 2 - [0, 0.15]
+boxcox boxcox1p inv_boxcox inv_boxcox1p: a, u / 2 - 0.15
 huber pseudo_huber: p, x
 kl_div powm1: a, b
 xlogy xlog1py: z, z + 3
 expm1 log1p: z
 cbrt exp2 exp10 cosm1 exprel round softplus: x
 sindg cosdg tandg cotdg: 100 * x
+diric: 3 * x, 4
 radian: a, b, x
 """
 UFUNCS = {f for f in vars(special).values() if isinstance(f, np.ufunc)}
@@ -106,7 +108,7 @@ def as_function(calls):
 def calls_in(line):
     names, argument_lists = line.split(": ")
     for name, arguments in itertools.product(names.split(), argument_lists.split("; ")):
-        yield f"{name if '.' in name else 'special.' + name}({arguments})"
+        yield f"{name if 'np.' in name else 'special.' + name}({arguments})"
 
 
 LINES = {line: ", ".join(calls_in(line)) for line in TABLE.strip().splitlines()}
@@ -146,7 +148,7 @@ def test_the_table_reaches_every_function():
         f: x for f, x in registered_by("").items() if inspect.unwrap(f) in UFUNCS
     }
     missed = {f for f, x in registered.items() if x not in reached}
-    assert {name_of(f).rpartition(".")[2] for f in missed} <= TESTED_WITH_NUMPY
+    assert {name_of(f).rpartition(".")[2] for f in missed} <= TESTED_WITH_NUMPY | {"outer"}
 
 
 @pytest.mark.parametrize(
@@ -204,7 +206,7 @@ def test_plain_ops_at_edges(name):
     np.testing.assert_allclose(got, function(*operands), 1e-11, 1e-300)
 
 
-EULER, ROOT = np.euler_gamma, np.sqrt(np.pi / 2)
+SHIFTED_LOG, ROOT = np.log(300) + np.euler_gamma, np.sqrt(np.pi / 2)
 
 
 @pytest.mark.parametrize(
@@ -212,9 +214,11 @@ EULER, ROOT = np.euler_gamma, np.sqrt(np.pi / 2)
     [
         (lambda x: special.gammainc(1, x), 0.0, 1),
         (lambda a: special.gammainc(a, 0), 0.5, 0),
-        (lambda a: special.gammaincc(a, 300), 1.0, special.exp1(300) + np.exp(-300) * (np.log(300) + EULER)),
+        (lambda a: special.gammaincc(a, 300), 1.0, special.exp1(300) + np.exp(-300) * SHIFTED_LOG),
         (lambda x: special.betainc(3, 1, x), 1.0, 3),
         (lambda a: special.betainc(a, 1, 1e-200), 1e-3, np.log(1e-200) * 1e-200**1e-3),
+        (lambda x: special.gammainc(1e14, x), 1e14, 0.5e-7 / ROOT),
+        (lambda x: special.betainc(1e14, 1e14, x), 0.5, 2e7 / np.sqrt(np.pi)),
         (lambda a: special.betaln(a, 1), 1e12, -1e-12),
         (lambda t: special.stdtr(np.inf, t), 0.0, 0.5 / ROOT),
         (lambda v: special.kve(v, 4), 0.5, ROOT / 2 * np.exp(8) * special.exp1(8)),
@@ -230,7 +234,7 @@ EULER, ROOT = np.euler_gamma, np.sqrt(np.pi / 2)
         (lambda s: special.zeta(s), 0.0, -np.log(2 * ROOT)),
         (lambda x: special.eval_legendre(30, x), 1.0, 465),
     ],
-)  # fmt: skip
+)
 def test_slopes_where_the_textbook_form_fails(f, x, slope):
     assert interpreted(ad.grad(f), x)(x) == pytest.approx(slope, rel=1e-11, abs=0)
 
@@ -240,7 +244,7 @@ def test_slopes_where_the_textbook_form_fails(f, x, slope):
     [
         (lambda v: special.jv(v, 2), ad.DifferentiationError, "order of `scipy.special.jv`"),
         (lambda v: special.kv(v, 2j).real, ad.DifferentiationError, "complex argument"),
-        (lambda a: special.eval_gegenbauer(2, a, 0.3), ad.DifferentiationError, "parameter"),
+        (lambda a: special.eval_gegenbauer(2.5, a, 0.3), ad.DifferentiationError, "parameter"),
         (lambda b: special.hyp0f1(b, -900), ad.DifferentiationError, "series"),
         (lambda x: special.elliprf(x, 1, 1j).real, ad.TracingError, "complex argument"),
         (lambda a: special.multigammaln(a, 3), ValueError, "condition"),

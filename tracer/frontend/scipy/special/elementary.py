@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import math
+from typing import Any
+
+from scipy import special
 
 from tracer import ops
-from tracer.frontend.scipy.special.tables import differentiated_as, in_own_precision, in_plain_ops
+from tracer.frontend.registry import Operand, implements_exactly
+from tracer.frontend.scipy.special.tables import (
+    as_float,
+    as_scipy_would,
+    differentiated_as,
+    in_own_precision,
+    in_plain_ops,
+)
 from tracer.ir import Value
-from tracer.ops.idioms.special import exprel, log1p_ratio, parity
+from tracer.ops.idioms.special import exprel, is_whole, log1p_ratio, parity, sine_ratio
 
 
 def _times_log(x: Value, y: Value, logarithm: Value) -> Value:
@@ -132,3 +142,15 @@ in_plain_ops(
     }
 )
 differentiated_as({"powm1": ops.power})
+
+
+@implements_exactly(special.diric)
+def diric(x: Operand, n: Operand) -> Any:
+    def kernel(x: Value, n: Value) -> Value:
+        x, n = as_float(x), as_float(n)
+        count, turns = ops.floor(n), ops.round_even(x / (2 * math.pi))
+        rest = 0.5 * x - math.pi * turns
+        y = parity(turns * (count - 1)) * sine_ratio(count * rest) / sine_ratio(rest)
+        return ops.select(is_whole(n) & (n > 0), y, math.nan)
+
+    return as_scipy_would(special.diric, kernel, x, n)

@@ -33,6 +33,51 @@ def _shifted_jacobi(n: Value, p: Value, q: Value, x: Value) -> Value:
     return host.eval_jacobi(n, p - q, q - 1, 2 * x - 1) / ops.cast(scale, x.dtype)
 
 
+def _gegenbauer_step(k: Value, x: Value, a: Value) -> tuple[Value, Value]:
+    return 2 * (k + a) * x / (k + 1), (k + 2 * a - 1) / (k + 1)
+
+
+def _laguerre_step(k: Value, x: Value, a: Value) -> tuple[Value, Value]:
+    return (2 * k + 1 + a - x) / (k + 1), (k + a) / (k + 1)
+
+
+def _jacobi_step(k: Value, x: Value, a: Value, b: Value) -> tuple[Value, Value]:
+    is_first, s = ops.equal(k, 0), 2 * k + a + b
+    divisor = ops.select(is_first, 1, 2 * (k + 1) * (k + a + b + 1) * s)
+    later = (s + 1) * (s * (s + 2) * x + a * a - b * b) / divisor
+    first = 0.5 * ((s + 2) * x + a - b)
+    return ops.select(is_first, first, later), 2 * (k + a) * (k + b) * (s + 2) / divisor
+
+
+def _with_parameters(name: str, step: Kernel) -> Kernel:
+    """The host's op has no slopes in the parameters, so any that may vary take the recurrence.
+
+    `step` gives the weights of the last polynomial and, negated, of the one before.
+    """
+
+    def by_recurrence(n: Value, *operands: Value) -> Value:
+        *parameters, x = operands
+
+        def trip(i: Value, before: Value, last: Value) -> list[Value]:
+            k = ops.broadcast_to(i, x.shape)
+            weights = step(as_float(k), x, *parameters)
+            return [last, ops.select(k < n, weights[0] * last - weights[1] * before, last)]
+
+        degree = ops.uniform_element(n)
+        count = ops.maximum(ops.reduce_max(n, dimensions=tuple(range(n.ndim))), 0)
+        bound = None if degree is None else max(int(degree), 1)
+        start = ops.zeros_like(x), ops.cast(n >= 0, x.dtype)
+        return ops.repeat(count, start, trip, bound)[1]
+
+    def kernel(n: Value, *operands: Value) -> Any:
+        may_vary = any(ops.uniform_element(p) is None for p in operands[:-1])
+        takes_recurrence = may_vary and n.kind == "i"
+        chosen = valued_by_scipy(name, by_recurrence) if takes_recurrence else getattr(host, name)
+        return chosen(n, *operands)
+
+    return kernel
+
+
 def _ferrers(m: Value, v: Value, x: Value, *, is_normalised: bool = False) -> Value:
     """The associated Legendre function, as a power of the sine times a Gegenbauer function."""
     m, v = truncated(m), ops.maximum(as_float(v), -1 - as_float(v))
@@ -53,10 +98,13 @@ def _ferrers(m: Value, v: Value, x: Value, *, is_normalised: bool = False) -> Va
     )
 
 
-tables.as_host_ops("eval_legendre eval_chebyt eval_chebyu eval_gegenbauer eval_jacobi")
-tables.as_host_ops("eval_laguerre eval_genlaguerre eval_hermite eval_hermitenorm")
+tables.as_host_ops("eval_legendre eval_chebyt eval_chebyu")
+tables.as_host_ops("eval_laguerre eval_hermite eval_hermitenorm")
 tables.with_host_ops(
     {
+        "eval_gegenbauer": _with_parameters("eval_gegenbauer", _gegenbauer_step),
+        "eval_genlaguerre": _with_parameters("eval_genlaguerre", _laguerre_step),
+        "eval_jacobi": _with_parameters("eval_jacobi", _jacobi_step),
         "eval_chebyc": lambda n, x: 2 * host.eval_chebyt(n, 0.5 * x),
         "eval_chebys": lambda n, x: host.eval_chebyu(n, 0.5 * x),
         "eval_sh_chebyt": _shifted(host.eval_chebyt),

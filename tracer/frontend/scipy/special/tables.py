@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +18,7 @@ from tracer.arrays.conversion import as_array, as_operand
 from tracer.arrays.traced import PYTHON_TYPES, Traced
 from tracer.frontend.kernels import Kernel
 from tracer.frontend.numpy.ufuncs import add_ufuncs
-from tracer.frontend.registry import Function, unsupported
+from tracer.frontend.registry import Array, Function, implements, unsupported
 from tracer.ir import Value, build_region
 from tracer.ops import transcendental as host
 
@@ -74,8 +75,19 @@ def valued_by_scipy(name: str, formula: Kernel, **options: Any) -> Kernel:
     return kernel
 
 
+def _outer_of(ufunc: np.ufunc) -> Function:
+    def outer(a: Array, b: Array) -> Any:
+        return ufunc(a[(..., *[None] * b.ndim)], b)
+
+    return outer
+
+
 def in_own_precision(kernels: Mapping[str, Kernel], *, on_host: bool = False) -> None:
-    add_ufuncs({getattr(special, name): x for name, x in kernels.items()}, on_host=on_host)
+    ufuncs = {getattr(special, name): kernel for name, kernel in kernels.items()}
+    add_ufuncs(ufuncs, on_host=on_host)
+    for ufunc in map(inspect.unwrap, ufuncs):
+        if ufunc.nin == 2:
+            implements(ufunc.outer, on_host=on_host)(_outer_of(ufunc))
 
 
 def in_plain_ops(kernels: Mapping[str, Kernel]) -> None:
