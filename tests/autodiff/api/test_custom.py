@@ -49,12 +49,12 @@ def test_trees_complex_numbers_and_closures_in_a_rule():
 @pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
 def test_a_rule_lets_foreign_code_in_for_the_first_derivative_only():
     @ad.custom_adjoint
-    def bessel(x):
-        return special.j0(x), lambda dy: (-special.j1(x) * dy,)
+    def integral(x):
+        return special.itstruve0(x), lambda dy: (special.struve(0, x) * dy,)
 
-    check(bessel, X)
-    with pytest.raises(ad.TracingError, match="j0"):
-        ad.hessian(bessel, 0.5)
+    check(integral, X)
+    with pytest.raises(ad.TracingError, match="itstruve0"):
+        ad.hessian(integral, 0.5)
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def with_jitter(x):
 
 
 def foreign_without_derivative(x):
-    return x * special.j0(np.round(ad.stop_gradient(x), 1))
+    return x * special.itstruve0(np.round(ad.stop_gradient(x), 1))
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def store_where_others_look(x):
         swallow_the_refusal,
         store_where_others_look,
         lambda x: math.remainder(x[0], 2),
-        lambda x: special.j0(x).sum(),
+        lambda x: special.itstruve0(x).sum(),
         lambda x: scipy.interpolate.CubicSpline(np.arange(4), x)(0.5),
         lambda x: functools.cache(np.sin)(x[0]),
     ],
