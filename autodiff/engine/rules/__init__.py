@@ -5,7 +5,6 @@ from autodiff.engine.rules import (
     contraction,
     convolving,
     custom,
-    distributions,
     eigenproblems,
     factorising,
     fourier,
@@ -14,6 +13,7 @@ from autodiff.engine.rules import (
     pointwise,
     reductions,
     shapes,
+    special,
 )
 from autodiff.engine.rules.registry import INACTIVE, RULES, rule_for
 
@@ -24,7 +24,6 @@ __all__ = [
     "contraction",
     "convolving",
     "custom",
-    "distributions",
     "eigenproblems",
     "factorising",
     "fourier",
@@ -34,4 +33,5 @@ __all__ = [
     "reductions",
     "rule_for",
     "shapes",
+    "special",
 ]

@@ -8,13 +8,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tracer.base.dtypes import float64
 from tracer.ir import Value
 from tracer.ops import pointwise as p
 from tracer.ops.constants import full_like
-from tracer.ops.idioms.common import equal, is_inf
+from tracer.ops.idioms.common import cast, equal, is_inf, magnitude
 
 ROOT_HALF, ROOT_PI, ROOT_TWO_PI = math.sqrt(0.5), math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
+_LARGE = 1000
 _STIRLING = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156
 
 
@@ -28,6 +30,11 @@ def power_series(x: Value, coefficients: Sequence[float]) -> Value:
 
 def is_whole(x: Value) -> Value:
     return equal(p.floor(x), x)
+
+
+def truncated(n: Value) -> Value:
+    """A count or an order as a float, which SciPy truncates if it is given as one."""
+    return cast(n, float64) if n.kind != "f" else p.select(n < 0, p.ceil(n), p.floor(n))
 
 
 def parity(n: Value) -> Value:
@@ -50,10 +57,19 @@ def exprel(x: Value) -> Value:
 
 def log1p_ratio(x: Value) -> Value:
     """`log1p(x) / x`."""
-    is_small = p.absolute(x) < 0.05
+    is_small = magnitude(x) < 0.05
     near = power_series(p.select(is_small, -x, 0), [1 / k for k in range(1, 17)])
     far = p.select(is_small, 1, x)
     return p.select(is_small, near, p.log1p(far) / far)
+
+
+def sine_ratio(x: Value, *, is_hyperbolic: bool = False) -> Value:
+    """`sin(x) / x` or `sinh(x) / x`."""
+    is_small = magnitude(x) < 0.5
+    near, far = p.select(is_small, x, 0), p.select(is_small, 1, x)
+    coefficients = [1 / math.factorial(k) for k in range(1, 17, 2)]
+    series = power_series(near * near if is_hyperbolic else -near * near, coefficients)
+    return p.select(is_small, series, (p.sinh if is_hyperbolic else p.sin)(far) / far)
 
 
 def erfcx(x: Value) -> Value:
@@ -65,20 +81,33 @@ def erfcx(x: Value) -> Value:
     return p.select(is_far, series * inverse / ROOT_PI, p.exp(near * near) * p.erfc(near))
 
 
+def _remainder(x: Value, terms: int = len(_STIRLING)) -> Value:
+    """What Stirling's formula lacks of `lgamma(x)`."""
+    return power_series(1 / x / x, _STIRLING[:terms]) / x
+
+
 def log_gamma_ratio(x: Value, step: Value, plainly: Value | None = None) -> Value:
     """`lgamma(x + step) - lgamma(x)`. That cancels for a large `x`, and Stirling's series does not.
 
     `plainly` is what to give for the others.
     """
-
-    def remainder(x: Value) -> Value:
-        return power_series(1 / x / x, _STIRLING) / x
-
     plainly = p.lgamma(x + step) - p.lgamma(x) if plainly is None else plainly
     is_large = (x > 10) & (x + step > 10) & (step > -0.5 * x)
     x, step = p.select(is_large, x, 10), p.select(is_large, step, 0)
     leading = (x - 0.5) * p.log1p(step / x) + step * (p.log(x + step) - 1)
-    return p.select(is_large, leading + (remainder(x + step) - remainder(x)), plainly)
+    return p.select(is_large, leading + (_remainder(x + step) - _remainder(x)), plainly)
+
+
+def reflected_gamma(x: Value) -> tuple[Value, Value]:
+    """Gamma is `exp(logarithm) / divisor`. Both are smooth, and the divisor is 0 at the poles."""
+    is_left = x < 0.5
+    logarithm = p.lgamma(p.select(is_left, 1 - x, x))
+    return p.select(is_left, -logarithm, logarithm), p.select(is_left, sin_pi(x) / math.pi, 1)
+
+
+def reciprocal_gamma(x: Value) -> Value:
+    logarithm, divisor = reflected_gamma(x)
+    return p.select(is_inf(x), 0, p.strong_multiply(divisor, p.exp(-logarithm)))
 
 
 def log_beta(a: Value, b: Value) -> Value:
@@ -95,15 +124,31 @@ def _power_parts(x: Value, exponent: Value, complement: Value | None = None) -> 
     return p.select(at_zero, x, 1) ** exponent, exponent * logarithm
 
 
+def _saddle(a: Value, excess: Value) -> Value:
+    """`a log(x) - x - lgamma(a)` at `x = a + excess`. For a large `a`, those terms would cancel."""
+    peak = 0.5 * p.log(a / (2 * math.pi)) - _remainder(a, 2)
+    return peak + (a * p.log1p(excess / a) - excess)
+
+
 def gamma_density(a: Value, x: Value) -> Value:
     factor, logarithm = _power_parts(p.select(is_inf(x), 1, x), a - 1)
-    return p.strong_multiply(factor, p.exp(logarithm - x - p.lgamma(a)))
+    is_peaked = (a > _LARGE) & (p.absolute(x - a) < 0.5 * a)
+    shape, point = (p.select(is_peaked, v, 1) for v in (a, x))
+    peaked = _saddle(shape, point - shape) - p.log(point)
+    return p.strong_multiply(
+        factor, p.exp(p.select(is_peaked, peaked, logarithm - x - p.lgamma(a)))
+    )
 
 
 def beta_density(a: Value, b: Value, x: Value, y: Value) -> Value:
     """`y` is `1 - x`, which the caller may know more precisely."""
     (left, log_left), (right, log_right) = _power_parts(x, a - 1, y), _power_parts(y, b - 1, x)
-    return p.strong_multiply(left * right, p.exp(log_left + log_right - log_beta(a, b)))
+    plain, least = log_left + log_right - log_beta(a, b), p.minimum(a, b)
+    is_peaked = (least > _LARGE) & (p.absolute(x * b - y * a) < 0.5 * least)
+    a, b, x, y = (p.select(is_peaked, v, 1) for v in (a, b, x, y))
+    excess = x * b - y * a
+    peaked = _saddle(a, excess) + _saddle(b, -excess) - _saddle(a + b, 0 * a) - p.log(x * y)
+    return p.strong_multiply(left * right, p.exp(p.select(is_peaked, peaked, plain)))
 
 
 def student_density(df: Value, t: Value) -> Value:

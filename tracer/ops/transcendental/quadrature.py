@@ -79,7 +79,9 @@ def _rule(log_weight: Curve, side: Any, corner: Any = None) -> tuple[NDArray, ND
 
 
 def _rule_around_peak(log_weight: Curve, like: NDArray) -> tuple[NDArray, NDArray]:
-    nodes, weights = zip(*(_rule(log_weight, np.full_like(like, s)) for s in (-1, 1)), strict=True)
+    """Past the peak's own width, a long tail may follow."""
+    sides = (_rule(log_weight, np.full_like(like, side), corner=3) for side in (-1, 1))
+    nodes, weights = zip(*sides, strict=True)
     return np.concatenate(nodes), np.concatenate(weights)
 
 
@@ -113,7 +115,7 @@ def gammainc(a: NDArray, x: NDArray, orders: Orders) -> NDArray:
     def of_exponent(orders: Orders) -> Any:
         return np.log(x) - special.psi(a) + s if orders == (1,) else -_polygamma(orders[0] - 1, a)
 
-    tail = np.where(lower < upper, lower, -upper)
+    tail = np.where(a > 0, np.where(lower < upper, lower, -upper), np.nan)
     return _times_mean(tail, over_exponential(orders, of_exponent), weights)
 
 
@@ -153,7 +155,7 @@ def betainc(a: NDArray, b: NDArray, x: NDArray, y: NDArray, orders: Orders) -> N
         own, other, logarithm = (a, b, log_x + in_x) if orders[0] else (b, a, log_y + in_y)
         return _polygamma_step(n, own, other) + (0 if n else logarithm)
 
-    tail = np.where(is_lower, lower, -upper)
+    tail = np.where((a > 0) & (b > 0), np.where(is_lower, lower, -upper), np.nan)
     return _times_mean(tail, over_exponential(orders, of_exponent), weights)
 
 
@@ -196,3 +198,27 @@ def ive(v: NDArray, x: NDArray, orders: Orders) -> NDArray:
         term = math.comb(n, k) * sine * kve(v, x, orders=(n - k,))
         result[is_negative] += 2 / math.pi * np.exp(-2 * x) * term
     return np.where(is_negative, (-1) ** n * result, result)
+
+
+@_in_blocks
+def _by_trapezoids(*shifts: NDArray, orders: Orders) -> NDArray:
+    """In `log t`, the integrand is analytic in a wide strip, and so this rule converges fast."""
+    logarithms = np.log(shifts)
+    finite = np.where(np.isfinite(logarithms), logarithms, np.nan)
+    low, high = np.fmin.reduce(finite), np.fmax.reduce(finite)
+    step, margin = 0.4, 76
+    u = low + np.arange(-margin, np.fmax.reduce(high - low, initial=0) + margin, step)[:, None]
+    exponent = u - sum(n / 2 * np.logaddexp(u, x) for n, x in zip(orders, logarithms, strict=True))
+    diverges = sum(n * (x == 0) for n, x in zip(orders, shifts, strict=True)) > 1
+    return np.where(diverges, np.inf, step * np.sum(np.exp(exponent), 0))
+
+
+def carlson(*shifts: NDArray, halves: Orders) -> Any:
+    """The integral over `t > 0` of the product of each `(t + shift) ** (-half / 2)`."""
+    ordered = [shifts[i] for i in np.argsort(halves)]
+    match sorted(halves):
+        case [1, 1, 1]:
+            return 2 * special.elliprf(*ordered)
+        case [1, 1, 3]:
+            return 2 / 3 * special.elliprd(*ordered)
+    return _by_trapezoids(*shifts, orders=halves)
