@@ -10,6 +10,7 @@ RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
     "scipy.linalg": "scipy.linalg",
     "scipy.special": "scipy.special",
+    "scipy.stats": "scipy.stats",
 }
 
 LOADED: list[ModuleType] = []
