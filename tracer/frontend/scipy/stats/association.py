@@ -49,7 +49,8 @@ def pearsonr(
     is_flat = _all_equal(sample, sample.arrays[0]) | _all_equal(sample, sample.arrays[1])
     r = np.where(is_flat, np.nan, _correlation(sample))
     r, p = (np.round(r), 0 * r + 1) if n == 2 else (r, _p_value(r, n, alternative))
-    return PearsonRResult(sample.result(r), sample.result(p), alternative, n, x, y, axis)
+    data = {"alternative": alternative, "n": n, "x": x, "y": y, "axis": axis}
+    return PearsonRResult(statistic=sample.result(r), pvalue=sample.result(p), **data)
 
 
 @function(stats.linregress, on_host=True)

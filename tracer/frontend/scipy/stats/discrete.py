@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from tracer.frontend.registry import Array
-from tracer.frontend.scipy.stats.formulas import Formula, define, from_hazard
+from tracer.frontend.scipy.stats.formulas import Formula, define
 from tracer.frontend.scipy.stats.loops import summed
 from tracer.frontend.scipy.stats.numerics import special
 
@@ -121,17 +121,13 @@ define(
 )
 
 
-def _trials(hazard: Array, p: Array) -> Array:
-    """How many trials accumulate `hazard`. A whole number must not be rounded up to the next."""
-    return np.maximum(np.ceil(hazard / -np.log1p(-p) * (1 - 1e-14)), 1)
-
-
 define(
     stats.geom,
-    from_hazard(lambda k, p: -k * np.log1p(-p), _trials),
     valid=lambda p: (p > 0) & (p <= 1),
     logpdf=lambda k, p: xlog1py(k - 1, -p) + np.log(p),
     pdf=lambda k, p: p * _mass(xlog1py(k - 1, -p), p == 1, (1 - p) ** (k - 1)),
+    cdf=lambda k, p: np.where(p == 1, 1 - (1 - p) ** k, -np.expm1(k * np.log1p(-p))),
+    logsf=lambda k, p: k * np.log1p(-p),
     mean=lambda p: 1 / p,
     var=lambda p: (1 - p) / (p * p),
     entropy=lambda p: -np.log(p) - np.log1p(-p) * (1 - p) / p,

@@ -129,7 +129,14 @@ _LOGISTIC = define(
 define(
     stats.fisk,
     mapped(_LOGISTIC, lambda z, c: c * np.log(z), lambda y, c: np.exp(y / c), lambda c: ()),
-    logpdf=lambda z, c: np.log(c) + special.xlogy(c - 1, z) - 2 * np.logaddexp(0, c * np.log(z)),
+    logpdf=lambda z, c: (
+        np.log(c)
+        + np.where(
+            z < 1,
+            special.xlogy(c - 1, z) - 2 * np.log1p(z**c),
+            -(c + 1) * np.log(z) - 2 * np.log1p(z**-c),
+        )
+    ),
     mean=lambda c: np.where(c > 1, 1 / np.sinc(1 / c), nan),
     var=lambda c: np.where(c > 2, 1 / np.sinc(2 / c) - np.sinc(1 / c) ** -2, nan),
     entropy=lambda c: 2 - np.log(c),
@@ -270,8 +277,8 @@ define(
     valid=np.isfinite,
     support=lambda c: (np.where(c < 0, 1 / c, -inf), np.where(c > 0, 1 / c, inf)),
     logpdf=lambda z, c: _extreme_log_density(log1p_over(c, -z), c),
-    mean=lambda c: np.where(c >= -1, _extreme_mean(c), nan),
-    var=lambda c: np.where(c >= -0.5, _extreme_variance(c), nan),
+    mean=lambda c: np.where(c > -1, _extreme_mean(c), np.where(c == -1, inf, nan)),
+    var=lambda c: np.where(c > -0.5, _extreme_variance(c), np.where(c == -0.5, inf, nan)),
     entropy=lambda c: euler_gamma * (1 - c) + 1,
 )
 

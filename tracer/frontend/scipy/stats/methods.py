@@ -122,7 +122,7 @@ def summaries(self: Raw, *args: Raw, **kwargs: Any) -> Any:
 
 def _raw_moment(form: Standard, order: int) -> Array:
     if order > 4:
-        return form.hook("_munp", static=(order,))
+        return form.raw_moment(order)
     mean, central = form.moment("mean"), [1.0, 0.0]
     central += [var := form.moment("var")] if order > 1 else []
     central += [form.moment("skew") * var**1.5] if order > 2 else []

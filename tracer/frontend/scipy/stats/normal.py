@@ -119,6 +119,15 @@ def _skew_cdf(z: Array, a: Array) -> Array:
     return np.where(a < 0, leaning_left, np.where(z < 0, 0.0, special.erf(z / _ROOT_2)) + thin)
 
 
+def _skew_entropy(a: Array) -> Array:
+    def divergence(z: Array, a: Array) -> Array:
+        return np.exp(_log_bell(z)) * special.entr(2 * special.ndtr(folded(a) * z))
+
+    knee = held(9 / np.hypot(1, a))
+    pieces = (-knee, 0.0), (0.0, knee), (knee, 9.0)
+    return ENTROPY + sum(integral(divergence, low, high, a) for low, high in pieces)
+
+
 define(
     stats.skewnorm,
     valid=np.isfinite,
@@ -127,6 +136,7 @@ define(
     sf=lambda z, a: _skew_cdf(-z, -a),
     mean=lambda a: (2 / pi) ** 0.5 * a / np.hypot(1, a),
     var=lambda a: 1 - 2 / pi * a * a / (1 + a * a),
+    entropy=_skew_entropy,
 )
 
 
@@ -137,6 +147,13 @@ def _log_difference(larger: Array, smaller: Array) -> Array:
 def _log_image(z: Array, mu: Array) -> Array:
     """The part of a first passage's probability that the reflected paths add."""
     return 2 / mu + special.log_ndtr(-(z / mu + 1) / np.sqrt(z))
+
+
+def _passage_entropy(mu: Array) -> Array:
+    """The integral is `exp(x) * exp1(x)` at `x = 2 / mu`, whose factors would overflow."""
+    end = held(np.log1p(_NEGLIGIBLE * mu / 2))
+    scaled = integral(lambda u, mu: np.exp(-2 / mu * np.expm1(u)), 0.0, end, mu)
+    return ENTROPY + 1.5 * (np.log(mu) - scaled)
 
 
 _PASSAGE = define(
@@ -150,6 +167,7 @@ _PASSAGE = define(
     ),
     mean=lambda mu: mu,
     var=lambda mu: mu**3,
+    entropy=_passage_entropy,
 )
 define(stats.wald, special_case(_PASSAGE, 1.0))
 

@@ -13,18 +13,23 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from tracer.arrays.conversion import as_array
+from tracer import ops
+from tracer.arrays.alignment import elementwise
+from tracer.arrays.conversion import as_array, as_value
+from tracer.arrays.traced import fresh
+from tracer.frontend.libraries import holds_traced
 from tracer.frontend.registry import Array, unsupported
 from tracer.frontend.scipy.stats.formulas import TABLE, Formulas
 from tracer.frontend.scipy.stats.loops import first_where, summed
 from tracer.frontend.scipy.stats.numerics import double, log_probability
+from tracer.ir import Value, build_region, outside_builders
 from tracer.recording.trace import current_scope, prepared
 
 _HOOKS = {"valid": "_argcheck", "support": "_get_support"}
 _DISCRETE_HOOKS = _HOOKS | {"pdf": "_pmf", "logpdf": "_logpmf"}
 _MOMENTS = ("mean", "var", "skew", "kurtosis")
 # A tail that is a probability exactly may miss it by rounding, which must not cost a whole step.
-_SLACK = 1e-14
+_SLACK, _HALF_ULP = 1e-14, 2.0**-54
 
 
 class Standard:
@@ -40,19 +45,19 @@ class Standard:
     def __call__(self, name: str, *point: Array) -> Any:
         if name in self._formulas:
             return self._formulas[name](*point, *self.shapes)
-        if not self._formulas and self._overrides(name):
+        if not self._formulas and self.overrides(name):
             return self.hook(self._hook_for(name), *point)
         return _DERIVED[name](self, *point)
 
     def _hook_for(self, name: str) -> str:
         return (_DISCRETE_HOOKS if self.is_discrete else _HOOKS).get(name, f"_{name}")
 
-    def _overrides(self, name: str) -> bool:
+    def overrides(self, name: str) -> bool:
         method = getattr(self.distribution, hook := self._hook_for(name), None)
         return getattr(method, "__func__", method) is not getattr(self._base, hook, None)
 
     def has(self, name: str) -> bool:
-        return name in self._formulas if self._formulas else self._overrides(name)
+        return name in self._formulas if self._formulas else self.overrides(name)
 
     def hook(self, name: str, *point: Array, static: tuple[Any, ...] = (), **options: Any) -> Any:
         """Trace a hook. As in SciPy, it gets vectors of one length."""
@@ -74,17 +79,30 @@ class Standard:
         """Whether the density's formula holds at `z`."""
         low, high = self("support")
         if self.is_discrete:
-            is_atom = self.hook("_nonzero", z) if self._overrides("nonzero") else np.floor(z) == z
+            is_atom = self.hook("_nonzero", z) if self.overrides("nonzero") else np.floor(z) == z
             return (z >= low) & (z <= high) & (is_atom | hasattr(self.distribution, "xk"))
         if self.distribution._support_mask == self.distribution._open_support_mask:
             return (z > low) & (z < high)
         if "contains" in self._formulas:
             return self("contains", z)
-        if self._overrides("support_mask"):
+        if self.overrides("support_mask"):
             return self.hook("_support_mask", z)
         sides = [(operator.ge, low), (operator.le, high)]
         finite = [test(z, end) for test, end in sides if type(end) is not float or np.isfinite(end)]
         return functools.reduce(operator.and_, finite) if finite else True
+
+    def require_constant(self, what: str, hook: str) -> None:
+        """For what SciPy finds by adaptive quadrature."""
+        if holds_traced(self.shapes, self.distribution):
+            way_out = f"Trace only `loc` and `scale`, or define `{hook}` in a subclass."
+            raise unsupported(
+                f"{what} of `{self.distribution.name}`, which is an integral,", way_out
+            )
+
+    def raw_moment(self, order: int) -> Array:
+        if not self.overrides("munp"):
+            self.require_constant("a moment", "_stats")
+        return self.hook("_munp", static=(order,))
 
     def moment(self, name: str) -> Array:
         """The mean, variance, skewness or excess kurtosis."""
@@ -95,7 +113,7 @@ class Standard:
         given = self.hook("_stats", **options)[index]
         if given is not None:
             return given
-        raw = [self.hook("_munp", static=(n + 1,)) for n in range(index + 1)]
+        raw = [self.raw_moment(n + 1) for n in range(index + 1)]
         if name == "mean":
             return raw[0]
         mean, var = raw[0], raw[1] - raw[0] ** 2
@@ -113,11 +131,45 @@ def _density(form: Standard, z: Array) -> Array:
     return form("cdf", z) - form("cdf", z - 1) if form.is_discrete else form.hook("_pdf", z)
 
 
+def _integrated(form: Standard, z: Array) -> Array:
+    """SciPy integrates the density on the host. The derivative is that density."""
+    form.require_constant("the distribution function", "_cdf")
+    distribution = form.distribution
+
+    def on_host(*arrays: Array) -> list[Array]:
+        with outside_builders():
+            return [np.asarray(distribution.cdf(*arrays), np.float64)]
+
+    def tail(point: Value, *shapes: Value) -> Value:
+        handle = current_scope().trace.inputs.add(ops.handle_for(on_host))
+        y = ops.host_call.emit(
+            handle, *map(ops.stop_gradient, (point, *shapes)), types=(point.type,)
+        )
+        slope = as_value(form.with_shapes(*map(fresh, shapes))("pdf", fresh(point)), point.dtype)
+        back = build_region([point.type] * 2, lambda d, _: [ops.strong_multiply(d, slope)])
+        return ops.custom_adjoint.emit(*y, point, regions=(back,), count=1)[0]
+
+    return elementwise(tail, double(z), *form.shapes)
+
+
+def _entropy(form: Standard) -> Array:
+    if form.overrides("entropy") and holds_traced(form.shapes, form.distribution):
+        # SciPy gives this hook one set of shapes at a time.
+        is_single = not any(x.ndim for x in form.shapes)
+        return (
+            prepared(form.distribution._entropy)(*form.shapes)
+            if is_single
+            else form.hook("_entropy")
+        )
+    form.require_constant("the entropy", "_entropy")
+    return form.hook("vecentropy")
+
+
 def _lower_tail(form: Standard, z: Array) -> Array:
     if form.has("logcdf"):
         return np.exp(form("logcdf", z))
     if not form.is_discrete:
-        return form.hook("_cdf", z)
+        return _integrated(form, z)
     low, high = form("support")
     last = np.where(z < high, z, low)
     return summed(lambda k, *shapes: form.with_shapes(*shapes)("pdf", k), low, last, *form.shapes)
@@ -160,7 +212,11 @@ def _quantile(form: Standard, below: Array, above: Array) -> Array:
 
 
 def _inverse_survival(form: Standard, q: Array) -> Array:
-    return form("ppf", 1 - q) if form.has("ppf") else _quantile(form, 1 - q, q)
+    return (
+        form("ppf", 1 - q)
+        if form.has("ppf")
+        else _quantile(form, 1 - q - form.is_discrete * _HALF_ULP, q)
+    )
 
 
 def _end(x: Any) -> Any:
@@ -176,7 +232,7 @@ _DERIVED: Formulas = {
     "sf": _upper_tail,
     "logcdf": lambda form, z: log_probability(form("cdf", z), form("sf", z)),
     "logsf": lambda form, z: log_probability(form("sf", z), form("cdf", z)),
-    "ppf": lambda form, q: _quantile(form, q, 1 - q),
+    "ppf": lambda form, q: _quantile(form, q, 1 - q + form.is_discrete * _HALF_ULP),
     "isf": _inverse_survival,
-    "entropy": lambda form: form.hook("vecentropy"),
+    "entropy": _entropy,
 }
