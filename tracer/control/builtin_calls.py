@@ -97,7 +97,7 @@ _BY_IDENTITY = {id(function): staging for function, staging in _STAGINGS}
 
 
 def _is_in_a_dependency() -> bool:
-    """A numerical package's `float(x)` checks an argument. The user's own tends to go into a log."""
+    """A package's `float(x)` only checks an argument. The user's own tends to go into a log."""
     names, frames = calling_frame().f_globals, traced_frames(outermost=True)
     if treatment_of(names).is_entered_on_demand:
         return True

@@ -1,4 +1,4 @@
-"""`print`, `logging`, warnings and progress bars. Their arguments are recorded, and the calls made later."""
+"""`print`, logs, warnings and progress bars. Their arguments are recorded, and they run later."""
 
 from __future__ import annotations
 
