@@ -14,6 +14,7 @@ from autodiff.engine.rules import (
     pointwise,
     reductions,
     shapes,
+    special,
 )
 from autodiff.engine.rules.registry import INACTIVE, RULES, rule_for
 
@@ -34,4 +35,5 @@ __all__ = [
     "reductions",
     "rule_for",
     "shapes",
+    "special",
 ]
