@@ -34,10 +34,10 @@ SHAPES = {
 }
 INTEGRALS = {"gompertz": "mean var entropy", "exponnorm": "entropy", "wrapcauchy": "var"}
 INTEGRALS |= {"invweibull": "mean var"}
-# These take a loop, which is slow in NumPy.
-LOOPS = dict.fromkeys(["vonmises", "invgauss", "wald", "exponnorm", "skewnorm", "geom"], "ppf isf")
+# These take a loop, which is slow in NumPy, or are slow in SciPy.
+LOOPS = dict.fromkeys(["invgauss", "wald", "exponnorm", "skewnorm", "geom"], "ppf isf")
 LOOPS |= dict.fromkeys(["poisson", "binom", "nbinom"], "ppf isf entropy")
-LOOPS |= {"betabinom": "ppf isf entropy logcdf logsf"}
+LOOPS |= {"betabinom": "ppf isf entropy", "vonmises": "ppf isf mean var"}
 
 
 def methods_of(name):
@@ -89,7 +89,7 @@ def check_eagerly(f, *args, tolerance=1e-9):
 @pytest.mark.breadth
 @pytest.mark.parametrize("name", SHAPES)
 def test_each_formula_has_scipys_value_and_slope(name):
-    f, args = every_method(name, LOOPS.get(name, ""))
+    f, args = every_method(name, f"pdf logcdf logsf {LOOPS.get(name, '')}")
     check_eagerly(f, *args)
 
 
@@ -233,7 +233,7 @@ CALLS = {
     "mvt frozen": (lambda c, df: [(d := mvt(P, c, df)).pdf(POINTS), d.entropy()[()]], COV, 4.5),
     "dirichlet": (lambda x, a: [stats.dirichlet.pdf(x, a), stats.dirichlet(a).logpdf(P), stats.dirichlet.entropy(a)], P[:2], V[:3]),
     "multinomial": (lambda w: [(d := stats.multinomial(6, w / w.sum())).pmf(COUNT), d.mean(), d.cov()], P),
-    "kde": (lambda x, h: [stats.gaussian_kde(x, h)(P), KDE.logpdf(x)], V, 0.4),
+    "kde": (lambda x, h: [stats.gaussian_kde(x, h)(P), KDE.logpdf(x), KDE.pdf(x)], V, 0.4),
     "kde weighted": (lambda x, w: stats.gaussian_kde(x, "silverman", w).logpdf(POINTS[:2]), wave(2, 7), W),
     "zscore": (lambda x: [stats.zscore(x, 1, 1), stats.zscore(x + GAPS, nan_policy="omit"), stats.zmap(V[:5], x)], M),
     "sem": (lambda x: [stats.sem(x, None), stats.variation(x + GAPS, 1, "omit", keepdims=True)], M),

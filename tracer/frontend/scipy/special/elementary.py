@@ -91,7 +91,9 @@ def _sine_of_degrees(x: Value, quarters: int = 0) -> Value:
 
 def _tangent_of_degrees(x: Value, *, is_inverted: bool = False) -> Value:
     top, bottom = _sine_of_degrees(x, is_inverted), _sine_of_degrees(x, not is_inverted)
-    return ops.select(ops.equal(bottom, 0) & ops.not_equal(top, 0), math.inf, ops.strong_divide(top, bottom))
+    return ops.select(
+        ops.equal(bottom, 0) & ops.not_equal(top, 0), math.inf, ops.strong_divide(top, bottom)
+    )
 
 
 in_own_precision(
