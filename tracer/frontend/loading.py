@@ -12,6 +12,7 @@ RULES_FOR = {
     "numpy.polynomial": "numpy.series",
     "scipy.linalg": "scipy.linalg",
     "scipy.special": "scipy.special",
+    "scipy.stats": "scipy.stats",
 }
 
 LOADED: list[ModuleType] = []
