@@ -8,7 +8,11 @@ from types import ModuleType
 
 RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
+    "scipy.fft": "scipy.fft",
+    "scipy.fftpack": "scipy.fftpack",
     "scipy.linalg": "scipy.linalg",
+    "scipy.ndimage": "scipy.ndimage",
+    "scipy.signal": "scipy.signal",
     "scipy.special": "scipy.special",
 }
 
