@@ -10,6 +10,7 @@ RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
     "scipy.fft": "scipy.fft",
     "scipy.fftpack": "scipy.fftpack",
+    "scipy.integrate": "scipy.sampled_integrals",
     "scipy.linalg": "scipy.linalg",
     "scipy.ndimage": "scipy.ndimage",
     "scipy.signal": "scipy.signal",

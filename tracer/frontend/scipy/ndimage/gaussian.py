@@ -18,7 +18,7 @@ from tracer.frontend.scipy.ndimage.arguments import Output, chosen_axes, for_eac
 from tracer.frontend.scipy.ndimage.linear import along_axis
 from tracer.frontend.scipy.stencils import extended, total
 from tracer.ir import Value
-from tracer.recording.trace import raise_if
+from tracer.frontend.scipy.refusing import refuse_where
 
 _NO_WIDTH = 1e-15  # SciPy leaves an axis alone up to this sigma
 _LARGEST_RADIUS = 2**31
@@ -75,7 +75,7 @@ def _along_axis(
         reach = as_array(truncate * sigma + 0.5)
         if not reach.is_known:
             is_valid = (reach > -1) & (reach < _LARGEST_RADIUS)
-            raise_if(as_value(~is_valid), ValueError, "the radius must be a nonnegative integer")
+            refuse_where(~is_valid, "the radius must be a nonnegative integer")
             radius = as_value(np.where(is_valid, reach, 0), dtypes.int64)
             return _tap_by_tap(x, as_value(sigma), order, radius, axis, mode, cval)
         radius = int(reach)
@@ -116,7 +116,7 @@ def gaussian_filter1d(
     out, (axis,) = Output(output, input), chosen_axes(axis, input)
     if out.is_whole:
         return NotImplemented
-    raise_if(as_value(sigma == 0), ZeroDivisionError, "sigma is zero")
+    refuse_where(sigma == 0, "sigma is zero", ZeroDivisionError)
     x = _along_axis(out.prepared(input), axis, sigma, order, mode, radius, cval, truncate)
     return out.filled_with(x)
 

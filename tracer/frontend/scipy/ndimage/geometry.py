@@ -13,7 +13,7 @@ from tracer.frontend.registry import Array, Operand, Raw, implements_exactly
 from tracer.frontend.scipy.ndimage.arguments import Output, for_each_axis
 from tracer.frontend.scipy.ndimage.splines import Spline, prefiltered
 from tracer.frontend.scipy.stencils import total
-from tracer.recording.trace import raise_if
+from tracer.frontend.scipy.refusing import refuse_where
 
 
 def _spline(out: Output, x: Array, *options: Any) -> Spline:
@@ -148,8 +148,8 @@ def affine_transform(
     if output_shape is None:
         output_shape = (input if out.array is None else out.array).shape
     if matrix.shape == (rank + 1, rank + 1):
-        is_projective = as_value(matrix[rank] != np.eye(rank + 1)[rank])
-        raise_if(is_projective, ValueError, "the last row of the matrix must be (0, ..., 0, 1)")
+        is_projective = matrix[rank] != np.eye(rank + 1)[rank]
+        refuse_where(is_projective, "the last row of the matrix must be (0, ..., 0, 1)")
     if matrix.shape in ((rank, rank + 1), (rank + 1, rank + 1)):
         matrix, offset = matrix[:rank, :rank], matrix[:rank, rank]
     if matrix.shape not in ((rank,), (rank, len(output_shape))):

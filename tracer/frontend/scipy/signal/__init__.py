@@ -1,5 +1,14 @@
 """`scipy.signal`."""
 
-from tracer.frontend.scipy.signal import convolution, recursive
+from tracer.frontend.scipy.signal import (
+    convolution,
+    design,
+    recursive,
+    resampling,
+    responses,
+    smoothing,
+    spectra,
+)
 
-__all__ = ["convolution", "recursive"]  # each registers its own
+# Importing one registers its functions.
+__all__ = ["convolution", "design", "recursive", "resampling", "responses", "smoothing", "spectra"]

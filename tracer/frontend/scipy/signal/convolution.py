@@ -82,8 +82,10 @@ def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Any = None) ->
         raise ValueError("both inputs must have the same number of axes")
     if not in1.size or not in2.size:
         return np.array([])
+    if not in1.ndim:
+        return in1 * in2
     _, axes = sizes_and_axes(in1, None, axes)
-    if in1.ndim and not axes:
+    if not axes:
         raise ValueError("axes cannot be empty")
     axes = [axis for axis in axes if 1 not in (in1.shape[axis], in2.shape[axis])]  # or broadcast
     ours, theirs = (tuple(x.shape[axis] for axis in axes) for x in (in1, in2))
@@ -141,7 +143,7 @@ def _implement_planar(function: Function, flips: bool) -> None:
             return NotImplemented
         x, kernel = in1.astype(dtype), (in2 if flips else np.flip(in2).conj()).astype(dtype)
         if mode == "valid" and kernel.size > x.size:
-            x, kernel = kernel, x
+            x, kernel = (kernel, x) if flips else (kernel.conj(), x.conj())
         if mode == "same" and not flips:  # an even kernel is centred on the other side
             spans = [slice(w // 2, w // 2 + n) for n, w in zip(x.shape, kernel.shape, strict=True)]
         return _valid_part(

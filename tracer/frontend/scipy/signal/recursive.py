@@ -17,7 +17,7 @@ from tracer.frontend.scipy.fft import resized
 from tracer.frontend.scipy.signal.convolution import directly
 from tracer.frontend.scipy.stencils import extended
 from tracer.ir import Value
-from tracer.recording.trace import raise_if
+from tracer.frontend.scipy.refusing import refuse_where
 
 _PADDING = {"odd": "odd", "even": "reflect", "constant": "edge", None: "edge"}
 
@@ -67,7 +67,7 @@ def _coefficients(b: Array, a: Array) -> tuple[Array, Array]:
 
 
 def _monic(b: Array, a: Array) -> tuple[Array, Array]:
-    raise_if(as_value(a[0] == 0), ValueError, "the coefficient a[0] must not be zero")
+    refuse_where(a[0] == 0, "the coefficient a[0] must not be zero")
     count = max(len(a), len(b))
     return resized(b / a[0], count), resized(a / a[0], count)
 
@@ -76,9 +76,7 @@ def _monic(b: Array, a: Array) -> tuple[Array, Array]:
 def lfilter(b: Array, a: Array, x: Array, axis: int = -1, zi: Array = None) -> Array:
     (b, a), axis = _coefficients(b, a), normalize_axis_index(axis, x.ndim)
     dtype = _working_type(b, a, x, zi)
-    if dtype.kind not in "fc":
-        dtype = np.dtype(float)
-    if not x.size:
+    if dtype.kind not in "fc" or not x.size:
         return NotImplemented
     b, a, x = b.astype(dtype), a.astype(dtype), np.moveaxis(x.astype(dtype), axis, 0)
     shape = (max(len(a), len(b)) - 1, *x.shape[1:])
@@ -111,21 +109,21 @@ def lfilter_zi(b: Array, a: Array) -> Array:
     b, a = _monic(*_coefficients(b, a))
     if len(a) < 2:
         raise ValueError("a filter needs at least two coefficients to have a state")
-    raise_if(as_value(a.sum() == 0), np.linalg.LinAlgError, "the filter has no steady state")
+    refuse_where(a.sum() == 0, "the filter has no steady state", np.linalg.LinAlgError)
     return _steady_delays(b, a)
 
 
-def _sections(sos: Array) -> Array:
+def sections(sos: Array) -> Array:
     sos = as_array(np.atleast_2d(sos))
     if sos.ndim != 2 or sos.shape[1] != 6:
         raise ValueError("sos must have the shape (n_sections, 6)")
-    raise_if(as_value(sos[:, 3] != 1), ValueError, "sos[:, 3] should be all ones")
+    refuse_where(sos[:, 3] != 1, "sos[:, 3] should be all ones")
     return sos
 
 
 @implements(signal.sosfilt, returns=Returns.NEW_ANY_ORDER)
 def sosfilt(sos: Array, x: Array, axis: int = -1, zi: Array = None) -> Array:
-    sos, axis = _sections(sos), normalize_axis_index(axis, x.ndim)
+    sos, axis = sections(sos), normalize_axis_index(axis, x.ndim)
     dtype, shape = _working_type(sos, x, zi), (len(sos), *ops.replaced(x.shape, axis, 2))
     if dtype.kind not in "fc" or not x.size:
         return NotImplemented
@@ -148,7 +146,7 @@ def sosfilt_zi(sos: Array) -> Array:
     if sos.ndim != 2 or sos.shape[1] != 6:
         raise ValueError("sos must have the shape (n_sections, 6)")
     b, a = sos[:, :3] / sos[:, 3:4], sos[:, 3:] / sos[:, 3:4]
-    raise_if(as_value(a.sum(1) == 0), np.linalg.LinAlgError, "the filter has no steady state")
+    refuse_where(a.sum(1) == 0, "the filter has no steady state", np.linalg.LinAlgError)
     gains = np.cumprod(b.sum(1) / a.sum(1))
     return _steady_delays(b, a) * extended(gains[:-1], 0, 1, 0, "constant", 1)[:, None]
 
@@ -163,10 +161,8 @@ def _both_ways(
     if padtype not in _PADDING:
         raise ValueError("padtype must be 'even', 'odd', 'constant' or None")
     x, edge = np.moveaxis(x, axis, -1), as_array(0 if padtype is None else edge)
-    n, message = x.shape[-1], "the input must be longer than padlen"
-    if edge.is_known and n <= edge:
-        raise ValueError(message)
-    raise_if(as_value(edge >= n), ValueError, message)
+    n = x.shape[-1]
+    refuse_where(edge >= n, "the input must be longer than padlen")
     most = max(int(edge), 0) if edge.is_known else min(most, n - 1)
     y = as_array(extended(x, -1, most, most, _PADDING[padtype]))
     for _ in range(2):
@@ -202,7 +198,7 @@ def filtfilt(
 def sosfiltfilt(
     sos: Array, x: Array, axis: int = -1, padtype: str | None = "odd", padlen: int | None = None
 ) -> Array:
-    sos = _sections(sos)
+    sos = sections(sos)
     steady, most = sosfilt_zi(sos).reshape(len(sos), *[1] * (x.ndim - 1), 2), 6 * len(sos) + 3
     edge = most - 3 * np.min(np.sum(sos[:, 2::3] == 0, 0)) if padlen is None else padlen
 
