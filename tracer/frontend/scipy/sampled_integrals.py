@@ -87,8 +87,10 @@ def simpson(y: Array, x: Array = None, *, dx: Operand = 1.0, axis: int = -1) -> 
         last, before = (None, None) if n % 2 else (h[..., -1], h[..., -2])
     if n % 2:
         return whole
-    whole_and_rest = whole + _under_parabola(y[..., -1], y[..., -2], y[..., -3], last, before)
-    return whole_and_rest.astype(whole.dtype) if y.ndim > 1 else whole_and_rest
+    rest = _under_parabola(y[..., -1], y[..., -2], y[..., -3], last, before)
+    # Whether the last interval makes the result wider depends on SciPy's version.
+    sample = np.ones((*[1] * (y.ndim - 1), 4), whole.dtype)
+    return (whole + rest).astype(integrate.simpson(sample).dtype)
 
 
 @implements(integrate.cumulative_simpson, returns=Returns.NEW_ANY_ORDER)

@@ -107,8 +107,6 @@ def _steady_delays(b: Array, a: Array) -> Array:
 @implements(signal.lfilter_zi)
 def lfilter_zi(b: Array, a: Array) -> Array:
     b, a = _monic(*_coefficients(b, a))
-    if len(a) < 2:
-        raise ValueError("a filter needs at least two coefficients to have a state")
     refuse_where(a.sum() == 0, "the filter has no steady state", np.linalg.LinAlgError)
     return _steady_delays(b, a)
 

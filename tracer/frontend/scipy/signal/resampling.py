@@ -41,7 +41,7 @@ def _spectral_window(window: Any, n: int) -> Array:
         return as_array(window(np.fft.fftfreq(n)))
     if not hasattr(window, "shape"):  # where its centre lies depends on SciPy's version
         name = static(window, "a window's parameter")
-        return np.fft.fft(signal.resample(np.ones(n), n, window=name, domain="freq")).real
+        return np.fft.fft(signal.resample(np.ones(n, complex), n, window=name, domain="freq")).real
     if window.shape != (n,):
         raise ValueError("the window must have one weight for each frequency")
     return window
@@ -53,6 +53,8 @@ def resample(
 ) -> Any:
     if domain not in ("time", "freq"):
         raise ValueError("the domain must be 'time' or 'freq'")
+    if domain == "freq" and x.dtype.kind != "c":  # SciPy's versions disagree
+        return NotImplemented
     rows = np.moveaxis(x, axis, -1)
     n, kept = rows.shape[-1], min(num, rows.shape[-1])
     spectrum = np.fft.fft(rows) if domain == "time" else rows
