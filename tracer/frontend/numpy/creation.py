@@ -52,6 +52,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Array:
+    copy = None if copy is np._CopyMode.IF_NEEDED else copy  # type: ignore[comparison-overlap]
     a = source = as_array(object)
     dtype = a.dtype if dtype is None else dtypes.supported(dtype)
     can_stand = (
