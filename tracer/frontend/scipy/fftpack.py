@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.fftpack
 
-from tracer.frontend.registry import Array, Function, Returns, implements
+from tracer.frontend.registry import Array, Function, Operand, Returns, implements
 from tracer.frontend.scipy import fft
 
 
@@ -93,3 +93,15 @@ def irfft(x: Array, n: int | None = None, axis: int = -1, overwrite_x: bool = Fa
     rest = fft.resized(rows[..., 1:], n // 2 * 2)
     spectrum = np.concatenate([rows[..., :1], rest[..., ::2] + 1j * rest[..., 1::2]], -1)
     return np.moveaxis(np.fft.irfft(spectrum, n), -1, axis)
+
+
+@_implements("diff")
+def diff(x: Array, order: int = 1, period: Operand = None) -> Array:
+    """The mean is dropped, and so is the frequency that an even length cannot tell from its negative."""
+    if x.ndim != 1 or not order:
+        return NotImplemented
+    if x.dtype.kind == "c":
+        return diff(x.real, order, period) + 1j * diff(x.imag, order, period)
+    waves = np.arange(1.0, (len(x) + 1) // 2) * (1 if period is None else 2 * np.pi / period)
+    inner = np.fft.rfft(x.astype(float))[1 : len(waves) + 1] * waves**order * 1j ** (order % 4)
+    return np.fft.irfft(np.pad(inner, (1, 0)), len(x))

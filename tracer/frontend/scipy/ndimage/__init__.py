@@ -1,5 +1,6 @@
 """`scipy.ndimage`."""
 
-from tracer.frontend.scipy.ndimage import gaussian, geometry, linear, measurements, ranks
+from tracer.frontend.scipy.ndimage import fourier, gaussian, geometry, linear, measurements, ranks
 
-__all__ = ["gaussian", "geometry", "linear", "measurements", "ranks"]  # each registers its own
+# Importing one registers its functions.
+__all__ = ["fourier", "gaussian", "geometry", "linear", "measurements", "ranks"]

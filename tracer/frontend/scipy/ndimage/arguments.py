@@ -57,6 +57,10 @@ def on_all_axes(kernel: Array, origin: Any, axes: Any, x: Array) -> tuple[Array,
     return np.expand_dims(kernel, others), [by_axis.get(axis, 0) for axis in range(x.ndim)]
 
 
+def mirrored_origins(window: Shape, origins: list[int]) -> list[int]:
+    return [width % 2 - 1 - origin for width, origin in zip(window, origins, strict=True)]
+
+
 def with_margins(x: Array, window: Shape, origins: Any, mode: Any, cval: Operand) -> Array:
     """`x`, extended so that the window fits around each of its elements."""
     for axis, (width, origin) in enumerate(zip(window, origins, strict=True)):

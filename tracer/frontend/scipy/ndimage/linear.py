@@ -16,6 +16,7 @@ from tracer.frontend.scipy.ndimage.arguments import (
     Output,
     chosen_axes,
     for_each_axis,
+    mirrored_origins,
     on_all_axes,
     with_margins,
 )
@@ -50,8 +51,7 @@ def _implement_products(one: Function, many: Function, flips: bool) -> None:
     def oriented(weights: Array, origins: list[int]) -> tuple[Array, list[int]]:
         if not flips:
             return weights.conj(), origins
-        pairs = zip(origins, weights.shape, strict=True)
-        return np.flip(weights), [width % 2 - 1 - origin for origin, width in pairs]
+        return np.flip(weights), mirrored_origins(weights.shape, origins)
 
     @implements_exactly(one)
     def one_axis(

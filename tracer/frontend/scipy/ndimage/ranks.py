@@ -16,6 +16,7 @@ from tracer.frontend.scipy.ndimage.arguments import (
     Output,
     chosen_axes,
     for_each_axis,
+    mirrored_origins,
     on_all_axes,
     with_margins,
 )
@@ -158,3 +159,41 @@ def percentile_filter(
 ) -> Array:
     choose = functools.partial(_at_percentile, percentile)
     return _filter(choose, False, input, size, footprint, output, mode, cval, origin, axes=axes)
+
+
+def _implement_morphology(function: Function, is_dilation: bool) -> None:
+    @implements_exactly(function)
+    def morphology(
+        input: Array,
+        size: Any = None,
+        footprint: Any = None,
+        structure: Array = None,
+        output: Raw = None,
+        mode: Any = "reflect",
+        cval: Operand = 0.0,
+        origin: Any = 0,
+        *,
+        axes: Any = None,
+    ) -> Array:
+        count, is_flat = len(chosen_axes(axes, input)), structure is None
+        if size is None and footprint is None and is_flat:
+            raise ValueError("size, footprint or structure must be given")
+        if not is_flat and input.dtype.kind != "f":
+            return NotImplemented
+        footprint = _footprint(size if is_flat else structure.shape, footprint, count)
+        if is_dilation:
+            footprint, origins = np.flip(footprint), for_each_axis(origin, count)
+            origin = mirrored_origins(footprint.shape, origins)
+
+        def choose(x: Array) -> Array:
+            if not is_flat:
+                x = x + (np.flip(structure) if is_dilation else -structure)[footprint]
+            return _of_rank(-1 if is_dilation else 0, x)
+
+        return _filter(
+            choose, is_flat, input, None, footprint, output, mode, cval, origin, axes=axes
+        )
+
+
+_implement_morphology(ndimage.grey_erosion, is_dilation=False)
+_implement_morphology(ndimage.grey_dilation, is_dilation=True)
