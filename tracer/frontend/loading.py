@@ -11,6 +11,8 @@ RULES_FOR = {
     "scipy.fft": "scipy.fft",
     "scipy.fftpack": "scipy.fftpack",
     "scipy.integrate": "scipy.sampled_integrals",
+    "numba": "numba",
+    "numpy.polynomial": "numpy.series",
     "scipy.linalg": "scipy.linalg",
     "scipy.ndimage": "scipy.ndimage",
     "scipy.signal": "scipy.signal",
