@@ -8,9 +8,14 @@ from types import ModuleType
 
 RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
+    "scipy.fft": "scipy.fft",
+    "scipy.fftpack": "scipy.fftpack",
+    "scipy.integrate": "scipy.sampled_integrals",
     "numba": "numba",
     "numpy.polynomial": "numpy.series",
     "scipy.linalg": "scipy.linalg",
+    "scipy.ndimage": "scipy.ndimage",
+    "scipy.signal": "scipy.signal",
     "scipy.special": "scipy.special",
     "scipy.stats": "scipy.stats",
 }
