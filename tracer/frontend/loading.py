@@ -8,7 +8,12 @@ from types import ModuleType
 
 RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
+    "scipy.cluster.vq": "scipy.quantisation",
+    "scipy.interpolate": "scipy.interpolate",
     "scipy.linalg": "scipy.linalg",
+    "scipy.spatial": "scipy.spatial",
+    "scipy.spatial.distance": "scipy.spatial",
+    "scipy.spatial.transform": "scipy.spatial",
     "scipy.special": "scipy.special",
 }
 

@@ -53,6 +53,7 @@ def array(
     ndmin: int = 0,
 ) -> Array:
     a = source = as_array(object)
+    copy = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}.get(getattr(copy, "name", ""), copy)
     dtype = a.dtype if dtype is None else dtypes.supported(dtype)
     can_stand = (
         not copy
