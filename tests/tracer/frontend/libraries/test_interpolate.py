@@ -68,7 +68,7 @@ def on_grid(method, **options):
     return f, X, TABLE, POINTS
 
 
-# A function, and its arguments. `make fuzz` differentiates each twice, and the suite the delicate ones.
+# A function, and its arguments. The suite differentiates the delicate ones, and `make fuzz` all.
 CASES = {
     **{
         f"interp1d {kind}": (

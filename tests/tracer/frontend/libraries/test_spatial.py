@@ -16,7 +16,7 @@ RNG = np.random.default_rng(0)
 A, B, W = RNG.uniform(0.2, 2, (5, 3)), RNG.uniform(0.2, 2, (4, 3)), np.array([0.5, 2.0, 1.0])
 V, QUATS, TIMES = np.array([0.3, -0.8, 0.5]), RNG.normal(size=(4, 4)), np.array([0, 1, 2.5, 4.0])
 TURN, TURNS, ZERO = Rotation.from_rotvec([1.0, 0.4, -2.0]), Rotation.from_quat(QUATS), np.zeros(3)
-TREE, SLERP = spatial.KDTree(A), Slerp(TIMES, TURNS)
+TREE, COMPILED_TREE, SLERP = spatial.KDTree(A), spatial.cKDTree(A), Slerp(TIMES, TURNS)
 WEIGHTED = ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "minkowski", "cosine"]
 WEIGHTED += ["correlation", "canberra", "braycurtis", "hamming"]
 METRICS = [*WEIGHTED, "seuclidean", "mahalanobis", "jensenshannon"]
@@ -40,7 +40,7 @@ def aligned(*args, **kwargs):
     return r.as_quat(), *others
 
 
-# A function, and its arguments. `make fuzz` differentiates each twice, and the suite the delicate ones.
+# A function, and its arguments. The suite differentiates the delicate ones, and `make fuzz` all.
 CASES = {
     "cdist": (lambda a, b: [cdist(a, b, name) for name in METRICS], A, B),
     "pdist": (lambda a: [pdist(a, name) for name in METRICS], A),
@@ -66,7 +66,7 @@ CASES = {
     "divergence": (lambda a: distance.jensenshannon(a, A[::-1] ** 2, 2, axis=1, keepdims=True), A),
     "matrix": (lambda a: [spatial.distance_matrix(a, B, 3), spatial.minkowski_distance(a, V)], A),
     "vq": (lambda a, b: vq.vq(a, b), A, B),
-    "query": (lambda b: [TREE.query(b), TREE.query(b[0]), TREE.query(b, 7, p=1)], B),
+    "query": (lambda b: [TREE.query(b), COMPILED_TREE.query(b[0]), TREE.query(b, 7, p=1)], B),
     "traced tree": (lambda a, b: spatial.cKDTree(a).query(b, k=[2], distance_upper_bound=1), A, B),
     "periodic tree": (lambda a: spatial.KDTree(a, boxsize=2.1).query(a, k=3), A),
     "rotvec": (lambda v: forms(rotvec(v)), V),
@@ -88,7 +88,7 @@ CASES = {
     "apply": (lambda q, b: [quat(q).apply(b, inverse=True), quat(q[0]).apply(b)], QUATS, B),
     "constant applied": (lambda v: [TURN.apply(v), TURNS.apply(v), TURN.apply(v[None])], V),
     "compose": (lambda v: (TURNS * rotvec(v).inv() * TURN).as_quat(), V),
-    "power": (lambda q, n: [(quat(q) ** m).as_quat() for m in (n, -1, 0, 1)], QUATS, 0.7),
+    "power": (lambda q: [(quat(q) ** n).as_quat() for n in (0.75, -1, 0, 1)], QUATS),
     "magnitude": (lambda q: [quat(q).magnitude(), quat(q).approx_equal(TURN, 2.0)], QUATS),
     "mean": (lambda q, w: quat(q).mean(w).as_matrix(), QUATS, TIMES + 1),
     "mean of equals": (lambda a: rotvec(a).mean().as_rotvec(), np.zeros((2, 3))),
@@ -111,6 +111,7 @@ EDGES = {
     "one point": (lambda a: squareform(pdist(a)), A[:1]),
     "half turns": (lambda q: [quat(q).as_quat(True), quat(q).as_rotvec()], -np.eye(4)),
     "small angles": (lambda v: rotvec(v).as_rotvec() / v, np.outer([1e-200, 0.03, 0.06], V)),
+    "traced power": (lambda n: (rotvec(n * V) ** n).as_quat(), 0.75),
     "opposite": (lambda v: aligned(v, -v)[0], V),
     "sequences": (lambda q: [quat(q).as_euler(seq) for seq in SEQUENCES], QUATS),
 }

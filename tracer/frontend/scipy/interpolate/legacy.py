@@ -70,14 +70,12 @@ def initialise(
 
 
 def _linear(self: Any, points: Array, rows: Array, x: Array) -> Array:
-    if len(points) == 1:
-        return rows[np.zeros(x.shape, int)]
-    # At a repeated point NumPy's `interp` takes the last value, and SciPy's own code the first.
-    is_numpys = self._call.__name__ == "_call_linear_np"
-    first = as_array(np.searchsorted(points[1:-1], x, "right" if is_numpys else "left"))
-    start, end, low, high = points[first], points[first + 1], rows[first], rows[first + 1]
-    if is_numpys:
-        low, end = np.where((start == end)[:, None], high, low), np.where(start == end, np.inf, end)
+    """SciPy has two ways, which differ at repeated points and beside NaN."""
+    if self._call.__name__ == "_call_linear_np":
+        return np.interp(x, points, rows[:, 0])[:, None]
+    first = as_array(np.searchsorted(points[1:-1], x))
+    second = np.minimum(first + 1, len(points) - 1)
+    start, end, low, high = points[first], points[second], rows[first], rows[second]
     return low + (high - low) / (end - start)[:, None] * (x - start)[:, None]
 
 
