@@ -7,6 +7,7 @@ import cmath
 import copy
 import dataclasses
 import functools
+import inspect
 import itertools
 import math
 import operator
@@ -29,7 +30,8 @@ from tracer.control.stores import (
     require_own_equality,
 )
 from tracer.frontend import dispatch, native
-from tracer.frontend.wrappers import is_intercepted, original
+from tracer.frontend.registry import HARMLESS
+from tracer.frontend.wrappers import MethodWrapper, is_intercepted, original
 from tracer.recording.journal import CannotRoll
 
 Function = Callable[..., Any]
@@ -77,6 +79,12 @@ def is_always_pure(function: Any) -> bool:
     return id(function) in _PURE
 
 
+def _is_declared_harmless(function: Any) -> bool:
+    candidates = function, inspect.getattr_static(type(function), "__call__", None)
+    plain = (x.__func__ if type(x) is MethodType else x for x in candidates)
+    return any(id(x.__wrapped__ if type(x) is MethodWrapper else x) in HARMLESS for x in plain)
+
+
 def _is_pure(function: Any) -> bool:
     if is_always_pure(function) or _is_record(function) or is_intercepted(function):
         return True
@@ -106,7 +114,7 @@ def shows_nothing(function: Any) -> bool:
 
 
 def require_pure(function: Any) -> None:
-    if not (_is_pure(function) or _is_ours(function)):
+    if not (_is_pure(function) or _is_ours(function) or _is_declared_harmless(function)):
         raise CannotRoll(f"it calls `{getattr(function, '__name__', type(function).__name__)}`")
 
 

@@ -118,6 +118,7 @@ IMPLEMENTATIONS: dict[Function, Implementation] = {}
 METHODS: dict[tuple[type, str], Implementation] = {}
 HOST_CALLS: set[Function | tuple[type, str]] = set()
 """The functions and methods whose programs call back into Python. The manual marks them."""
+HARMLESS: dict[int, Function] = {}
 
 
 def implements(
@@ -150,6 +151,14 @@ def implements_method(cls: type, *names: str, on_host: bool = False) -> Callable
         return implementation
 
     return register
+
+
+def declare_harmless(cls: type, *names: str) -> None:
+    """These methods have no effects, so a compiled loop or branch may call them on constants."""
+    for name in names:
+        member = inspect.getattr_static(cls, name)
+        harmless = cls if name == "__init__" else getattr(member, "__func__", member)
+        HARMLESS[id(harmless)] = harmless
 
 
 def implements_exactly(*functions: Function) -> Callable[[F], F]:

@@ -42,6 +42,12 @@ def corrected(x: Array, value: Array) -> Array:
 
 def from_host(function: Callable[..., Any], like: Tensor, *arrays: Array) -> Array:
     """`function` of the real ndarrays, when the program runs. The result has no derivative."""
-    handle = ops.handle_for(lambda *xs: [np.asarray(function(*xs), like.dtype).reshape(like.shape)])
+
+    def call(*contents: Any) -> list[Any]:
+        return [np.asarray(function(*contents), like.dtype).reshape(like.shape)]
+
+    if all(x.is_known for x in arrays):
+        return as_array(call(*(x.known() for x in arrays))[0])
+    handle = ops.handle_for(call)
     operands = [current_scope().trace.inputs.add(handle), *(as_value(held(x)) for x in arrays)]
     return fresh(ops.host_call.emit(*operands, types=(like,))[0])

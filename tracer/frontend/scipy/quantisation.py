@@ -20,3 +20,11 @@ def quantise(obs: Array, code_book: Array, check_finite: bool = True) -> tuple[A
     points, codes = (x.astype(dtype).reshape(len(x), -1) for x in (obs, code_book))
     nearest = np.argmin(np.sum(np.square(points[:, None] - codes), -1), 1)
     return nearest.astype(np.int32), np.linalg.norm(points - codes[nearest], axis=1)
+
+
+@implements(vq.whiten)
+def whiten(obs: Array, check_finite: bool | None = None) -> Array:
+    if check_finite is None or check_finite:
+        reject(~np.isfinite(obs), "array must not contain infs or NaNs")
+    variance = np.var(obs, 0)
+    return obs / np.sqrt(np.where(variance == 0, 1, variance))

@@ -174,6 +174,26 @@ CASES = {
         TABLE,
         1.3,
     ),
+    "curve": (
+        lambda p: [interpolate.splprep(p.T, s=0), interpolate.splprep(closed(p).T, s=0, per=1)],
+        SITES,
+    ),
+    "fitted": (
+        lambda y, t: [
+            interpolate.splrep(X, y, t=t),
+            interpolate.LSQUnivariateSpline(X, y, t, X + 1).get_residual(),
+        ],
+        Y,
+        AT[1:2],
+    ),
+    "all derivatives": (lambda at: SMOOTH.derivatives(at), 1.2),
+    "scattered": (
+        lambda v, at: [
+            interpolate.griddata(SITES, v, (at, 0.45), m, 3.0, True) for m in ("linear", "nearest")
+        ],
+        TABLE,
+        AT / 4,
+    ),
     "constant radial": (lambda at: RADIAL(at), POINTS),
 }
 DELICATE = ["interp1d linear", "periodic splrep", "traced ends", "pchip_interpolate"]
@@ -264,7 +284,7 @@ def test_a_spline_that_is_kept_is_scipys_own():
 def test_splines_in_a_compiled_loop():
     def f(y, t):
         for _ in range(50):
-            rate = CubicSpline(X, y)(t) + interp1d(X, y)(t) + ON_GRID([t, 1.0])[0]
+            rate = CubicSpline(X, y)(t) + interp1d(X, Y)(t) * CUBIC(1.0) + ON_GRID([t, 1.0])[0]
             t, y = t + 0.01 * rate, y * 0.99
         return t
 

@@ -65,6 +65,8 @@ CASES = {
     ),
     "divergence": (lambda a: distance.jensenshannon(a, A[::-1] ** 2, 2, axis=1, keepdims=True), A),
     "matrix": (lambda a: [spatial.distance_matrix(a, B, 3), spatial.minkowski_distance(a, V)], A),
+    "hausdorff": (lambda a, b: distance.directed_hausdorff(a, b), A, B),
+    "whiten": (lambda a: vq.whiten(a), A),
     "vq": (lambda a, b: vq.vq(a, b), A, B),
     "query": (lambda b: [TREE.query(b), COMPILED_TREE.query(b[0]), TREE.query(b, 7, p=1)], B),
     "traced tree": (lambda a, b: spatial.cKDTree(a).query(b, k=[2], distance_upper_bound=1), A, B),
@@ -182,7 +184,7 @@ def test_a_rotation_in_a_compiled_loop():
     def f(rates):
         r = Rotation.identity()
         for i in range(60):
-            r = r * Rotation.from_rotvec(rates * np.sin(i / 20) / 10)
+            r = r * Rotation.from_rotvec(rates * np.sin(i / 20) / 10) * TURN.inv()
         return cdist(r.apply(B), A).sum() + TREE.query(r.apply(B))[0].sum()
 
     assert "stablehlo.while" in ad.code_hlo(f, V, optimize=False)

@@ -38,7 +38,7 @@ def wrapped(x: Array, start: Array, end: Array) -> Array:
 
 def with_points_at(axis: int, values: Array, x: Array) -> Array:
     """`values`, with its leading axes, which are those of `x`, moved to `axis`."""
-    return np.moveaxis(values, tuple(range(x.ndim)), tuple(range(axis, axis + x.ndim)))
+    return np.moveaxis(values, tuple(range(x.ndim)), tuple(range(axis, axis + x.ndim))).copy()
 
 
 def periodic_primitive(

@@ -11,7 +11,7 @@ from scipy.interpolate import BSpline, NdBSpline
 
 from tracer.arrays.conversion import as_array
 from tracer.frontend.libraries import holds_traced
-from tracer.frontend.registry import Array, Raw, implements_exactly, implements_method
+from tracer.frontend.registry import Array, Raw, Returns, implements, implements_method
 from tracer.frontend.scipy.interpolate import basis, collocation, fields
 from tracer.frontend.scipy.interpolate.basis import Spline, padded
 from tracer.frontend.scipy.interpolate.collocation import Conditions
@@ -99,7 +99,7 @@ def samples(x: Array, y: Array, axis: int = 0, check_finite: bool = False) -> tu
     return x, y
 
 
-@implements_exactly(interpolate.make_interp_spline)
+@implements(interpolate.make_interp_spline, returns=Returns.EXACT, on_host=True)
 def make_interp_spline(
     x: Array,
     y: Array,
@@ -131,7 +131,20 @@ def make_interp_spline(
     return assemble(collocation.interpolating(x, y, k, t, first, last), axis=axis)
 
 
-@implements_exactly(interpolate.make_lsq_spline)
+def least_squares(x: Array, y: Array, t: Array, k: int, w: Array, check_finite: bool) -> Spline:
+    x, y, t = doubles(x), doubles(y), doubles(t)
+    w = doubles(np.ones(x.shape) if w is None else w)
+    if not x.shape == w.shape == y.shape[:1] or len(x) <= k:
+        raise ValueError(f"x, y and w must have the same length, of at least {k + 1}")
+    for array in (x, y, w) if check_finite else ():
+        reject(~np.isfinite(array), "Array must not contain infs or nans.")
+    _require_knots(t, k)
+    reject(np.diff(x) < 0, "Expect x to be a 1D non-decreasing sequence.")
+    reject(basis.is_outside(x, t[k], t[-k]), "`x` is out of the bounds of the knots")
+    return collocation.fitted(x, y, k, t, w)
+
+
+@implements(interpolate.make_lsq_spline, returns=Returns.EXACT, on_host=True)
 def make_lsq_spline(
     x: Array,
     y: Array,
@@ -146,16 +159,7 @@ def make_lsq_spline(
     if not holds_traced(x, y, t, w) or method not in ("qr", "norm-eq"):
         return NotImplemented
     axis = normalize_axis_index(axis, y.ndim)
-    x, y, t = doubles(x), np.moveaxis(doubles(y), axis, 0), doubles(t)
-    w = doubles(np.ones(x.shape) if w is None else w)
-    if not x.shape == w.shape == y.shape[:1] or len(x) <= k:
-        raise ValueError(f"x, y and w must have the same length, of at least {k + 1}")
-    for array in (x, y, w) if check_finite else ():
-        reject(~np.isfinite(array), "Array must not contain infs or nans.")
-    _require_knots(t, k)
-    reject(np.diff(x) < 0, "Expect x to be a 1D non-decreasing sequence.")
-    reject(basis.is_outside(x, t[k], t[-k]), "`x` is out of the bounds of the knots")
-    return assemble(collocation.fitted(x, y, k, t, w), axis=axis)
+    return assemble(least_squares(x, np.moveaxis(y, axis, 0), t, k, w, check_finite), axis=axis)
 
 
 def tensor_product_at(self: NdBSpline, xi: Array, nu: Any) -> Array:

@@ -104,7 +104,7 @@ def _periodic_slopes(h: Array, m: Array) -> Array:
     return np.concatenate([slopes, slopes[:1]])
 
 
-@implements_method(interpolate.CubicSpline, "__init__")
+@implements_method(interpolate.CubicSpline, "__init__", on_host=True)
 def cubic_spline(
     self: Any,
     x: Array,

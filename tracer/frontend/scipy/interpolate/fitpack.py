@@ -13,6 +13,8 @@ from tracer.frontend.libraries import holds_traced
 from tracer.frontend.registry import (
     Array,
     Raw,
+    Returns,
+    implements,
     implements_exactly,
     implements_method,
     unsupported,
@@ -35,21 +37,41 @@ def _spline(tck: Any) -> Spline:
     return doubles(tck[0]), doubles(tck[1]), int(tck[2])
 
 
+def _require_own_bounds(*bounds: Any) -> None:
+    if any(x is not None for x in bounds):
+        raise unsupported("a spline with bounds other than those of its data", "Leave them out.")
+
+
 def _require_interpolation(s: Any, *bounds: Any) -> None:
     if s is None or s != 0:
         raise unsupported(
             "a smoothing spline, whose knots depend on the data,",
             "Pass `s=0`, or fit with given knots by `make_lsq_spline`.",
         )
-    if any(x is not None for x in bounds):
-        raise unsupported("a spline with bounds other than those of its data", "Leave them out.")
+    _require_own_bounds(*bounds)
 
 
-def _through(x: Array, y: Array, k: int, check_finite: bool = False) -> Spline:
-    if not 1 <= k <= 5 or y.ndim != 1:
-        raise ValueError("k should be from 1 to 5, and y one-dimensional")
-    t, c, _ = collocation.interpolating(*bsplines.samples(x, y, 0, check_finite), k)
+def _through(
+    x: Array, y: Array, k: int, check_finite: bool = False, is_periodic: bool = False
+) -> Spline:
+    if not 1 <= k <= 5:
+        raise ValueError("k should be 1 <= k <= 5")
+    solve = collocation.periodic if is_periodic else collocation.interpolating
+    return solve(*bsplines.samples(x, y, 0, check_finite), k)
+
+
+def _with_spare_rows(spline: Spline) -> Spline:
+    t, c, k = spline
+    if c.ndim != 1:
+        raise ValueError("y must be one-dimensional")
     return t, basis.with_spare_rows(c, len(t)), k
+
+
+def _fitted(
+    x: Array, y: Array, inner: Array, k: int, w: Array, check_finite: bool = False
+) -> Spline:
+    t = collocation.repeated_ends(doubles(x), doubles(inner), k)
+    return _with_spare_rows(bsplines.least_squares(x, y, t, k, w, check_finite))
 
 
 def _values(spline: Spline, x: Array, nu: int, mode: int) -> Array:
@@ -65,7 +87,7 @@ def _values(spline: Spline, x: Array, nu: int, mode: int) -> Array:
     return np.where(basis.is_outside(x, *ends), 0, values) if mode == _ZEROS else doubles(values)
 
 
-@implements_exactly(interpolate.splrep)
+@implements(interpolate.splrep, returns=Returns.EXACT, on_host=True)
 def splrep(
     x: Array,
     y: Array,
@@ -80,13 +102,33 @@ def splrep(
     per: int = 0,
     quiet: int = 1,
 ) -> Any:
-    if not holds_traced(x, y, w, t) or task or t is not None or full_output or (per and k % 2 == 0):
+    if not holds_traced(x, y, w, t) or full_output or (per and (k % 2 == 0 or t is not None)):
+        return NotImplemented
+    if t is not None:
+        _require_own_bounds(xb, xe)
+        return _fitted(x, y, t, k, w)
+    if task:
         return NotImplemented
     _require_interpolation(0 if s is None and w is None else s, xb, xe)
-    if not per:
-        return _through(x, y, k)
-    knots, c, _ = collocation.periodic(*bsplines.samples(x, y), k)
-    return knots, basis.with_spare_rows(c, len(knots)), k
+    return _with_spare_rows(_through(x, y, k, is_periodic=bool(per)))
+
+
+@implements(interpolate.splprep, returns=Returns.EXACT, on_host=True)
+def splprep(
+    x: Array, *, u: Array = None, k: int = 3, s: float | None = None, per: int = 0, quiet: int = 1
+) -> Any:
+    """By default, the parameter is the share of the polygon's length."""
+    if not holds_traced(x, u) or x.ndim != 2 or (per and k % 2 == 0):
+        return NotImplemented
+    _require_interpolation(s)
+    points = doubles(x).T
+    if per:
+        points[-1] = points[0]
+    if u is None:
+        lengths = np.cumsum(np.linalg.norm(np.diff(points, axis=0), axis=1))
+        u = np.pad(lengths / lengths[-1], (1, 0))
+    t, c, _ = _through(u, points, k, is_periodic=bool(per))
+    return [t, list(c.T), k], doubles(u)
 
 
 @implements_exactly(interpolate.splev)
@@ -120,13 +162,13 @@ def splantider(tck: Raw, n: int = 1) -> Any:
     return tck.antiderivative(n) if isinstance(tck, BSpline) else splder(tck, -n)
 
 
-def _assemble(self: Any, spline: Spline, ext: Any, residual: float | None = None) -> Any:
+def _assemble(self: Any, spline: Spline, ext: Any, residual: Any = None) -> Any:
     t, c, k = spline
     record = (*[None] * 5, k, None, len(t), t, c, residual, *[None] * 3)  # FITPACK's results
     return fields.write(self, _eval_args=spline, _data=record, ext=_mode(ext))
 
 
-@implements_method(UnivariateSpline, "__init__")
+@implements_method(UnivariateSpline, "__init__", on_host=True)
 def univariate(
     self: Any,
     x: Array,
@@ -140,10 +182,10 @@ def univariate(
 ) -> None:
     """The weights make no difference to a spline that passes through every point."""
     _require_interpolation(s, *bbox)
-    _assemble(self, _through(x, y, k, check_finite), ext, 0.0)
+    _assemble(self, _with_spare_rows(_through(x, y, k, check_finite)), ext, 0.0)
 
 
-@implements_method(interpolate.InterpolatedUnivariateSpline, "__init__")
+@implements_method(interpolate.InterpolatedUnivariateSpline, "__init__", on_host=True)
 def interpolated(
     self: Any,
     x: Array,
@@ -155,6 +197,31 @@ def interpolated(
     check_finite: bool = False,
 ) -> None:
     univariate(self, x, y, w, bbox, k, 0, ext, check_finite)
+
+
+@implements_method(interpolate.LSQUnivariateSpline, "__init__", on_host=True)
+def least_squares(
+    self: Any,
+    x: Array,
+    y: Array,
+    t: Array,
+    w: Array = None,
+    bbox: Raw = (None, None),
+    k: int = 3,
+    ext: Any = 0,
+    check_finite: bool = False,
+) -> None:
+    _require_own_bounds(*bbox)
+    spline = _fitted(x, y, t, k, w, check_finite)
+    misfit = (y - basis.evaluate(spline, doubles(x))) * (1 if w is None else w)
+    _assemble(self, spline, ext, (misfit @ misfit).item())
+
+
+@implements_method(UnivariateSpline, "derivatives")
+def derivatives(self: Any, x: Array) -> Array:
+    spline = _spline(self._eval_args)
+    table = np.stack([_values(spline, x.ravel(), nu, _RAISE) for nu in range(spline[2] + 1)], 1)
+    return table[0] if x.size == 1 else list(table)
 
 
 @implements_method(UnivariateSpline, "__call__")
@@ -178,7 +245,7 @@ def antiderivative(self: Any, n: int = 1) -> Any:
     return _assemble(object.__new__(UnivariateSpline), splder(self._eval_args, -n), self.ext)
 
 
-@implements_method(interpolate.RectBivariateSpline, "__init__")
+@implements_method(interpolate.RectBivariateSpline, "__init__", on_host=True)
 def rectangular(
     self: Any,
     x: Array,

@@ -78,7 +78,7 @@ def initialise(
         self._spline = _spline(grid, values, method, solver, solver_args)
 
 
-def _coordinates(xi: Any, count: int) -> Array:
+def coordinates(xi: Any, count: int) -> Array:
     """The points, with their coordinates along the last axis."""
     if isinstance(xi, tuple) and len(xi) > 1:
         xi = doubles(np.stack(np.broadcast_arrays(*map(doubles, xi)), -1))
@@ -155,10 +155,10 @@ def call(self: Any, xi: Raw, method: str | None = None, *, nu: Any = None) -> Ar
     if method not in self._ALL_METHODS or (nu is not None and method not in _DEGREES):
         raise ValueError(f"Method '{method}' is not defined, or has no derivatives")
     grid, values = fields.read(self, "grid"), fields.read(self, "values")
-    xi = _coordinates(xi, len(grid))
+    xi = coordinates(xi, len(grid))
     flat = xi.reshape(-1, len(grid))
     result = _filled(self, grid, flat, _inside(self, grid, values, flat, method, nu))
-    return result.reshape(xi.shape[:-1] + values.shape[len(grid) :])
+    return result.reshape(xi.shape[:-1] + values.shape[len(grid) :]).copy()
 
 
 @implements(interpolate.interpn, returns=Returns.EXACT, on_host=True)
@@ -177,7 +177,7 @@ def interpn(
     if (len(points), values.ndim) != (2, 2) or (fill_value is None and not bounds_error):
         raise ValueError("splinef2d needs scalars on a 2-dimensional grid, and cannot extrapolate")
     initialise(self, points, values, "linear", bounds_error, fill_value)
-    grid, xi = fields.read(self, "grid"), _coordinates(xi, 2)
+    grid, xi = fields.read(self, "grid"), coordinates(xi, 2)
     surface = object.__new__(interpolate.RectBivariateSpline)
     fitpack.rectangular(surface, *map(doubles, points), values)
     return _filled(self, grid, xi, fitpack.ev(surface, xi[..., 0], xi[..., 1]))

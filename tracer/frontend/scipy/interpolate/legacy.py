@@ -28,7 +28,7 @@ def _fills(self: Any, y: Array, fill_value: Any) -> list[Array]:
     return [np.broadcast_to(as_array(np.nan if x is None else x), shape).ravel() for x in sides]
 
 
-@implements_method(interp1d, "__init__")
+@implements_method(interp1d, "__init__", on_host=True)
 def initialise(
     self: Any,
     x: Array,

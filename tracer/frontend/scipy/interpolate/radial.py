@@ -106,4 +106,4 @@ def call(self: Any, x: Array) -> Array:
     values = _features(self, doubles(x)) @ as_array(self._coeffs)
     if np.dtype(self.d_dtype).kind == "c":
         values = values[:, ::2] + 1j * values[:, 1::2]
-    return values.reshape(len(x), *self.d_shape)
+    return values.reshape(len(x), *self.d_shape).copy()

@@ -12,7 +12,7 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from tracer.arrays.conversion import as_array, result_type
-from tracer.frontend.registry import Array, Operand, Raw, implements
+from tracer.frontend.registry import Array, Operand, Raw, Returns, implements
 from tracer.frontend.scipy.operands import doubles, reject
 from tracer.frontend.scipy.spatial import metrics
 
@@ -158,3 +158,12 @@ def distance_matrix(x: Array, y: Array, p: Operand = 2, threshold: int = 1_000_0
     if x.ndim != 2 or x.shape[1:] != y.shape[1:]:
         raise ValueError(f"x and y must be lists of like vectors, not {x.shape} and {y.shape}")
     return minkowski_distance(x[:, None], y[None], p)
+
+
+@implements(distance.directed_hausdorff, returns=Returns.EXACT)
+def directed_hausdorff(u: Array, v: Array) -> Any:
+    """Of several pairs at that distance, SciPy names a random one, and this the first."""
+    table = _table([u, v], "sqeuclidean")
+    i = np.argmax(np.min(table, 1))
+    j = np.argmin(table[i])
+    return metrics.euclidean(doubles(u)[i], doubles(v)[j]).item(), i.item(), j.item()

@@ -10,7 +10,14 @@ from scipy.spatial import KDTree, cKDTree
 from tracer.arrays.conversion import as_array
 from tracer.base import dtypes
 from tracer.frontend.libraries import holds_traced
-from tracer.frontend.registry import Array, Returns, implements, implements_method, static
+from tracer.frontend.registry import (
+    Array,
+    Returns,
+    declare_harmless,
+    implements,
+    implements_method,
+    static,
+)
 from tracer.frontend.scipy.operands import doubles, from_host, reject
 from tracer.frontend.scipy.spatial import metrics
 from tracer.ir import Tensor
@@ -65,6 +72,8 @@ def _implement_tree(cls: type, usual_leafsize: int) -> None:
 
 _implement_tree(KDTree, 10)
 _implement_tree(cKDTree, 16)
+declare_harmless(KDTree, "query")
+declare_harmless(cKDTree, "query")
 
 
 @implements_method(KDTree, "query", on_host=True)

@@ -11,7 +11,15 @@ from scipy.spatial.transform import Rotation, Slerp
 
 from tracer.arrays.conversion import as_array
 from tracer.frontend.libraries import holds_traced
-from tracer.frontend.registry import Array, Raw, implements_exactly, implements_method, unsupported
+from tracer.frontend.registry import (
+    METHODS,
+    Array,
+    Raw,
+    declare_harmless,
+    implements_exactly,
+    implements_method,
+    unsupported,
+)
 from tracer.frontend.scipy.operands import doubles, reject
 from tracer.frontend.scipy.spatial import alignment, quaternions
 from tracer.frontend.scipy.spatial.rotation_class import (
@@ -24,7 +32,7 @@ from tracer.frontend.scipy.spatial.rotation_class import (
 
 def _like(model: Rotation, quat: Array) -> TracedRotation:
     """SciPy's versions differ in the shapes that they take. It made `model` from placeholders."""
-    return TracedRotation(quat.reshape(model.as_quat().shape))
+    return TracedRotation(quat.reshape(model.as_quat().shape).copy())
 
 
 def _radians(angles: Array, degrees: bool) -> Array:
@@ -84,7 +92,7 @@ def _axes(seq: str) -> list[int]:
 
 def _from_turns(model: Rotation, axes: Array, angles: Array, is_intrinsic: bool) -> Any:
     angles = angles.reshape(*model.as_quat().shape[:-1], len(axes))
-    return TracedRotation(quaternions.from_turns(axes, angles, is_intrinsic))
+    return _like(model, quaternions.from_turns(axes, angles, is_intrinsic))
 
 
 @constructor("from_euler")
@@ -252,3 +260,7 @@ def call_slerp(self: Raw, times: Array) -> Any:
     first = as_array(np.searchsorted(keys[1:-1], times))
     share = as_array((times - keys[first]) / steps[first])
     return compose(item(self.rotations, first), from_rotvec(rotvecs[first] * share[..., None]))
+
+
+declare_harmless(Slerp, "__init__", "__call__")
+declare_harmless(Rotation, "identity", *(n for c, n in METHODS if c is Rotation and n[0] != "_"))
