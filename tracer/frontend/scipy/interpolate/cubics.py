@@ -87,12 +87,12 @@ def _smooth_slopes(h: Array, m: Array, ends: Any) -> Array:
     if len(h) == 2 and all(isinstance(end, str) and end == "not-a-knot" for end in ends):
         first, last = (1.0, 1.0, 2 * m[0]), (1.0, 1.0, 2 * m[1])  # a parabola
     (below, on, above), right = _continuity(h, m)
-    bands = [
+    parts: list[Any] = [
         [[0.0, first[1]], above],
         [[first[0]], on, [last[0]]],
         [below, [last[1], 0.0]],
     ]
-    bands = [np.concatenate([as_array(part) for part in band]) for band in bands]
+    bands = [np.concatenate([as_array(part) for part in band]) for band in parts]
     right = np.concatenate([doubles([first[2]]), right, doubles([last[2]])])
     return collocation.solve_bands(np.stack(bands), right)
 

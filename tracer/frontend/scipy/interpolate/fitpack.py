@@ -268,7 +268,8 @@ def rectangular(
 def _surface(self: BivariateSpline) -> tuple[list[tuple[Array, int]], Array]:
     *knots, c = map(as_array, self.tck[:3])
     axes = [(t, int(k)) for t, k in zip(knots, self.degrees, strict=True)]
-    return axes, c.reshape([len(t) - k - 1 for t, k in axes])
+    rows, columns = (len(t) - k - 1 for t, k in axes)
+    return axes, c[: rows * columns].reshape(rows, columns)
 
 
 @implements_method(BivariateSpline, "__call__")

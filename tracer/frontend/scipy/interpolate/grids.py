@@ -179,5 +179,5 @@ def interpn(
     initialise(self, points, values, "linear", bounds_error, fill_value)
     grid, xi = fields.read(self, "grid"), coordinates(xi, 2)
     surface = object.__new__(interpolate.RectBivariateSpline)
-    fitpack.rectangular(surface, *map(doubles, points), values)
+    fitpack.rectangular(surface, doubles(points[0]), doubles(points[1]), values)
     return _filled(self, grid, xi, fitpack.ev(surface, xi[..., 0], xi[..., 1]))

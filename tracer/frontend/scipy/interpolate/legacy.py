@@ -72,7 +72,7 @@ def initialise(
 def _linear(self: Any, points: Array, rows: Array, x: Array) -> Array:
     """SciPy has two ways, which differ at repeated points and beside NaN."""
     if self._call.__name__ == "_call_linear_np":
-        return np.interp(x, points, rows[:, 0])[:, None]
+        return np.interp(x, points, self.y)[:, None]
     first = as_array(np.searchsorted(points[1:-1], x))
     second = np.minimum(first + 1, len(points) - 1)
     start, end, low, high = points[first], points[second], rows[first], rows[second]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -30,24 +31,21 @@ class TracedTree:
     __module__ = "autodiff"  # the search for stand-ins does not open the tracer's own objects
 
     def __init__(self, data: Array, options: dict[str, Any]) -> None:
-        self.data, self._options = data, options
+        self.data, self.build = data, functools.partial(KDTree, **options)
         self.n, self.m = data.shape
         box = options.get("boxsize")
         self.boxsize = None if box is None else np.broadcast_to(box, self.m)
 
-    def real(self, data: Any) -> KDTree:
-        return KDTree(data, **self._options)
-
     def query(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         if active_scope() is None:
-            return self.real(self.data).query(x, *args, **kwargs)
+            return self.build(self.data).query(x, *args, **kwargs)
         options = {name: static(option, f"`{name}`") for name, option in kwargs.items()}
         return query(self, as_array(x), *static(args, "an option of `query`"), **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(KDTree, name):
             raise AttributeError(name)
-        return getattr(self.real(np.asarray(self.data)), name)
+        return getattr(self.build(np.asarray(self.data)), name)
 
 
 def _implement_tree(cls: type, usual_leafsize: int) -> None:
@@ -92,12 +90,14 @@ def query(
     x, data = doubles(x), as_array(self.data)
     reject(~np.isfinite(x), "'x' must be finite, check for nan or inf values")
     ranks = np.arange(1, k + 1) if np.ndim(k) == 0 else np.asarray(k)
-    build, traced_data = (self.real, [data]) if type(self) is TracedTree else (lambda: self, [])
+    # The program must hold no stand-in, so it gets the points as an operand.
+    source, operands = (self.build, [x, data]) if type(self) is TracedTree else (self, [x])
 
-    def search(x: Any, *data: Any) -> Any:
-        return cKDTree.query(build(*data), x, ranks, eps, p, distance_upper_bound, workers)[1]
+    def search(x: Any, *points: Any) -> Any:
+        tree = source(*points) if points else source
+        return cKDTree.query(tree, x, ranks, eps, p, distance_upper_bound, workers)[1]
 
-    found = from_host(search, Tensor((*x.shape[:-1], len(ranks)), dtypes.int64), x, *traced_data)
+    found = from_host(search, Tensor((*x.shape[:-1], len(ranks)), dtypes.int64), *operands)
     apart = x[..., None, :] - data[np.minimum(found, self.n - 1)]
     if self.boxsize is not None:
         apart = apart - self.boxsize * np.round(apart / np.where(self.boxsize, self.boxsize, 1))
