@@ -10,6 +10,8 @@ RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
     "scipy.cluster.vq": "scipy.quantisation",
     "scipy.interpolate": "scipy.interpolate",
+    "numba": "numba",
+    "numpy.polynomial": "numpy.series",
     "scipy.linalg": "scipy.linalg",
     "scipy.spatial": "scipy.spatial",
     "scipy.spatial.distance": "scipy.spatial",
