@@ -26,6 +26,7 @@ from tracer.base import trees
 from tracer.base.places import UNBOUND, Items, Place
 from tracer.base.source import treatment_of
 from tracer.control.state import CarriedType
+from tracer.frontend.registry import STAND_INS_FOR
 from tracer.ir import Value
 from tracer.recording.journal import CannotRoll, FillingUp, Resized, Trial, UnstableState
 from tracer.recording.trace import Scope, active_trial, current_scope
@@ -62,6 +63,7 @@ def is_plain_class(cls: Any) -> bool:
 def _opened(x: Any) -> tuple[Any, Any, list[Any]] | None:
     if x is UNBOUND or is_numeric(x) or type(x) is not x.__class__:  # as for a deferred string
         return None
+    x = STAND_INS_FOR[type(x)](x) if type(x) in STAND_INS_FOR else x
     parts = trees.opened(x) or (trees.opened_object(x) if is_plain_class(type(x)) else None)
     return parts and (parts[0], parts[1], list(parts[2]))
 

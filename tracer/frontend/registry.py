@@ -119,6 +119,8 @@ METHODS: dict[tuple[type, str], Implementation] = {}
 HOST_CALLS: set[Function | tuple[type, str]] = set()
 """The functions and methods whose programs call back into Python. The manual marks them."""
 HARMLESS: dict[int, Function] = {}
+STAND_INS_FOR: dict[type, Function] = {}
+"""For a library's class, what gives the container that a loop or a branch carries in its place."""
 
 
 def implements(

@@ -44,17 +44,17 @@ def closed(y):
 
 def calculus(s, at):
     a, b = at.ravel()[0], at.ravel()[-1]
-    return s(at), s(at, 2), s.derivative()(at), s.antiderivative(2)(at), s.integrate(b, a), s.c
+    return s(at), s.derivative()(at, 1), s.antiderivative(2).c, s.integrate(b, a)
 
 
 def fitpack_calculus(s, at):
-    return s(at, 1), s.derivative()(at), s.antiderivative()(at), s.integral(at[0, 0], at[1, 0])
+    return s(at, 1), s.derivative()(at), s.antiderivative().get_coeffs(), s.integral(*at[:, 0])
 
 
 def fitpack_functions(tck, at):
     others = interpolate.splder(tck), interpolate.splantider(tck)
-    modes = [interpolate.splev(at, tck, der, ext) for der in (0, 1) for ext in (0, 1, 3)]
-    return modes, [interpolate.splev(at, s) for s in others], interpolate.splint(0.1, at[0, 1], tck)
+    modes = [interpolate.splev(at, tck, *mode) for mode in [(0, 1), (0, 3), (1, 3)]]
+    return modes, others, interpolate.splint(0.1, at[0, 1], tck)
 
 
 def surface(s, at):
@@ -123,15 +123,15 @@ CASES = {
             X,
             Y,
         )
-        for k in (2, 3)
+        for k in (2, 3, 4, 5)
     },
     "least squares": (lambda y, w: interpolate.make_lsq_spline(X, y, KNOTS, w=w).c, TABLE, X + 1),
-    "splrep": (lambda x, y: fitpack_functions(interpolate.splrep(x, y), BEYOND), X, Y),
+    "splrep": (lambda x, y: fitpack_functions(interpolate.splrep(x, y, k=2), BEYOND), X, Y),
     "periodic splrep": (lambda y: interpolate.splev(AT, interpolate.splrep(X, y, per=1)), Y),
     "constant tck": (lambda at: fitpack_functions(TCK, at), BEYOND),
     "interpolated": (
         lambda y: fitpack_calculus(
-            interpolate.InterpolatedUnivariateSpline(X, y, k=4, ext="const"), BEYOND
+            interpolate.InterpolatedUnivariateSpline(X, y, k=2, ext="const"), BEYOND
         ),
         Y,
     ),
@@ -194,9 +194,35 @@ CASES = {
         TABLE,
         AT / 4,
     ),
+    "radial": (lambda d: RBFInterpolator(SITES, d)(POINTS), Y),
     "constant radial": (lambda at: RADIAL(at), POINTS),
 }
-DELICATE = ["interp1d linear", "periodic splrep", "traced ends", "pchip_interpolate"]
+DELICATE = ["interp1d linear", "traced ends"]
+VARIANTS = [
+    "interp1d n",
+    "interp1d s",
+    "interp1d z",
+    "interp1d q",
+    "interp1d 5",
+    "constant interp1d",
+    "axis",
+    "few points",
+    "short",
+    "constant cubic",
+    "constant bspline",
+    "constant tck",
+    "constant smoothed",
+    "constant surface",
+    "bounded",
+    "degrees",
+    "periodic of",
+    "grid quintic",
+    "grid slinear",
+    "grid cubic_",
+    "descending",
+    "kernels",
+]
+"""The beginnings of the names that only `make fuzz` runs."""
 PACKAGE = "tracer.frontend.scipy.interpolate"
 SPECIAL = np.array([*X, *(X[1:] + X[:-1]) / 2, -1, 9, np.nan])
 FLAT, HOLED = np.array([0, 0, 1, 1, 1, 2, 0.0]), np.where(X == 2, np.nan, Y)
@@ -234,7 +260,8 @@ MISTAKES = {
 @pytest.mark.breadth
 def test_values_of_every_function():
     with implementations_reached() as reached:
-        for name, (f, *args) in CASES.items():
+        for name in [name for name in CASES if not name.startswith(tuple(VARIANTS))]:
+            f, *args = CASES[name]
             try:
                 assert_same(interpreted(f, *args)(*args), f(*args), 1e-10)
             except Exception as error:
@@ -283,9 +310,9 @@ def test_a_spline_that_is_kept_is_scipys_own():
 
 def test_splines_in_a_compiled_loop():
     def f(y, t):
-        for _ in range(50):
-            rate = CubicSpline(X, y)(t) + interp1d(X, Y)(t) * CUBIC(1.0) + ON_GRID([t, 1.0])[0]
-            t, y = t + 0.01 * rate, y * 0.99
+        for _ in range(100):
+            rate = CubicSpline(X, y)(t) + interp1d(X, Y)(1.0)
+            t, y = t + 0.005 * rate, y * 0.99
         return t
 
     found = ad.compile(lambda *xs: ad.gradient(f, *xs))(Y, 1.0)

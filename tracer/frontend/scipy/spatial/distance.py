@@ -66,10 +66,10 @@ def jensenshannon(
     p: Array, q: Array, base: Operand = None, *, axis: int = 0, keepdims: bool = False
 ) -> Array:
     p, q = (np.moveaxis(x, axis, -1) for x in np.broadcast_arrays(p, q))
-    divergence = metrics.jensen_shannon_divergence(p, q)
+    root = metrics.root_of_divergence(p, q)
     if base is not None:
-        divergence = (divergence / np.log(base)).astype(divergence.dtype)
-    return np.expand_dims(np.sqrt(divergence), axis) if keepdims else np.sqrt(divergence)
+        root = (root / np.sqrt(np.log(base))).astype(root.dtype)
+    return np.expand_dims(root, axis) if keepdims else root
 
 
 def _table(sets: list[Array], metric: Any, **given: Any) -> Array:

@@ -73,18 +73,19 @@ def hamming(u: Array, v: Array, w: Array = None) -> Array:
     return _total((u != v).astype(float), w) / (u.shape[-1] if w is None else np.sum(w))
 
 
-def jensen_shannon_divergence(u: Array, v: Array) -> Array:
+def root_of_divergence(u: Array, v: Array) -> Array:
+    """Of Jensen and Shannon's, in nats."""
     p, q = (x / np.sum(x, -1, keepdims=True) for x in (u, v))
     middle = (p + q) / 2
     # Where both vanish, any positive mean gives zero.
     middle = np.where(middle == 0, 1, middle)
     divergence = np.sum(special.rel_entr(p, middle) + special.rel_entr(q, middle), -1) / 2
-    return np.where(divergence < 0, 0, divergence)
+    return np.where(divergence <= 0, 0, np.sqrt(np.where(divergence <= 0, 1, divergence)))
 
 
 def jensenshannon(u: Array, v: Array) -> Array:
     u_fails, v_fails = (np.any(x < 0, -1) | (np.sum(x, -1) == 0) for x in (u, v))
-    return np.where(u_fails | v_fails, np.inf, np.sqrt(jensen_shannon_divergence(u, v)))
+    return np.where(u_fails | v_fails, np.inf, root_of_divergence(u, v))
 
 
 _ALIASES: dict[Callable[..., Array], str] = {

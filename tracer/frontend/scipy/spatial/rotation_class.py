@@ -13,6 +13,7 @@ from tracer.arrays.conversion import as_array
 from tracer.base import trees
 from tracer.frontend.registry import (
     METHODS,
+    STAND_INS_FOR,
     Array,
     F,
     Implementation,
@@ -74,6 +75,7 @@ def _build(_: Any, children: list[Any]) -> TracedRotation:
 
 
 trees.register_class(TracedRotation, lambda rotation: (_build, None, [rotation.quat]))
+STAND_INS_FOR[Rotation] = lambda rotation: TracedRotation(rotation.as_quat())
 
 
 def _real(x: Any) -> Any:
