@@ -59,6 +59,7 @@ def array(
 ) -> Array:
     copy = _COPY_MODES.get(copy, copy)
     a = source = as_array(object)
+    copy = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}.get(getattr(copy, "name", ""), copy)
     dtype = a.dtype if dtype is None else dtypes.supported(dtype)
     can_stand = (
         not copy
