@@ -17,6 +17,7 @@ from lowering.runtime.staging import run_now
 from tracer import ops
 from tracer.arrays.base import PYTHON_NUMBERS, PythonKind
 from tracer.arrays.conversion import as_value, python_kind_of
+from tracer.arrays.labels import unlabelled
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.result_tree import Slot
 from tracer.arrays.traced import array_or_scalar, fresh
@@ -94,7 +95,7 @@ def jacobian(f: Function, *args: Any) -> tuple[Any, ...]:
     """For each argument, its tree with leaves of shape `f(*args).shape + leaf.shape`."""
 
     def one_array(*arguments: Any) -> Any:
-        y = run_traced(f, *arguments)
+        y = unlabelled(run_traced(f, *arguments))
         if type(y) not in PYTHON_NUMBERS and not python_kind_of(y):
             raise TracingTypeError.at_line(
                 f"`jacobian` needs one array as the result, not a `{type(y).__name__}`.",

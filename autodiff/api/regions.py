@@ -10,6 +10,7 @@ from autodiff.api.arguments import Function, Variables, distinct
 from tracer.arrays.base import PYTHON_NUMBERS
 from tracer.arrays.conversion import as_array, as_value, python_kind_of
 from tracer.arrays.kept import Exports
+from tracer.arrays.labels import unlabelled
 from tracer.arrays.result_tree import ResultTree
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import trees
@@ -93,6 +94,7 @@ def require_derivatives_kept(outputs: Sequence[Value]) -> None:
 
 
 def as_loss(f: Function, result: Any) -> Traced:
+    result = unlabelled(result)
     if type(result) in PYTHON_NUMBERS or python_kind_of(result):
         loss = as_array(result)
         if loss.ndim:

@@ -13,6 +13,7 @@ from tracer.arrays import layout
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, Flat, Frontend, PythonKind
 from tracer.arrays.bounded import is_bounded
 from tracer.arrays.buffer import require_in_scope
+from tracer.arrays.labels import VALUES_OF, unlabelled
 from tracer.arrays.layout import C_ORDER, Order
 from tracer.arrays.traced import Traced, borrowed, fresh, scalar, stand_in_for
 from tracer.base import dtypes
@@ -115,6 +116,8 @@ def as_operand(x: Any) -> Any:
         return x if escaped is None else escaped
     if isinstance(x, Flat):
         return x.copy()
+    if type(x) in VALUES_OF:
+        return as_operand(unlabelled(x))
     if isinstance(x, (list, tuple)) and holds_traced(x):
         return Frontend.call(np.stack, (x,), {}) if _holds_bounded(x) else fresh(_assemble(x))
     if is_jax_array(x):

@@ -17,6 +17,7 @@ import numpy as np
 from tracer.arrays import layout, views
 from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.buffer import Buffer, lender_of, stored_into_ndarray
+from tracer.arrays.labels import unlabelled
 from tracer.arrays.traced import Traced, TracedArray
 from tracer.base import bytecode, dtypes
 from tracer.base.dtypes import NDArray
@@ -93,6 +94,7 @@ def must_take_over(x: Any) -> bool:
         return any(map(must_take_over, x))
     if type(x) is slice:
         return must_take_over((x.start, x.stop, x.step))
+    x = unlabelled(x)
     if not isinstance(x, ArrayLike) or x.is_known or not (active_scope() and is_rewriting()):
         return False
     traced, trace = x.as_traced(), current_scope().trace

@@ -22,7 +22,7 @@ from tracer.base.errors import TracingError, TracingValueError
 from tracer.base.source import calling_frame
 from tracer.ir import Shape, Tensor, Value
 from tracer.recording.journal import CannotRoll
-from tracer.recording.trace import active_scope, active_trial, current_scope
+from tracer.recording.trace import active_scope, active_trial, current_scope, lacks_values
 
 N = TypeVar("N", float, complex)
 
@@ -178,8 +178,9 @@ class Traced(ArrayLike):
 
     @property
     def __pandas_priority__(self) -> int:
-        """Above pandas' own, its operators defer to ours, which say what to do."""
-        return 10_000 if active_scope() and self.carries_derivative else 0
+        """Above pandas' own, its operators defer to ours, which keep the labels."""
+        is_open = active_scope() and not self.is_known
+        return 10_000 if is_open and (lacks_values() or self.carries_derivative) else 0
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         if self.is_known:

@@ -15,6 +15,7 @@ OWN_RULE = (
     "To give the call a derivative, wrap it in `ad.custom_adjoint` and run it by `ad.host_call`. "
     "If it needs none, pass `ad.stop_gradient(x)`."
 )
+BARE_VALUES = "Use `.to_numpy()` on labelled data, once it is aligned and has no missing values."
 
 
 def message_at(cause: str, way_out: str, source: Source | None = None) -> str:
@@ -22,7 +23,9 @@ def message_at(cause: str, way_out: str, source: Source | None = None) -> str:
     if source is None and (call := library_call()):
         inside, source = user_line(), call.caller
         cause = f"{cause} That is inside `{call.name}`, which has no rule"
-        if inside == source:  # the user cannot change the library's code
+        if call.name.startswith(("pandas.", "xarray.")):
+            cause, way_out = f"{cause}.", BARE_VALUES
+        elif inside == source:  # the user cannot change the library's code
             cause, way_out = f"{cause}.", OWN_RULE
         else:
             cause, way_out = f"{cause}, at {inside}.", f"{way_out} {OWN_RULE}"

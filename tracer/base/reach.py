@@ -109,6 +109,11 @@ _CONTENTS: dict[Any, Callable[[Any], _Found]] = {
 _WITHOUT_ATTRIBUTES = frozenset({dict, list, deque, tuple, FunctionType, MethodType, np.ndarray})
 
 
+def register_holder(cls: type, contents: Callable[[Any], _Found]) -> None:
+    """Let the search into one of our own classes, before that has an instance."""
+    _CONTENTS[cls] = contents
+
+
 @functools.lru_cache(maxsize=1024)
 def _openers(cls: type) -> list[Callable[[Any], _Found]]:
     found = [opener for base, opener in _CONTENTS.items() if issubclass(cls, base)]

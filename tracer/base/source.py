@@ -41,6 +41,8 @@ class Treatment(NamedTuple):
     """Whether we suspect it of host effects, and of catching errors."""
     is_entered_on_demand: bool = False
     """Whether a call of it is traced if, and only if, it gets a value that must stay traced."""
+    takes_stand_ins: bool = False
+    """Whether it runs as it is, but for those of its NumPy calls that get such a value."""
 
 
 _TRACED = Treatment(is_blamed=True, is_intercepted=True, is_rewritten=True, is_policed=True)
@@ -52,6 +54,8 @@ _TREATMENTS = {
     "compiled package": _LEFT_ALONE._replace(is_entered_on_demand=True),
     "standard library": _LEFT_ALONE,
     "opaque library": _LEFT_ALONE,  # no derivative could pass through its Python
+    # It is written for any class of array, but builds its indexes of real ndarrays.
+    "xarray": _LEFT_ALONE._replace(takes_stand_ins=True),
     "ours": _LEFT_ALONE,
 }
 
@@ -59,6 +63,8 @@ _TREATMENTS = {
 def _category(package: str, file: str | None) -> str:
     if package in _OURS | _OPAQUE_LIBRARIES:
         return "ours" if package in _OURS else "opaque library"
+    if package == "xarray":
+        return package
     if package in ("numpy", "scipy"):  # wherever they are installed
         return "compiled package"
     if file is None:

@@ -37,7 +37,7 @@ PLAIN_LEAVES: set[type] = {np.ndarray, bool, int, float, str, type(None)}
 """The commonest leaves, which skip the slower tests."""
 
 
-_OWN_CLASSES: dict[type, Callable[[Any], _Opened]] = {}
+_OWN_CLASSES: dict[type, Callable[[Any], _Opened | None]] = {}
 _FIELD_NAMES: dict[Callable[..., Any], list[str]] = {}
 """Of the children of each of our own classes, by the function that builds it."""
 
@@ -184,8 +184,8 @@ def with_dictionaries_for_dataclasses(structure: Structure) -> Structure:
     return Branch(_dict, label[1], plain) if build is _dataclass else Branch(build, label, plain)
 
 
-def register_class(cls: type, parts_of: Callable[[Any], _Opened]) -> None:
-    """Make one of our own classes a container, for us alone."""
+def register_class(cls: type, parts_of: Callable[[Any], _Opened | None]) -> None:
+    """Make a class a container, for us alone. `parts_of` gives None for a leaf."""
     _OWN_CLASSES[cls] = parts_of
 
 

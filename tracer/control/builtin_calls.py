@@ -13,6 +13,7 @@ from tracer import ops
 from tracer.arrays.base import PythonKind
 from tracer.arrays.bounded import filled, is_bounded
 from tracer.arrays.conversion import as_value
+from tracer.arrays.labels import unlabelled
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
 from tracer.ir import Op, Value
@@ -29,6 +30,7 @@ def _is_traced(x: Any) -> bool:
 
 def _of_one_real_number(convert: Callable[[Value], Value]) -> Staging:
     def staging(x: Any, *others: Any) -> Value | None:
+        x = unlabelled(x)
         is_number = _is_traced(x) and not x.ndim and x.type.kind != "c"
         return convert(x.read()) if is_number and not others else None
 

@@ -10,6 +10,7 @@ from typing import Any
 from tracer import ops
 from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_value
+from tracer.arrays.labels import VALUES_OF, unlabelled
 from tracer.arrays.merged import is_merged
 from tracer.arrays.traced import scalar
 from tracer.base import dtypes
@@ -49,7 +50,7 @@ def condition(x: Any) -> Value:
 
 def _tested(x: Any) -> Any:
     method = own_method(x, "bool")
-    return method() if method else x
+    return method() if method else unlabelled(x) if type(x) in VALUES_OF and not x.ndim else x
 
 
 def truth(x: Any) -> Any:

@@ -27,6 +27,7 @@ from tracer.control import messages
 from tracer.control.deferred import Deferred
 from tracer.control.draws import Recorded
 from tracer.control.syntax.sources import as_written
+from tracer.frontend.foreign_arrays import has_traced_values
 from tracer.frontend.interception import suspended
 from tracer.recording.trace import active_scope, current_scope
 
@@ -91,6 +92,8 @@ def _is_traced(x: Any) -> bool:
     """Or gives traced values."""
     if isinstance(x, ArrayLike):
         return not x.is_known
+    if has_traced_values(x):
+        return True
     is_api = type(x) is FunctionType and str(x.__module__).startswith(("autodiff", "lowering"))
     return is_api or issubclass(type(x), (Transformed, Recorded, Deferred))
 

@@ -29,6 +29,7 @@ from tracer.control.stores import (
     require_own_equality,
 )
 from tracer.frontend import dispatch, native
+from tracer.frontend.labelled.hooks import only_reads
 from tracer.frontend.wrappers import is_intercepted, original
 from tracer.recording.journal import CannotRoll
 
@@ -79,6 +80,8 @@ def is_always_pure(function: Any) -> bool:
 
 def _is_pure(function: Any) -> bool:
     if is_always_pure(function) or _is_record(function) or is_intercepted(function):
+        return True
+    if only_reads(function):
         return True
     if isinstance(function, np.ufunc):
         return not all("O" in types for types in function.types)  # else it calls a function

@@ -27,7 +27,7 @@ from tracer.base.errors import TracingError, refusals_ignored, refusals_kept, wi
 from tracer.base.settings import config
 from tracer.base.source import user_line
 from tracer.frontend import direct, float_errors, native
-from tracer.frontend.foreign_arrays import require_bare_operands
+from tracer.frontend.foreign_arrays import LIBRARIES, call_with_labels, require_bare_operands
 from tracer.frontend.libraries import Entered, python_behind
 from tracer.frontend.loading import load_rules
 from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
@@ -74,6 +74,10 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     _find_arrays((*args, *kwargs.values()) if kwargs else args, arrays)
     stand_ins = [array for array in arrays if isinstance(array, ArrayLike)]
     unknown = next(itertools.filterfalse(_is_known, stand_ins), None)
+    if LIBRARIES and scope:
+        result = call_with_labels(function, args, kwargs, is_traced=unknown is not None)
+        if result is not NotImplemented:
+            return result
     if (implementation := IMPLEMENTATIONS.get(function)) is None:
         load_rules()
         implementation = IMPLEMENTATIONS.get(function)

@@ -32,6 +32,7 @@ from tracer.base.source import is_installed, treatment_of
 from tracer.base.transformed import Transformed
 from tracer.frontend import dispatch
 from tracer.frontend.builtin_functions import traced_form
+from tracer.frontend.labelled.hooks import HOOKS
 from tracer.frontend.loading import LOADED, load_rules
 from tracer.frontend.redirection import redirect_builtins, restore_builtins
 from tracer.frontend.registry import Function
@@ -59,6 +60,7 @@ def _intercepting_property(module: ModuleType, name: str, wrapper: Wrapper) -> p
             return present
         treatment = treatment_of((frame := sys._getframe(1)).f_globals)
         is_library = treatment.is_entered_on_demand and _PATCHES.cover_libraries
+        is_library = is_library or treatment.takes_stand_ins
         if not (treatment.is_intercepted or is_library):
             return original
         site = bytecode.site_of(frame)
@@ -170,6 +172,8 @@ class _Patches:
         self._modules.refresh()
         for module in (*_MODULES, *LOADED):
             self._set(module, "__class__", _intercepting_class(module, len(wrappers())))
+        for hook in HOOKS:
+            self._set(hook.owner, hook.name, hook)
         self._set(_IMPORTER, "_find_and_load", _import_plainly)
         for namespace, names in self._modules.users:
             self._swap_names_and_builtins(namespace, names)

@@ -8,6 +8,8 @@ from types import ModuleType
 
 RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
+    "pandas": "labelled.pandas",
+    "xarray": "labelled.xarray",
     "scipy.linalg": "scipy.linalg",
     "scipy.special": "scipy.special",
 }

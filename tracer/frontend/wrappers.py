@@ -13,6 +13,7 @@ import numpy as np
 from tracer.base import bytecode
 from tracer.base.source import calling_frame, treatment_of
 from tracer.frontend import dispatch
+from tracer.frontend.labelled.hooks import is_given_traced
 from tracer.frontend.libraries import Entered, holds_traced
 from tracer.frontend.registry import IMPLEMENTATIONS, METHODS, Function, Implementation
 from tracer.recording.trace import active_scope, prepared
@@ -30,6 +31,8 @@ def _is_tracing(frame: FrameType, *arguments: Any) -> bool:
     if active_scope() is None:
         return False
     treatment = treatment_of(frame.f_globals)
+    if treatment.takes_stand_ins:
+        return is_given_traced(arguments)
     if not treatment.is_entered_on_demand:
         return treatment.is_intercepted
     return bytecode.is_rewritten(frame.f_code) or holds_traced(*arguments, *frame.f_locals.values())
