@@ -60,8 +60,8 @@ class Variables:
         if not self.places and not may_be_empty:
             raise TracingTypeError.at_line(
                 "there is nothing to differentiate: no argument holds a float or a float array.",
-                "Write `5.0` for `5`, or `x.astype(float)`; keep parameters in tuples, lists, "
-                "dictionaries or dataclasses, and leave out `Const`.",
+                "Write `5.0` for `5`, `x.astype(float)`, or `x.to_numpy()` for labelled data; keep "
+                "parameters in tuples, lists, dictionaries or dataclasses, and leave out `Const`.",
             )
         self.values = [self.leaves[i].read() for i in self.places]
 

@@ -205,6 +205,8 @@ def register_dataclass(cls: type, static: list[str]) -> None:
 
 
 def _children_like(structure: Branch, tree: Any) -> list[Any]:
+    if hasattr(structure.label, "children_in"):  # labels, by which to line `tree` up
+        return structure.label.children_in(tree)  # type: ignore[no-any-return]
     model = structure.build(structure.label, [None] * len(structure.children))
     if isinstance(model, dict):  # by key, whatever the order
         if not isinstance(tree, dict) or tree.keys() != model.keys():

@@ -10,6 +10,8 @@ RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
     "pandas": "labelled.pandas",
     "xarray": "labelled.xarray",
+    "numba": "numba",
+    "numpy.polynomial": "numpy.series",
     "scipy.linalg": "scipy.linalg",
     "scipy.special": "scipy.special",
 }

@@ -87,6 +87,11 @@ class _Labels:
     def __hash__(self) -> int:
         return hash(self._like.dims)
 
+    def children_in(self, seed: Any) -> list[Any]:
+        if isinstance(seed, xr.DataArray):
+            seed = seed.reindex_like(self._like).transpose(*self._like.dims).data
+        return [seed]
+
     def around(self, children: list[Any]) -> Any:
         (data,) = children
         if data is None or np.shape(data) != self._like.shape:  # as for a batch of them

@@ -24,7 +24,9 @@ from tracer.frontend.labelled.pandas.stand_ins import (
     Labelled,
     become,
     constant,
+    is_labelled,
     labelled,
+    values_of,
 )
 from tracer.frontend.labelled.pandas.structure import lent
 from tracer.frontend.registry import Function
@@ -124,6 +126,11 @@ class _Labels:
 
     def __hash__(self) -> int:
         return hash(self._shape)
+
+    def children_in(self, seed: Any) -> list[Any]:
+        if self._is_traced is not None:
+            raise refusal("a seed for a frame with constant columns")
+        return [values_of(RULES["reindex_like"](seed, self._sketch) if is_labelled(seed) else seed)]
 
     def around(self, children: list[Any]) -> Any:
         (values,) = children
