@@ -12,7 +12,18 @@ from typing import Any, NamedTuple
 
 _OURS = frozenset({"autodiff", "lowering", "tracer"})
 _OPAQUE_LIBRARIES = frozenset(
-    {"jax", "jaxlib", "llvmlite", "matplotlib", "numba", "opt_einsum", "pandas", "torch", "tqdm"}
+    {
+        "jax",
+        "jaxlib",
+        "llvmlite",
+        "matplotlib",
+        "numba",
+        "opt_einsum",
+        "packaging",
+        "pandas",
+        "torch",
+        "tqdm",
+    }
 )
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 

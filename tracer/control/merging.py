@@ -20,6 +20,7 @@ from tracer import ops
 from tracer.arrays import views
 from tracer.arrays.base import PYTHON_NUMBERS
 from tracer.arrays.bounded import Bounded, is_bounded, padded_of
+from tracer.arrays.labels import VALUES_OF
 from tracer.arrays.stacking import is_numeric
 from tracer.arrays.traced import Traced
 from tracer.base import trees
@@ -60,7 +61,8 @@ def is_plain_class(cls: Any) -> bool:
 
 
 def _opened(x: Any) -> tuple[Any, Any, list[Any]] | None:
-    if x is UNBOUND or is_numeric(x) or type(x) is not x.__class__:  # as for a deferred string
+    is_disguised = type(x) is not x.__class__ and type(x) not in VALUES_OF  # a deferred string, say
+    if x is UNBOUND or is_numeric(x) or is_disguised:
         return None
     parts = trees.opened(x) or (trees.opened_object(x) if is_plain_class(type(x)) else None)
     return parts and (parts[0], parts[1], list(parts[2]))

@@ -28,7 +28,7 @@ from tracer.base.settings import config
 from tracer.base.source import user_line
 from tracer.frontend import direct, float_errors, native
 from tracer.frontend.array_protocols import as_numpy_sees
-from tracer.frontend.foreign_arrays import LIBRARIES, call_with_labels, require_bare_operands
+from tracer.frontend.foreign_arrays import call_with_labels, meets_labels, require_bare_operands
 from tracer.frontend.libraries import Entered, misfits_refused, python_behind
 from tracer.frontend.loading import load_rules
 from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
@@ -69,6 +69,8 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if is_ufunc and (result := direct.call(function, args)) is not None:  # type: ignore[arg-type]
         return result
     args = tuple([list(x) if issubclass(type(x), deque) else x for x in args])
+    if scope and meets_labels((*args, *kwargs.values())):
+        return call_with_labels(function, args, kwargs)
     if scope:
         args, kwargs = as_numpy_sees(function, args, kwargs)
     if scope and scope.trace.has_rows and function not in _TELL_LISTS_FROM_ARRAYS:
@@ -77,10 +79,6 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     _find_arrays((*args, *kwargs.values()) if kwargs else args, arrays)
     stand_ins = [array for array in arrays if isinstance(array, ArrayLike)]
     unknown = next(itertools.filterfalse(_is_known, stand_ins), None)
-    if LIBRARIES and scope:
-        result = call_with_labels(function, args, kwargs, is_traced=unknown is not None)
-        if result is not NotImplemented:
-            return result
     if (implementation := IMPLEMENTATIONS.get(function)) is None:
         load_rules()
         implementation = IMPLEMENTATIONS.get(function)

@@ -96,13 +96,19 @@ def _takes_only_values(function: Function) -> bool:
     return module.startswith("scipy.") and name not in _SCIPY_THAT_KEEP_LABELS
 
 
-def call_with_labels(
-    function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], is_traced: bool
-) -> Any:
-    """NotImplemented unless labels and traced values meet. `is_traced` tells of bare operands."""
+def _is_traced(x: Any) -> bool:
+    if type(x) in (list, tuple):
+        return any(map(_is_traced, x))
+    return has_traced_values(x) or (isinstance(x, ArrayLike) and not x.is_known)
+
+
+def meets_labels(operands: tuple[Any, ...]) -> bool:
+    """Whether there are both labels and traced values among `operands`."""
+    return bool(LIBRARIES) and any(True for _ in _labelled_among(operands)) and _is_traced(operands)
+
+
+def call_with_labels(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     labelled = list(_labelled_among((*args, *kwargs.values())))
-    if not (labelled and (is_traced or any(map(has_traced_values, labelled)))):
-        return NotImplemented
     library, *others = dict.fromkeys(LIBRARIES[type(x)] for x in labelled)
     is_ufunc = type(function) is np.ufunc
     if is_ufunc and not others and any(type(x) in LIBRARIES for x in args):

@@ -376,6 +376,7 @@ def test_the_classes_are_put_back():
     assert [dict(vars(x)) for x in (pd.Series, pd.DataFrame, pd)] == before
 
 
+@pytest.mark.exhaustive
 def test_neither_library_is_imported_for_the_user():
     program = (
         "import sys, autodiff as ad\n"

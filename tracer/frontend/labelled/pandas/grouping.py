@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tracer.arrays.conversion import as_array
 from tracer.base.dtypes import NDArray
 from tracer.frontend.foreign_arrays import refusal
 from tracer.frontend.labelled.pandas.reductions import REDUCTIONS, reduced
@@ -17,6 +16,8 @@ from tracer.frontend.labelled.pandas.stand_ins import (
     Labelled,
     as_sketched,
     constant,
+    dtype_of,
+    labelled,
     rule,
     values_of,
 )
@@ -66,30 +67,33 @@ class Grouped:
         found = pd.Index(order.iloc[positions]).get_indexer(codes)
         return np.append(positions, -1)[found], len(order)
 
-    def _aggregated(self, name: str, **options: Any) -> tuple[Any, Array]:
-        sketch, x = getattr(self._sketch, name)(**options), self._labelled
+    def _reduced(self, name: Any, options: dict[str, Any], *, per_row: bool) -> Any:
+        is_plain = options.get("skipna", True) and not np.ndim(options.get("q"))
+        if type(name) is not str or name not in REDUCTIONS or not is_plain:
+            raise refusal("this aggregate of groups")
+        run = self._sketch.transform if per_row else self._sketch.agg
+        sketch, x, (groups, count) = run(name, **options), self._labelled, self._groups
         if x.ndim > 1:
             x = x[sketch.name if sketch.ndim == 1 else sketch.columns]
+        if type(x) is not Labelled:
+            return sketch
         options.pop("numeric_only", None)
-        if not options.get("skipna", True) or np.ndim(options.get("q")):
-            raise refusal(f"this use of `{name}` on groups")
-        return sketch, _by_group(name, as_array(values_of(x)), *self._groups, options)
+        values = _by_group(name, x._array, groups, count, options)
+        if per_row:
+            has_group = (groups >= 0).reshape(groups.shape + (1,) * (values.ndim - 1))
+            values = np.where(has_group, values[groups], np.nan)
+        if x._is_traced is None:
+            return as_sketched(sketch, values)
+        return labelled(sketch, values.astype(dtype_of(sketch.loc[:, x._is_traced])), x._is_traced)
 
     def agg(self, func: Any, **options: Any) -> Any:
-        if type(func) is not str or func not in REDUCTIONS:
-            raise refusal("this aggregate of groups")
-        result = as_sketched(*self._aggregated(func, **options))
+        result = self._reduced(func, options, per_row=False)
         return result if self._options.get("as_index", True) else result.reset_index()
 
     aggregate = agg
 
     def transform(self, func: Any, **options: Any) -> Any:
-        if type(func) is not str or func not in REDUCTIONS:
-            raise refusal("this transform of groups")
-        values, groups = self._aggregated(func, **options)[1], self._groups[0]
-        has_group = (groups >= 0).reshape(groups.shape + (1,) * (values.ndim - 1))
-        sketch = self._sketch.transform(func, **options)
-        return as_sketched(sketch, np.where(has_group, values[groups], np.nan))
+        return self._reduced(func, options, per_row=True)
 
     def __getitem__(self, selection: Any) -> Any:
         self._sketch[selection]  # for pandas' own errors

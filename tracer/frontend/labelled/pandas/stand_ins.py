@@ -127,7 +127,9 @@ class Labelled(LabelledStandIn):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return constant(self, "pickling").__reduce_ex__(protocol)
 
-    def __finalize__(self, *args: Any, **kwargs: Any) -> Any:
+    def __finalize__(self, source: Any, *args: Any, **kwargs: Any) -> Any:
+        """pandas calls this on what it has just made, to pass on the name."""
+        sketched_method("__finalize__", self, source, *args, **kwargs)
         return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
@@ -192,6 +194,8 @@ def labelled(like: Any, values: Array, is_traced: NDArray | None = None) -> Any:
         blank[gaps if is_traced is None else gaps[:, is_traced]] = np.nan
     sketch = _real(like, blank, is_traced)
     vars(new).update(_sketch=sketch, _array=values, _is_traced=is_traced, _is_shared=False)
+    if trial := active_trial():
+        trial.created[id(new)] = new
     return new
 
 

@@ -64,7 +64,7 @@ def initialise(new: Any, data: Any = None, *args: Any, **kwargs: Any) -> None:
 
 
 def _replace(x: Any, new: Any, *, changes_elements: bool) -> None:
-    if active_trial():
+    if (trial := active_trial()) and id(x) not in trial.created:
         raise CannotRoll(f"it changes a `{x.__class__.__name__}`", "Make a new one in its place.")
     if type(x) is Labelled:
         is_shared = x._is_shared and changes_elements
