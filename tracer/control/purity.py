@@ -30,6 +30,7 @@ from tracer.control.stores import (
     require_own_equality,
 )
 from tracer.frontend import dispatch, native
+from tracer.frontend.labelled.hooks import only_reads
 from tracer.frontend.registry import HARMLESS
 from tracer.frontend.wrappers import MethodWrapper, is_intercepted, original
 from tracer.recording.journal import CannotRoll
@@ -87,6 +88,8 @@ def _is_declared_harmless(function: Any) -> bool:
 
 def _is_pure(function: Any) -> bool:
     if is_always_pure(function) or _is_record(function) or is_intercepted(function):
+        return True
+    if only_reads(function):
         return True
     if isinstance(function, np.ufunc):
         return not all("O" in types for types in function.types)  # else it calls a function

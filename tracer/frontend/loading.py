@@ -8,24 +8,23 @@ from types import ModuleType
 
 RULES_FOR = {
     # The library's module, and ours in `tracer.frontend`.
+    "numba": "numba",
+    "numpy.polynomial": "numpy.series",
+    "pandas": "labelled.pandas",
+    "scipy.cluster.vq": "scipy.quantisation",
     "scipy.fft": "scipy.fft",
     "scipy.fftpack": "scipy.fftpack",
     "scipy.integrate": "scipy.sampled_integrals",
-    "numba": "numba",
-    "numpy.polynomial": "numpy.series",
+    "scipy.interpolate": "scipy.interpolate",
     "scipy.linalg": "scipy.linalg",
     "scipy.ndimage": "scipy.ndimage",
     "scipy.signal": "scipy.signal",
-    "scipy.cluster.vq": "scipy.quantisation",
-    "scipy.interpolate": "scipy.interpolate",
-    "numba": "numba",
-    "numpy.polynomial": "numpy.series",
-    "scipy.linalg": "scipy.linalg",
     "scipy.spatial": "scipy.spatial",
     "scipy.spatial.distance": "scipy.spatial",
     "scipy.spatial.transform": "scipy.spatial",
     "scipy.special": "scipy.special",
     "scipy.stats": "scipy.stats",
+    "xarray": "labelled.xarray",
 }
 
 LOADED: list[ModuleType] = []

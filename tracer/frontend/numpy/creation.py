@@ -43,7 +43,11 @@ def _is_in_order(a: Traced, order: str | None) -> bool | None:
     return blank.flags.f_contiguous if is_fortran(a, order) else blank.flags.c_contiguous
 
 
-_COPY_MODES: dict[Any, bool | None] = dict(zip(np._CopyMode, (True, False, None), strict=True))
+_COPY_MODES: dict[Any, bool | None] = {
+    np._CopyMode.ALWAYS: True,
+    np._CopyMode.NEVER: False,
+    np._CopyMode.IF_NEEDED: None,
+}
 """The array API's wrappers pass these."""
 
 
@@ -59,7 +63,6 @@ def array(
 ) -> Array:
     copy = _COPY_MODES.get(copy, copy)
     a = source = as_array(object)
-    copy = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}.get(getattr(copy, "name", ""), copy)
     dtype = a.dtype if dtype is None else dtypes.supported(dtype)
     can_stand = (
         not copy
