@@ -135,7 +135,8 @@ def _is_held_weakly(leaf: object) -> bool:
 def _static(leaf: Any) -> tuple[Any, Any]:
     if type(leaf) is MethodType and _is_held_weakly(leaf.__self__):
         return leaf.__func__, weakref.ref(leaf.__self__)
-    if type(leaf).__module__.partition(".")[0] in ("pandas", "xarray") and not type(leaf).__hash__:
+    is_labelled = type(leaf).__module__.partition(".")[0] in ("pandas", "xarray")
+    if is_labelled and not isinstance(leaf, Hashable):
         return type(leaf), pickle.dumps(leaf)  # labelled data is constant to the trace
     try:
         hash(leaf)

@@ -6,7 +6,6 @@ Every operator and method becomes a call of the NumPy function that does the sam
 from __future__ import annotations
 
 import enum
-import functools
 import operator
 from collections.abc import Callable, Iterator
 from types import FunctionType
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from tracer.base.caching import cached_by_class
 from tracer.base.dtypes import DType, NDArray
 from tracer.base.source import treatment_of
 from tracer.ir import Shape, Tensor
@@ -91,7 +91,7 @@ def _repeats(count: ArrayLike, items: Any) -> bool:
     return is_integer and isinstance(items, (list, tuple))
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def offers_array(cls: type) -> bool:
     """Whether its `__array__` is Python that we trace, and so may give a stand-in."""
     method = getattr(cls, "__array__", None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 from typing import Any
 
@@ -17,6 +16,7 @@ from tracer.arrays.labels import VALUES_OF, unlabelled
 from tracer.arrays.layout import C_ORDER, Order
 from tracer.arrays.traced import Traced, borrowed, fresh, scalar, stand_in_for
 from tracer.base import dtypes
+from tracer.base.caching import cached_by_class
 from tracer.base.dtypes import DType, NDArray
 from tracer.base.errors import TracingTypeError
 from tracer.base.memory import private_copy
@@ -70,7 +70,7 @@ def require_plain(x: Any) -> None:
     raise TracingTypeError.at_line(f"a `{cls.__name__}` cannot be traced.", way_out)
 
 
-@functools.cache
+@cached_by_class
 def _changes_ndarray(cls: type) -> bool:
     """Whether a subclass has an operator or a method of its own that we would bypass."""
     own = (b for b in cls.__mro__ if b not in (np.ndarray, np.memmap, np.recarray, object))

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracer.base.bytecode import code_within
+from tracer.base.caching import cached_by_class
 from tracer.base.places import WORD_BYTES, Attribute, Cell, Item, Place, Word, attributes_of
 from tracer.base.source import is_ours, treatment_of
 from tracer.base.transformed import Transformed
@@ -117,14 +118,14 @@ def register_holder(cls: type, contents: Callable[[Any], _Found]) -> None:
     _CONTENTS[cls] = contents
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def _openers(cls: type) -> list[Callable[[Any], _Found]]:
     found = [opener for base, opener in _CONTENTS.items() if issubclass(cls, base)]
     has_attributes = cls not in _WITHOUT_ATTRIBUTES and not issubclass(cls, (type, ModuleType))
     return [*found, _in_object] if has_attributes else found
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def is_a_librarys(cls: Any) -> bool:
     """Whether the attributes of its instances are the private state of compiled code."""
     module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
@@ -133,7 +134,7 @@ def is_a_librarys(cls: Any) -> bool:
 
 
 def contents_of(holder: Any) -> _Found:
-    for opener in _openers(type(holder)):  # type: ignore[arg-type]
+    for opener in _openers(type(holder)):
         yield from opener(holder)
 
 

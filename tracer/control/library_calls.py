@@ -9,6 +9,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
+from tracer.base.caching import cached_by_class
 from tracer.base.errors import TracingError, refusals_ignored, refusals_kept, without_a_rule
 from tracer.base.source import calling_frame, treatment_of
 from tracer.control.overloads import special
@@ -96,7 +97,7 @@ def _is_compiled(function: Any) -> bool:
     return isinstance(plain, type) and _is_compiled_class(plain)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def _is_compiled_class(cls: type) -> bool:
     file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
     is_known = cls.__module__.partition(".")[0] in _KNOW_STAND_INS

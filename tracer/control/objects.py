@@ -11,13 +11,14 @@ import numpy as np
 
 from tracer.arrays.base import ArrayLike, Flat
 from tracer.arrays.takeover import must_take_over, taken_over
+from tracer.base.caching import cached_by_class
 from tracer.control import captured, list_reads, lists
 from tracer.control.overloads import ARITHMETIC, is_rewritable, operation, own_method, special
 from tracer.control.stores import consumed, new_key, note_attribute_write, note_item_write
 from tracer.recording.trace import active_scope, active_trial, current_scope, is_policed
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def _properties(cls: Any) -> dict[str, Any]:
     """Those of `cls` that can be rewritten. With `__getattr__`, Python does more."""
     if hasattr(cls, "__getattr__") or cls.__getattribute__ is not object.__getattribute__:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, defers_to
 from tracer.arrays.takeover import must_take_over, taken_over
+from tracer.base.caching import cached_by_class
 from tracer.base.source import treatment_of
 from tracer.control import deferred, lists
 from tracer.control.stores import consumed, note_created, require_local, require_own_equality
@@ -39,7 +40,7 @@ def is_rewritable(function: Any) -> bool:
     return type(function) is FunctionType and treatment_of(function.__globals__).is_rewritten
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def _is_a_librarys(cls: Any) -> bool:
     return any(is_entered_on_demand(x) for base in cls.__mro__ for x in vars(base).values())
 

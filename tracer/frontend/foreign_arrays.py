@@ -6,7 +6,6 @@ a call goes to our rules for that library, or is refused.
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +16,7 @@ import numpy as np
 from tracer.arrays.base import ArrayLike, Frontend
 from tracer.arrays.conversion import is_jax_array
 from tracer.arrays.labels import unlabelled
+from tracer.base.caching import cached_by_class
 from tracer.base.errors import BARE_VALUES, TracingTypeError
 from tracer.base.source import user_line
 from tracer.frontend.registry import Function, name_of
@@ -133,7 +133,7 @@ def refusal(what: str) -> TracingTypeError:
     )
 
 
-@functools.cache
+@cached_by_class
 def has_own_semantics(cls: type) -> bool:
     hooks = "__array_ufunc__", "__array_function__", "__array_priority__", "__array_wrap__"
     is_native = issubclass(cls, (np.ndarray, np.generic, ArrayLike, type))

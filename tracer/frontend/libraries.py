@@ -7,7 +7,6 @@ replace by one.
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import sys
 from collections import deque
@@ -18,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from tracer.arrays.traced import Traced
+from tracer.base.caching import cached_by_class
 from tracer.base.errors import OWN_RULE, Error, TracingTypeError
 from tracer.base.places import attributes_of
 from tracer.base.reach import ATOMS, contents_of, is_a_librarys
@@ -35,8 +35,8 @@ def must_stay_traced(x: Any) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=1024)
-def _may_hold_traced(cls: Any) -> bool:
+@cached_by_class
+def _may_hold_traced(cls: type) -> bool:
     module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
     is_open = not is_a_librarys(cls) or treatment_of(module).is_entered_on_demand
     return is_open and cls not in ATOMS and cls is not np.ndarray

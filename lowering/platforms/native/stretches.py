@@ -22,7 +22,7 @@ class OutlineStretches(OutlineClusters):
         # An inner region may run many times, so there run time matters more than compile time.
         is_inner = any(y.scope and y.scope.parent for y in node.results)
         most = FEW if is_inner else effort.TINY
-        return all(y.size <= most for x in nodes for y in x.results) and all(map(effort.is_tiny, nodes))
+        return all(effort.is_tiny(x) and all(y.size <= most for y in x.results) for x in nodes)
 
     def pays(self, nodes: Sequence[Node]) -> bool:
         return sum(1 for node in nodes for _ in node.walk()) >= FEWEST_OPS

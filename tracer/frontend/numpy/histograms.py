@@ -50,7 +50,7 @@ def histogram_bin_edges(a: Array, bins: Raw = 10, range: Raw = None, weights: Ra
             raise TypeError(
                 "Automated estimation of the number of bins is not supported for weighted data"
             )
-        bins = len(np.histogram_bin_edges(a.concrete(purpose), bins, ends)) - 1  # type: ignore[arg-type]
+        bins = len(np.histogram_bin_edges(a.concrete(purpose), bins, ends)) - 1
     if as_array(bins).ndim:
         edges = as_array(bins)
         raise_if(as_value(edges[:-1] > edges[1:]), ValueError, "`bins` must increase monotonically")
@@ -88,7 +88,7 @@ def histogram(
 
 
 def _edges_of_each(columns: list[Array], bins: Any, range: Any) -> list[Array]:
-    each = bins if np.iterable(bins) else [bins] * len(columns)
+    each = list(bins) if np.iterable(bins) else [bins] * len(columns)
     ranges = [None] * len(columns) if range is None else range
     if len(each) != len(columns) or len(ranges) != len(columns):
         raise ValueError("`bins` and `range` must have one entry for each dimension of the sample")
@@ -129,7 +129,7 @@ def histogram2d(
 ) -> tuple[Array, ...]:
     if len(x) != len(y):
         raise ValueError("x and y must have the same length.")
-    are_edges = np.iterable(bins) and len(bins) > 2
+    are_edges = np.iterable(bins) and len(list(bins)) > 2
     counts, edges = histogramdd(
         [x, y], [bins, bins] if are_edges else bins, range, density, weights
     )

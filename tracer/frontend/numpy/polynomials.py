@@ -58,6 +58,7 @@ def of_true_degree(p: Traced) -> Traced:
 
 @implements_method(np.poly1d, "__init__")
 def initialise(self: Raw, c_or_r: Raw, r: bool = False, variable: str | None = None) -> None:
+    coefficients: Array
     if isinstance(c_or_r, np.poly1d):
         coefficients, variable = c_or_r.coeffs, variable or c_or_r.variable
     else:
@@ -132,7 +133,7 @@ def polyder(p: Raw, m: int = 1) -> Any:
 @implements(np.polyint)
 def polyint(p: Raw, m: int = 1, k: Array = None) -> Any:
     np.polyint([1], m, None if k is None else np.zeros(k.shape))  # for NumPy's own errors
-    c = as_array(p)
+    c: Array = as_array(p)
     for constant in np.resize(0.0 if k is None else k, int(m)):
         c = np.append(c / np.arange(len(c), 0, -1), constant)
     return _like((p,), c)

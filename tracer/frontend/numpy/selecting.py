@@ -187,7 +187,7 @@ def ravel_multi_index(
 
 @implements_view(np.trim_zeros)
 def trim_zeros(filt: Raw, trim: str = "fb", axis: Any = None) -> Any:
-    np.trim_zeros(np.ones(1), trim)  # type: ignore[call-overload]  # for NumPy's own errors
+    np.trim_zeros(np.ones(1), trim)  # type: ignore[arg-type]  # for NumPy's own errors
     a, trim = as_array(filt), trim.lower()
     key = [slice(None)] * a.ndim
     for each in range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim):

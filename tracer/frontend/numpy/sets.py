@@ -31,7 +31,7 @@ def isin(
     *,
     kind: Any = None,
 ) -> Array:
-    np.isin(*(np.zeros(1, x.dtype) for x in (element, test_elements)), kind=kind)
+    np.isin(np.zeros(1, element.dtype), np.zeros(1, test_elements.dtype), kind=kind)
     return np.where(_is_member(element, test_elements), not invert, bool(invert))
 
 

@@ -1,4 +1,4 @@
-"""`scipy.fft`. `overwrite_x` only permits a write and `workers` only saves time: both are ignored."""
+"""`scipy.fft`. `overwrite_x` and `workers` change no result, so both are ignored."""
 
 from __future__ import annotations
 

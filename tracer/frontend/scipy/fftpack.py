@@ -97,7 +97,7 @@ def irfft(x: Array, n: int | None = None, axis: int = -1, overwrite_x: bool = Fa
 
 @_implements("diff")
 def diff(x: Array, order: int = 1, period: Operand = None) -> Array:
-    """The mean is dropped, and so is the frequency that an even length cannot tell from its negative."""
+    """The mean is dropped, and so is the Nyquist frequency, which has no sign."""
     if x.ndim != 1 or not order:
         return NotImplemented
     if x.dtype.kind == "c":

@@ -67,7 +67,7 @@ def if_finite(
 ) -> Any:
     """The result of `fast`, unless that would spread a NaN or an infinity too far."""
     sums = [ops.reduce_sum(x * 0, dimensions=tuple(range(x.ndim))) for x in arrays]
-    arms = tuple(build_region([], lambda arm=arm: [arm()]) for arm in (fast, exact))  # type: ignore[misc]
+    arms = build_region([], lambda: [fast()]), build_region([], lambda: [exact()])
     return fresh(ops.case.emit(ops.cast(ops.is_nan(total(sums)), dtypes.int32), regions=arms)[0])
 
 

@@ -97,7 +97,8 @@ def _polygamma_step(n: int, x: NDArray, step: NDArray) -> NDArray:
     """The change from `x` to `x + step`. A short step would cancel, so integrate the slope."""
     nodes, weights = _gauss_rule()
     integral = step * np.sum(weights * _polygamma(n + 1, x + step * nodes), 0)
-    return np.where(step < 0.05 * x, integral, _polygamma(n, x + step) - _polygamma(n, x))
+    difference: NDArray = _polygamma(n, x + step) - _polygamma(n, x)
+    return np.where(step < 0.05 * x, integral, difference)
 
 
 @functools.cache
@@ -120,7 +121,8 @@ def gammainc(a: NDArray, x: NDArray, orders: Orders) -> NDArray:
 
 
 def _upper_beta_tail(a: NDArray, b: NDArray, x: NDArray, y: NDArray) -> NDArray:
-    return np.where(x < y, special.betaincc(a, b, x), special.betainc(b, a, y))
+    tail: NDArray = np.where(x < y, special.betaincc(a, b, x), special.betainc(b, a, y))
+    return tail
 
 
 @_in_blocks

@@ -103,7 +103,7 @@ CASES = [
     lambda x: (GAPS * x).std(axis=1) + (GAPS * x).var(axis="columns", ddof=0),
     lambda x: (GAPS * x).min() + (GAPS * x).median() * (GAPS * x).prod() + (GAPS * x).sem(),
     lambda x: (GAPS * x).sum(axis=1, min_count=3) + (GAPS * x).max(axis=1, skipna=False),
-    lambda x: (S * x[0]).quantile([0.3, 0.8]) * (S * x[1]).count() * (S > x[1]).any(),
+    lambda x: (S * x[0]).quantile([0.3, 0.8]) * (S * x[1]).count() * (x[1] < S).any(),
     lambda x: (GAPS * x).cumsum() + (GAPS * x).cumprod(axis=1) + (GAPS * x).cummax(),
     lambda x: (GAPS * x).diff() + (F * x).diff(-1, axis=1).abs(),
     lambda x: (S * x[0]).corr(U ** x[1]) + U.cov(S * x[0]),
@@ -206,7 +206,8 @@ def test_each_way_of_calling(transform):
 @pytest.mark.parametrize(
     "text",
     [
-        "np.sum((D.y - x[0] * D.t) ** 2) + (GAPS @ x).std() + F.dot(x).max() + xlogy(U, x[1]).sum()",
+        "np.sum((D.y - x[0] * D.t) ** 2) + (GAPS @ x).std()",
+        "F.dot(x).max() + xlogy(U, x[1]).sum()",
         "D.assign(p=pd.Series(x[0], D.index)).groupby('g').p.sum().prod()",
     ],
 )

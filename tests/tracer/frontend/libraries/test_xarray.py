@@ -23,7 +23,7 @@ A = xr.DataArray([1.0, 2, 5, 3], {"t": [0, 1, 2, 3], "g": ("t", list("abab"))}, 
 N = xr.DataArray([1.0, np.nan, 4, 2], {"t": [3, 1, 0, 7]})
 B = xr.DataArray([3.0, 7, 1], {"b": list("uvw")})
 M = xr.DataArray(wave(4, 3), {"t": [0, 1, 2, 3], "b": list("uvw")})
-GAPS = M.where(M > M.min())
+GAPS = M.where(M.min() < M)
 BOTH = xr.Dataset({"a": A, "m": M})
 
 

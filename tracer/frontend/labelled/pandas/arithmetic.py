@@ -164,13 +164,14 @@ def _rounded(values: Array, decimals: int = 0, out: None = None) -> Array:
     return np.round(values, decimals)
 
 
-for _names, _function in {
+_MAPPINGS: dict[tuple[str, ...], Function] = {
     ("abs",): np.abs,
     ("isna", "isnull"): np.isnan,
     ("notna", "notnull"): lambda values: ~np.isnan(values),
     ("round",): _rounded,
     ("astype",): lambda values, *args, **kwargs: values,
-}.items():
+}
+for _names, _function in _MAPPINGS.items():
     rule(*_names)(functools.partial(_mapping, _names[0], _function))
 
 

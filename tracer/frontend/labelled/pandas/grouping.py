@@ -68,7 +68,7 @@ class Grouped:
         return np.append(positions, -1)[found], len(order)
 
     def _reduced(self, name: Any, options: dict[str, Any], *, per_row: bool) -> Any:
-        is_plain = options.get("skipna", True) and not np.ndim(options.get("q"))
+        is_plain = options.get("skipna", True) and not np.ndim(options.get("q", 0))
         if type(name) is not str or name not in REDUCTIONS or not is_plain:
             raise refusal("this aggregate of groups")
         run = self._sketch.transform if per_row else self._sketch.agg

@@ -106,7 +106,7 @@ def _reduction(name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = constant((args, kwargs), f"an argument of `{name}`")
     sketch, options = sketched_method(name, x, *args, **kwargs), _options(name, x, args, kwargs)
     along = axis_number(options.pop("axis", 0))
-    axis = along if np.ndim(sketch) > np.ndim(options.get("q")) else None
+    axis = along if np.ndim(sketch) > np.ndim(options.get("q", 0)) else None
     if options.pop("numeric_only", False) and x.ndim > 1:
         x = x.select_dtypes(["number", "bool"], exclude="timedelta")
     if not x.size:

@@ -148,7 +148,9 @@ class _Values(Attribute):
         become(self.owner, _Labels(self.owner).around([value]))
 
 
-_CONVERTING = frozenset({np.linalg.solve, np.linalg.inv, np.linalg.cholesky, np.trapezoid})
+_CONVERTING = frozenset[Function](
+    {np.linalg.solve, np.linalg.inv, np.linalg.cholesky, np.trapezoid}
+)
 _PANDAS = Library(lambda x: type(x) is Labelled, arithmetic.apply_ufunc, _CONVERTING)
 LIBRARIES.update(dict.fromkeys((*REAL, Labelled), _PANDAS))
 VALUES_OF[Labelled] = lent

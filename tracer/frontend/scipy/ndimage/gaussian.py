@@ -16,9 +16,9 @@ from tracer.base import dtypes
 from tracer.frontend.registry import Array, Function, Operand, Raw, implements_exactly
 from tracer.frontend.scipy.ndimage.arguments import Output, chosen_axes, for_each_axis, padding_for
 from tracer.frontend.scipy.ndimage.linear import along_axis
+from tracer.frontend.scipy.refusing import refuse_where
 from tracer.frontend.scipy.stencils import extended, total
 from tracer.ir import Value
-from tracer.frontend.scipy.refusing import refuse_where
 
 _NO_WIDTH = 1e-15  # SciPy leaves an axis alone up to this sigma
 _LARGEST_RADIUS = 2**31

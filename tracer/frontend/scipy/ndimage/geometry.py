@@ -8,12 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import ndimage, special
 
-from tracer.arrays.conversion import as_array, as_value
+from tracer.arrays.conversion import as_array
 from tracer.frontend.registry import Array, Operand, Raw, implements_exactly
 from tracer.frontend.scipy.ndimage.arguments import Output, for_each_axis
 from tracer.frontend.scipy.ndimage.splines import Spline, prefiltered
-from tracer.frontend.scipy.stencils import total
 from tracer.frontend.scipy.refusing import refuse_where
+from tracer.frontend.scipy.stencils import total
 
 
 def _spline(out: Output, x: Array, *options: Any) -> Spline:

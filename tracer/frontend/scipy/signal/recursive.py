@@ -12,12 +12,12 @@ from tracer import ops
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import fresh
 from tracer.base.dtypes import DType
-from tracer.frontend.registry import Array, Returns, implements
+from tracer.frontend.registry import Array, Arrays, Returns, implements
 from tracer.frontend.scipy.fft import resized
+from tracer.frontend.scipy.refusing import refuse_where
 from tracer.frontend.scipy.signal.convolution import directly
 from tracer.frontend.scipy.stencils import extended
 from tracer.ir import Value
-from tracer.frontend.scipy.refusing import refuse_where
 
 _PADDING = {"odd": "odd", "even": "reflect", "constant": "edge", None: "edge"}
 
@@ -134,8 +134,8 @@ def sosfilt(sos: Array, x: Array, axis: int = -1, zi: Array = None) -> Array:
         return y, final
 
     operands = np.moveaxis(x, axis, 0), delays[0], sos[:, :3], sos[:, 3:], delays
-    y, final = map(fresh, _scan(section, *(as_value(each, dtype) for each in operands)))
-    y, final = np.moveaxis(y, 0, axis), np.moveaxis(final, 1, axis + 1)
+    results: Arrays = [fresh(x) for x in _scan(section, *(as_value(v, dtype) for v in operands))]
+    y, final = np.moveaxis(results[0], 0, axis), np.moveaxis(results[1], 1, axis + 1)
     return y if zi is None else (y, final)
 
 

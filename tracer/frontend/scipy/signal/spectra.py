@@ -30,8 +30,8 @@ def _places(starts: NDArray, width: int) -> Value:
 
 def frames(x: Array, starts: NDArray, width: int) -> Array:
     """The last axis becomes two: a run of `width` samples from each start."""
-    runs = ops.gather(as_value(x), _places(starts, width), axes=(x.ndim - 1,))
-    return np.moveaxis(fresh(runs), (0, 1), (-2, -1))
+    runs: Array = fresh(ops.gather(as_value(x), _places(starts, width), axes=(x.ndim - 1,)))
+    return np.moveaxis(runs, (0, 1), (-2, -1))
 
 
 def _overlapped(runs: Array, hop: int) -> Array:

@@ -8,6 +8,7 @@ from scipy import special
 
 from tracer import ops
 from tracer.frontend.python_math import implement_math
+from tracer.frontend.registry import Function
 from tracer.frontend.scipy.special import tables
 from tracer.frontend.scipy.special.tables import as_complex, by_kind, in_double, valued_by_scipy
 from tracer.ir import Value
@@ -53,7 +54,7 @@ def _voigt(x: Value, sigma: Value, gamma: Value) -> Value:
     return ops.select(is_far, -ops.imag(series * inverse) / math.pi, near)
 
 
-_REAL_AND_COMPLEX = {
+_REAL_AND_COMPLEX: dict[str, tuple[Function, Function]] = {
     "erf": (ops.erf, host.erf),
     "erfc": (ops.erfc, host.erfc),
     "erfcx": (in_double(erfcx), host.erfcx),

@@ -13,7 +13,14 @@ from tracer.arrays.bounded import filled
 from tracer.arrays.conversion import as_array
 from tracer.frontend.kernels import Kernel
 from tracer.frontend.python_math import implement_math
-from tracer.frontend.registry import Array, Operand, Returns, implements, implements_exactly
+from tracer.frontend.registry import (
+    Array,
+    Function,
+    Operand,
+    Returns,
+    implements,
+    implements_exactly,
+)
 from tracer.frontend.scipy.special import tables
 from tracer.frontend.scipy.special.tables import (
     as_float,
@@ -120,7 +127,7 @@ def _riemann_zeta(s: Value) -> Value:
     return ops.select(is_left, size * sin_pi(0.5 * left), 1) * right
 
 
-_REAL_AND_COMPLEX = {
+_REAL_AND_COMPLEX: dict[str, tuple[Function, Function]] = {
     "gamma": (lambda x: _gamma_sign(x) * ops.exp(ops.lgamma(x)), host.gamma),
     "loggamma": (lambda x: ops.select(x < 0, math.nan, ops.lgamma(x)), host.loggamma),
     "rgamma": (in_double(reciprocal_gamma), valued_by_scipy("rgamma", _complex_reciprocal_gamma)),

@@ -9,7 +9,7 @@ from scipy import special
 
 from tracer import ops
 from tracer.frontend.kernels import Kernel
-from tracer.frontend.registry import Operand, Returns, implements
+from tracer.frontend.registry import Function, Operand, Returns, implements
 from tracer.frontend.scipy.special import tables
 from tracer.frontend.scipy.special.tables import as_complex, as_float, as_integer, real_only
 from tracer.ir import Op, Value
@@ -53,7 +53,7 @@ def _jacobi_elliptic(u: Value, m: Value) -> tuple[Value, ...]:
     return sine, cosine, ops.sqrt(cosine * cosine + (1 - m) * sine * sine), amplitude
 
 
-_SYMMETRIC = {
+_SYMMETRIC: dict[str, Function] = {
     "elliprc": _degenerate,
     "elliprd": _carlson(1.5, 1, 1, 3),
     "elliprf": _carlson(0.5, 1, 1, 1),

@@ -1,4 +1,4 @@
-"""`scipy.stats`. Importing a file registers its rules, or its rows of the table of distributions."""
+"""`scipy.stats`. Importing a file registers its rules, or its rows of distributions."""
 
 from tracer.frontend.scipy.stats import (
     association,

@@ -39,7 +39,7 @@ def sem(
     keepdims: bool = False,
 ) -> Array:
     sample = Sample(axis, nan_policy, a)
-    return sample.result(np.sqrt(sample.variance(*sample.arrays, ddof) / sample.count), keepdims)
+    return sample.result(np.sqrt(sample.variance(sample.arrays[0], ddof) / sample.count), keepdims)
 
 
 @function(stats.variation)

@@ -1,8 +1,8 @@
 """The table of standardised distributions, and ways to make one entry from another.
 
-An entry has a formula for each method, of the point and then the shapes, which need only hold inside
-the support. `logpdf` and `pdf` also stand for a discrete distribution's masses. `valid`, `support`,
-`mean`, `var` and `entropy` take only the shapes.
+An entry has a formula for each method, of the point and then the shapes, which need only hold
+inside the support. `logpdf` and `pdf` also stand for a discrete distribution's masses. `valid`,
+`support`, `mean`, `var` and `entropy` take only the shapes.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def swapped(formulas: Formulas) -> Formulas:
 def mapped(
     base: Formulas, to_base: Formula, from_base: Formula, shapes: Formula = lambda *s: s
 ) -> Formulas:
-    """The tails and quantiles of an increasing function of `base`. Swap those of a decreasing one."""
+    """The tails and quantiles of an increasing function of `base`. Swap them if it decreases."""
 
     def changed(name: str) -> Formula:
         def formula(x: Array, *own: Array) -> Array:

@@ -139,7 +139,7 @@ def freeze(
 ) -> None:
     mean, factored = _normal_parameters(mean, cov, allow_singular)
     placeholder = stats.Covariance.from_diagonal(np.ones(len(mean)))
-    vars(self).update(vars(_FrozenNormal(None, placeholder, False, *args, **kwargs)))
+    self.__dict__.update(_FrozenNormal(None, placeholder, False, *args, **kwargs).__dict__)
     self.mean, self.cov_object = mean, factored
     self.allow_singular = allow_singular or factored._allow_singular
 

@@ -1,4 +1,4 @@
-"""The sums of `gaussian_kde`, which SciPy has in compiled code. Its bandwidth is traced as it is."""
+"""The sums of `gaussian_kde`, which SciPy compiles. Its bandwidth is traced as it is."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The public methods of `rv_continuous` and `rv_discrete`: location, scale, support and validity."""
+"""The public methods of `rv_continuous` and `rv_discrete`: location, scale and domain."""
 
 from __future__ import annotations
 
@@ -171,7 +171,7 @@ def nnlf(self: Raw, theta: Raw, x: Array) -> Array:
 
 @method(_Generic, "freeze")
 def freeze(self: Raw, *args: Raw, **kwargs: Any) -> Any:
-    """SciPy builds the object from placeholders, since all it wants of the shapes is the support."""
+    """SciPy builds the object from placeholders, since it only reads the support from them."""
     frozen = _Generic.freeze(self, *[1.0] * len(args), **dict.fromkeys(kwargs, 1.0))
     frozen.args, frozen.kwds = args, kwargs
     form = Variable.of(frozen.dist, *args, **kwargs).form

@@ -173,7 +173,7 @@ define(stats.wald, special_case(_PASSAGE, 1.0))
 
 
 def _log_lag(z: Array, k: Array) -> Array:
-    """The probability that the normal part is below `z`, and the exponential one carries it past."""
+    """The chance that the normal part is below `z`, and the exponential one carries it past."""
     return (0.5 / k - z) / k + special.log_ndtr(z - 1 / k)
 
 

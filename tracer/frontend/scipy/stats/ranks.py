@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.stats._stats_py import ModeResult
 
 from tracer.frontend.numpy.reductions import Axis
-from tracer.frontend.registry import Array, Raw
+from tracer.frontend.registry import Array, Function, Raw
 from tracer.frontend.scipy.stats.numerics import function, held, reject
 from tracer.frontend.scipy.stats.samples import Sample, floating
 from tracer.recording.trace import prepared
@@ -30,7 +30,7 @@ def _runs(ordered: Array) -> tuple[Array, Array, Array]:
     return is_first, start, np.minimum.accumulate(stops[..., ::-1], -1)[..., ::-1]
 
 
-_RANKS = {
+_RANKS: dict[str, Function] = {
     "average": lambda is_first, start, stop: (start + stop + 1) / 2,
     "min": lambda is_first, start, stop: start + 1,
     "max": lambda is_first, start, stop: stop,
@@ -90,7 +90,7 @@ def iqr(
     keepdims: bool = False,
 ) -> Array:
     sample = Sample(axis, nan_policy, x)
-    percentile = np.nanpercentile if nan_policy == "omit" else np.percentile
+    percentile: Function = np.nanpercentile if nan_policy == "omit" else np.percentile
     low, high = percentile(*sample.arrays, sorted(rng), axis, method=interpolation, keepdims=True)
     return sample.result((high - low) / _scale(scale, 2 * _QUARTILE), keepdims)
 

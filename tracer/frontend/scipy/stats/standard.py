@@ -109,7 +109,8 @@ class Standard:
         if name in self._formulas:
             return self(name)
         index = _MOMENTS.index(name)
-        options = {"moments": "mvsk"[index]} if self.distribution._stats_has_moments else {}
+        takes_choice = self.distribution._stats_has_moments
+        options: dict[str, Any] = {"moments": "mvsk"[index]} if takes_choice else {}
         given = self.hook("_stats", **options)[index]
         if given is not None:
             return given
