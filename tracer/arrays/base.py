@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,7 +16,7 @@ import numpy as np
 
 from tracer.base.caching import cached_by_class
 from tracer.base.dtypes import DType, NDArray
-from tracer.base.source import treatment_of
+from tracer.base.source import is_standard_library, treatment_of
 from tracer.ir import Shape, Tensor
 
 if TYPE_CHECKING:
@@ -78,6 +79,8 @@ def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
             return _call(np.full, self.shape, ufunc is np.not_equal)
         if defers_to(other) or (ufunc is np.multiply and _repeats(self, other)):
             return NotImplemented
+        if not reflected and is_outranked(self, other):
+            return NotImplemented
         if self.python_kind is PythonKind.NUMBER and offers_array(type(other)):
             return NotImplemented  # unlike NumPy, Python would not convert it
         return Frontend.apply_operator(ufunc, *((other, self) if reflected else (self, other)))
@@ -98,6 +101,28 @@ def offers_array(cls: type) -> bool:
     if type(method) is not FunctionType or issubclass(cls, np.ndarray):
         return False
     return cls is np.poly1d or treatment_of(method.__globals__).is_intercepted
+
+
+@cached_by_class
+def is_open_subclass(cls: type) -> bool:
+    """Whether it extends ndarray in Python that we trace, and leaves NumPy's dispatch alone."""
+    own = [base for base in cls.__mro__ if base not in (np.ndarray, object)]
+    modules = (getattr(sys.modules.get(base.__module__), "__dict__", {}) for base in own)
+    hooks = {"__array_ufunc__", "__array_function__", "__getattribute__", "__del__"}
+    return (
+        bool(own)
+        and issubclass(cls, np.ndarray)
+        and all(treatment_of(names).is_rewritten or is_standard_library(names) for names in modules)
+        and all(hooks.isdisjoint(vars(base)) for base in own)
+    )
+
+
+def is_outranked(left: Any, right: Any) -> bool:
+    """Whether Python asks the operator of `right` first, as that of a subclass of ndarray."""
+    if isinstance(right, ArrayLike) or not is_open_subclass(cls := right.__class__):
+        return False
+    is_number = getattr(left, "python_kind", None) is PythonKind.NUMBER
+    return is_number or (left.__class__ is not cls and issubclass(cls, left.__class__))
 
 
 def defers_to(other: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.arrays import layout, views
+from tracer.arrays import layout, subclasses, views
 from tracer.arrays.base import PythonKind
 from tracer.arrays.bounded import Bounded, is_bounded
 from tracer.arrays.buffer import Buffer, InputBuffer
@@ -104,6 +104,8 @@ class Kept:
         self._held = [*((place, x) for place, _, x in taken), *_held(live, roots)]
         for _, x in self._held:
             _detach_from_traced_positions(x, trace)
+        found = reachable(*roots) if subclasses.ALIVE else ()
+        self._instances = [(p, x) for p, x in found if p and id(x) in subclasses.ALIVE]
         self._pending = _traced_buffers((x for _, x in self._held), trace)
         self.values: list[Any] = [buffer.contents for buffer in self._pending]
         """What the program must compute for them."""
@@ -154,6 +156,11 @@ class Kept:
             if id(x) not in self._real and x.is_known:
                 self._real[id(x)] = _real(x)
             if place is not None and id(x) in self._real and place.get() is x:
+                place.set(self._real[id(x)])
+        for place, x in reversed(self._instances):
+            if id(x) not in self._real and (real := subclasses.made_real(x)) is not x:
+                self._real[id(x)] = real
+            if id(x) in self._real and place.get() is x:
                 place.set(self._real[id(x)])
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.arrays.base import is_open_subclass
 from tracer.control import (
     builtin_calls,
     captured,
@@ -33,6 +34,7 @@ from tracer.control.merging import is_plain_class
 from tracer.control.overloads import is_rewritable, own_method, special
 from tracer.control.stores import note_created
 from tracer.control.syntax.sources import as_written, rewritten
+from tracer.frontend import subclass_calls
 from tracer.frontend.builtin_functions import traced_form
 from tracer.frontend.interception import intercept_for_plain_code
 from tracer.frontend.libraries import Entered
@@ -85,7 +87,9 @@ def callee(function: Any) -> Any:
         intercept_for_plain_code(function)
     if isinstance(function, type) and _is_constructed_plainly(function):
         return functools.partial(_construct, function)
-    return _compiled_callee(function)
+    if isinstance(function, type) and is_open_subclass(function):
+        return functools.partial(_construct_array, function)
+    return subclass_calls.for_stand_ins(function) or _compiled_callee(function)
 
 
 def _python_callee(function: FunctionType, converted: FunctionType) -> Function:
@@ -193,6 +197,16 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_policed():
         purity.require_pure(cls)
     return note_created(cls(*args, **kwargs))
+
+
+def _construct_array(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Python itself would not call `__init__` on a stand-in."""
+    if type(cls).__call__ is not type.__call__:
+        return _compiled_callee(cls)(*args, **kwargs)
+    new = callee(cls.__new__)(cls, *args, **kwargs)
+    if isinstance(new, cls) and is_rewritable(initialise := special(new.__class__, "__init__")):
+        callee(initialise)(new, *args, **kwargs)
+    return new
 
 
 class _Fields:

@@ -22,6 +22,7 @@ from tracer.arrays.base import PYTHON_NUMBERS
 from tracer.arrays.bounded import Bounded, is_bounded, padded_of
 from tracer.arrays.labels import VALUES_OF
 from tracer.arrays.stacking import is_numeric
+from tracer.arrays.subclasses import is_instance, stand_in_for_instance
 from tracer.arrays.traced import Traced
 from tracer.base import trees
 from tracer.base.places import UNBOUND, Items, Place
@@ -66,6 +67,7 @@ def _opened(x: Any) -> tuple[Any, Any, list[Any]] | None:
     if x is UNBOUND or is_numeric(x) or is_disguised:
         return None
     x = STAND_INS_FOR[type(x)](x) if type(x) in STAND_INS_FOR else x
+    x = stand_in_for_instance(x) if is_instance(x) else x
     parts = trees.opened(x) or (trees.opened_object(x) if is_plain_class(type(x)) else None)
     return parts and (parts[0], parts[1], list(parts[2]))
 

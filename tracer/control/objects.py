@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import abc
 import functools
+import operator
 from collections import defaultdict, deque
 from typing import Any
 
 import numpy as np
 
 from tracer.arrays.base import ArrayLike, Flat
+from tracer.arrays.subclasses import Subclassed
 from tracer.arrays.takeover import must_take_over, taken_over
 from tracer.base.caching import cached_by_class
 from tracer.control import captured, list_reads, lists
 from tracer.control.overloads import ARITHMETIC, is_rewritable, operation, own_method, special
 from tracer.control.stores import consumed, new_key, note_attribute_write, note_item_write
+from tracer.frontend.subclass_calls import Inherited
+from tracer.frontend.wrappers import original
 from tracer.recording.trace import active_scope, active_trial, current_scope, is_policed
 
 
@@ -58,6 +62,8 @@ def _set_item(owner: Any, key: Any, value: Any) -> None:
         method(key, value)
     elif is_at_run_time or type(owner) in lists.GUARDED:
         lists.table_for(owner).store(key, value)
+    elif isinstance(owner, Subclassed):  # whose array keeps its own record
+        operator.setitem(owner, key, value)  # type: ignore[call-overload]
     else:
         if type(owner) is np.ndarray and must_take_over((key, value)):
             owner = taken_over(owner)
@@ -76,6 +82,10 @@ class _WithProperties:
 def reading(owner: Any) -> Any:
     """What to read an attribute of in place of `owner`."""
     cls: Any = type(owner)
+    if original(owner) is np.ndarray:  # whose wrapper has a `__new__` of its own
+        return np.ndarray
+    if cls is super and isinstance(owner.__self__, Subclassed):
+        return Inherited(owner)
     is_plain = type(cls) in (type, abc.ABCMeta)
     return _WithProperties(owner) if is_plain and _properties(cls) else owner
 

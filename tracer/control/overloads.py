@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, defers_to
+from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, defers_to, is_outranked
+from tracer.arrays.subclasses import Subclassed
 from tracer.arrays.takeover import must_take_over, taken_over
 from tracer.base.caching import cached_by_class
 from tracer.base.source import treatment_of
@@ -63,10 +64,11 @@ def own_method(x: Any, name: str) -> Function | None:
 def _binary(name: str, a: Any, b: Any) -> Any:
     """Python's protocol, as far as it leads to methods of the user's."""
     forward, reflected = own_method(a, name), own_method(b, _REFLECTED[name])
-    if type(a) is not type(b) and issubclass(type(b), type(a)) and reflected:
-        methods = (special(type(x), f"__{_REFLECTED[name]}__") for x in (a, b))
-        if name in _MIRRORED or len(set(methods)) > 1:  # then the subclass goes first
-            return _FUNCTIONS[name](a, b)
+    if reflected and is_outranked(a, b) and _is_replaced(name, a.__class__, b.__class__):
+        if (result := reflected(a)) is not NotImplemented:
+            return result
+    elif reflected and _is_replaced(name, type(a), type(b)):
+        return _FUNCTIONS[name](a, b)
     if forward and (result := forward(b)) is not NotImplemented:
         return result
     if reflected and not forward and _gives_way(a, b):
@@ -77,6 +79,14 @@ def _binary(name: str, a: Any, b: Any) -> Any:
     if reflected and may_reflect and (result := reflected(a)) is not NotImplemented:
         return result
     return _FUNCTIONS[name](a, b)  # for Python's own default, or its error
+
+
+def _is_replaced(name: str, base: type, subclass: type) -> bool:
+    """Whether it is a subclass, and its reflected operator goes first."""
+    if base is subclass or not issubclass(subclass, base):
+        return False
+    methods = {special(cls, f"__{_REFLECTED[name]}__") for cls in (base, subclass)}
+    return name in _MIRRORED or len(methods) > 1
 
 
 def _gives_way(a: Any, b: Any) -> bool:
@@ -99,7 +109,7 @@ def _in_place(name: str, a: Any, b: Any) -> Any:
     if type(a) is np.ndarray:
         current_scope().trace.escapes.note_store(a)
         a = taken_over(a) if must_take_over(b) else a
-    return _FUNCTIONS[name](require_local(a), consumed(b))
+    return _FUNCTIONS[name](a if isinstance(a, Subclassed) else require_local(a), consumed(b))
 
 
 def operation(name: str, a: Any, *others: Any) -> Callable[[], Any]:

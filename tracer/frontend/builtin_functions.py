@@ -11,6 +11,7 @@ import numpy as np
 from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_value, result_type
 from tracer.arrays.merged import MergedScalar, either, is_merged
+from tracer.arrays.subclasses import Subclassed
 from tracer.arrays.traced import Traced, scalar
 from tracer.base import dtypes
 from tracer.base.source import calling_frame
@@ -66,7 +67,7 @@ def _choice(builtin: Function, beats: Callable[[Any, Any], Any], pick: np.ufunc)
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and isinstance(x := args[0], Traced):
+    if len(args) == 1 and isinstance(x := args[0], (Traced, Subclassed)):
         return x.exact_class() if isinstance(x, MergedScalar) else x.__class__
     if len(args) == 3 and type(args[2]) is dict:  # a new class belongs to its caller's module
         args = (*args[:2], {"__module__": calling_frame().f_globals.get("__name__"), **args[2]})

@@ -16,17 +16,19 @@ from tracer import ops
 from tracer.arrays.alignment import OF_A_STORE, matched
 from tracer.arrays.base import ArrayLike, Flat, offers_array
 from tracer.arrays.bounded import extents_of, filled, is_bounded, new_array, padded_of
+from tracer.arrays.buffer import stored_into_ndarray
 from tracer.arrays.conversion import as_array, as_value, astype
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.merged import is_mixed
 from tracer.arrays.stacking import packed
+from tracer.arrays.subclasses import Subclassed, is_instance
 from tracer.arrays.takeover import must_take_over, stand_in_if_taken_over, taken_over
 from tracer.arrays.traced import Traced, adopted, array_or_scalar
 from tracer.base import trees
 from tracer.base.errors import TracingError, refusals_ignored, refusals_kept, without_a_rule
 from tracer.base.settings import config
 from tracer.base.source import user_line
-from tracer.frontend import direct, float_errors, native
+from tracer.frontend import direct, float_errors, native, subclass_calls
 from tracer.frontend.array_protocols import as_numpy_sees
 from tracer.frontend.foreign_arrays import call_with_labels, meets_labels, require_bare_operands
 from tracer.frontend.libraries import Entered, misfits_refused, python_behind
@@ -79,6 +81,10 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     _find_arrays((*args, *kwargs.values()) if kwargs else args, arrays)
     stand_ins = [array for array in arrays if isinstance(array, ArrayLike)]
     unknown = next(itertools.filterfalse(_is_known, stand_ins), None)
+    if len(stand_ins) < len(arrays) and _meets_a_subclass(arrays, unknown is not None):
+        if any(type(x) is x.__class__ and is_instance(x) for x in _targets(function, args, kwargs)):
+            raise stored_into_ndarray()
+        return subclass_calls.call(function, args, kwargs)
     if (implementation := IMPLEMENTATIONS.get(function)) is None:
         load_rules()
         implementation = IMPLEMENTATIONS.get(function)
@@ -125,15 +131,23 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return result if out is None else _store(result, out)
 
 
-def _takes_over_a_target(function: Any, args: Any, kwargs: dict[str, Any], given: Any) -> bool:
-    """Do so for each plain ndarray that the call writes into, if that cannot take the result."""
+def _meets_a_subclass(arrays: list[Any], is_traced: bool) -> bool:
+    return any(is_instance(x) if is_traced else isinstance(x, Subclassed) for x in arrays)
+
+
+def _targets(function: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     out = kwargs.get("out")
     targets = [*(out if type(out) is tuple else [out])]
     if type(function) is np.ufunc:
         targets += args[function.nin :]
     elif function in _WRITE_INTO_THE_FIRST or native.is_ufunc_at(function):
         targets += args[:1]
-    plain = [x for x in targets if type(x) is np.ndarray]
+    return targets
+
+
+def _takes_over_a_target(function: Any, args: Any, kwargs: dict[str, Any], given: Any) -> bool:
+    """Do so for each plain ndarray that the call writes into, if that cannot take the result."""
+    plain = [x for x in _targets(function, args, kwargs) if type(x) is np.ndarray]
     return bool(plain and must_take_over(given) and list(map(taken_over, plain)))
 
 

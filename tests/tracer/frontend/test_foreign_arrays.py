@@ -14,8 +14,8 @@ A, B = xr.DataArray([1.0, 2.0, 5.0], dims="a"), xr.DataArray([3.0, 7.0, 1.0], di
 
 
 class Doubling(np.ndarray):
-    def __rmul__(self, other):
-        return 2 * other * np.asarray(self)
+    def __array_ufunc__(self, ufunc, method, other, _):
+        return 2 * ufunc(other, np.asarray(self))
 
 
 class Prior:

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from tracer import ops
 from tracer.arrays import layout, views
 from tracer.arrays.base import PythonKind
+from tracer.arrays.subclasses import viewed_as
 from tracer.arrays.traced import Traced, on_buffer
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
@@ -39,7 +40,8 @@ def view(a: Array, dtype: Any = None, type: Any = None) -> Array:
     if a.is_known:
         return np.asarray(a.__array__()).view(*(x for x in (dtype, type) if x is not None))
     if is_subclass:
-        raise unsupported("a view as a subclass of ndarray", "Keep the array in an attribute.")
+        plain = a[...] if type is None else view(a, dtype)[...]
+        return viewed_as(plain, type or dtype, a)
     raise unsupported("a view of another dtype", "Use `astype`.")
 
 
