@@ -33,6 +33,7 @@ from tracer.ir import (
     build_region,
     evaluate_op,
 )
+from tracer.ops.checks import require_every_branch
 
 LARGEST_CONSTANT = 1024
 """In elements. Beyond it, a literal costs more in the module's text than it saves."""
@@ -187,4 +188,5 @@ def optimise(region: Region) -> Region:
 
 def without_checks(region: Region) -> Region:
     """`region`, optimised, for a caller that has no channel for errors."""
+    require_every_branch(region)
     return optimise(DropChecks().run(region))

@@ -23,6 +23,7 @@ from tracer.base.errors import MergeError, TracingError
 from tracer.base.source import treatment_of
 from tracer.base.transformed import Transformed
 from tracer.frontend.interception import run_traced
+from tracer.ops.checks import require_every_branch
 from tracer.recording.log import Log
 from tracer.recording.options import with_config
 from tracer.recording.trace import current_scope
@@ -86,6 +87,8 @@ class FirstCall:
             with self._recorder.recording(self._captures.search):
                 log = _QuietLog() if self._recorder.has_twins else None
                 recording = record_call(function, arguments, computes_kept=True, log=log)
+            if self._has_state or self._recorder.draws:  # then there is another way
+                require_every_branch(recording.region)
         except Exception as error:
             self._try_another_way(error)
         else:

@@ -106,6 +106,12 @@ def stand_in_for_instance(x: Any) -> Any:
     return x if isinstance(x, Subclassed) else _holding(bare(x), type(x), attributes_of(x))
 
 
+def for_trial(x: Any) -> Any:
+    """What to read in place of `x`. For a real instance, NumPy would run its hooks unseen."""
+    is_real = issubclass(type(x), np.ndarray) and is_instance(x)
+    return stand_in_for_instance(x) if is_real and active_trial() else x
+
+
 def viewed_as(array: Any, cls: type, source: Any) -> Any:
     """The plain `array` as an instance of `cls`, which NumPy has made from `source`."""
     if not is_open_subclass(cls):

@@ -30,7 +30,7 @@ N = TypeVar("N", float, complex)
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
-def _is_making_a_deferred_error() -> bool:
+def is_making_a_deferred_error() -> bool:
     """Whether a branch under `compile` is building an exception, with no values for its message."""
     trial = active_trial()
     return bool(trial and trial.is_raising and not current_scope().trace.has_all_values)
@@ -305,7 +305,7 @@ class Traced(ArrayLike):
         scope = active_scope()
         if self.is_known:
             return show(self.given(self.known()))
-        if scope is None or _is_making_a_deferred_error():
+        if scope is None or is_making_a_deferred_error():
             return f"Traced<{self.type}>"
         if not (scope.trace.trials or scope.trace.can_compute(self.read())):
             return f"Traced<{self.type}>"
@@ -319,7 +319,7 @@ class Traced(ArrayLike):
         return self.given(current_scope().trace.compute(value, purpose, may_warn=is_index))
 
     def __format__(self, spec: str) -> str:
-        if not spec or _is_making_a_deferred_error():
+        if not spec or is_making_a_deferred_error():
             return str(self)
         return format(self._for_text("a format string"), spec)
 

@@ -38,9 +38,15 @@ def message_at(cause: str, way_out: str, source: Source | None = None) -> str:
 class Error(Exception):
     """The base of this library's errors."""
 
+    cause = ""
+    source: Source | None = None
+    """The innermost line that is to blame."""
+
     @classmethod
     def at_line(cls, cause: str, way_out: str, source: Source | None = None) -> Self:
-        return cls(message_at(cause, way_out, source))
+        error = cls(message_at(cause, way_out, source))
+        error.cause, error.source = cause, source or user_line()
+        return error
 
 
 class TracingError(Error):
@@ -97,6 +103,10 @@ def refusals_ignored() -> Iterator[None]:
 
 class MergeError(TracingError):
     """A compiled loop or branch has lost what plain Python would know, such as an identity."""
+
+
+class BranchLeftOut(MergeError):
+    """The program has reached a branch of a package's code that could not be compiled."""
 
 
 class TracingTypeError(TracingError, TypeError):

@@ -114,7 +114,8 @@ def is_standard_library(namespace: dict[str, Any]) -> bool:
 
 
 def is_installed(namespace: dict[str, Any]) -> bool:
-    return "-packages" in (namespace.get("__file__") or "")
+    file = namespace.get("__file__") or ""
+    return any(folder in file for folder in _INSTALL_FOLDERS)
 
 
 def is_ours(namespace: dict[str, Any]) -> bool:

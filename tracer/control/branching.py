@@ -16,7 +16,9 @@ from tracer.base.errors import MergeError
 from tracer.base.places import UNBOUND, Cell, Place
 from tracer.base.source import Source, user_line
 from tracer.control.constructs import settle, taken_back_on_failure
+from tracer.control.deferred import forced
 from tracer.control.merging import Path, Pattern, Same, State, note_possible_aliases
+from tracer.control.rare_branches import leaving_out
 from tracer.control.speculation import speculate
 from tracer.control.state import Variables, buffer_of, note_aliases
 from tracer.ir import Region, Value
@@ -30,7 +32,7 @@ class Raised(BaseException):
     """A `raise` statement was reached in a trial."""
 
     def __init__(self, error: BaseException, source: Source) -> None:
-        self.failure = ops.Failure(type(error), "", source, error.args)
+        self.failure = ops.Failure(type(error), "", source, tuple(map(forced, error.args)))
 
 
 class _Arm(NamedTuple):
@@ -62,10 +64,9 @@ def _traced_arm(block: Callable[[], Any], variables: Variables) -> _Arm:
         return _Arm(Path(scope, trial, values), contents)
 
 
-def _failing_arm() -> _Arm:
+def _failing_arm(failure: ops.Failure) -> _Arm:
     scope = current_scope().nested()
     with speculate(scope, Variables((), ())) as trial:
-        failure = ops.Failure(MergeError, _NO_CASE, user_line())
         ops.check.emit(ops.constant(True, dtypes.bool_), ops.integer(0), failure=failure)
         return _Arm(Path(scope, trial, {}), {}, raises=True)
 
@@ -87,7 +88,7 @@ def _merged_state(arms: Sequence[_Arm], may_be_unbound: bool) -> State:
         if len({x is UNBOUND for x in values}) > 1 and not (is_excused and before is UNBOUND):
             raise CannotRoll(f"{place} is set in only one branch", "Give it a value before.")
         pattern: Pattern = Same(UNBOUND)
-        for path in paths:
+        for path in (*paths, *paths[:-1]):  # what a later path opens, an earlier may have changed
             pattern = path.joined(pattern, place)
         state.patterns[place] = pattern
     trace = current_scope().trace
@@ -99,7 +100,7 @@ def _merged_state(arms: Sequence[_Arm], may_be_unbound: bool) -> State:
     for path in paths:
         state.require_no_copies(path, path.trial.listed.containers)
         state.require_no_second_names(path, lambda i, x: x is former[i])
-        state.require_unchanged(state.containers(path.values))
+        state.require_same_keys(state.containers(path.values))
     _require_arrays_keep_their_names(state, paths)
     return state
 
@@ -151,15 +152,22 @@ def branch(
 
     With `is_last_case` it ends a chain of `elif`s that has no `else`.
     """
-    arms = [_traced_arm(block, variables) for block in blocks]
+    try:
+        first = _traced_arm(blocks[0], variables)
+    except CannotRoll as reason:
+        first = _failing_arm(leaving_out(reason, condition))
+    arms = [first, _traced_arm(blocks[1], variables)]
     if all(arm.raises for arm in arms):
         raise CannotRoll("both of its branches raise")
     try:
         state = _merged_state(arms, may_be_unbound)
-    except CannotRoll:
-        if not is_last_case or arms[0].raises:
+    except CannotRoll as reason:
+        if any(arm.raises for arm in arms):
             raise
-        arms[1] = _failing_arm()
+        if is_last_case:
+            arms[1] = _failing_arm(ops.Failure(MergeError, _NO_CASE, user_line()))
+        else:
+            arms[0] = _failing_arm(leaving_out(reason, condition))
         state = _merged_state(arms, may_be_unbound)
     buffers = list(dict.fromkeys(buffer for arm in arms for buffer in arm.contents))
     if_true, if_false = (_arm_region(arm, state, buffers) for arm in arms)
@@ -177,11 +185,12 @@ def branch(
     note_aliases(leaves, list(candidates), node.operands[0])
     for arm in arms:
         arm.path.trial.construct.listed.update(arm.path.trial.listed)
-    for arm, is_taken in zip(arms, (lambda: condition, lambda: ~condition), strict=True):
-        sources = state.containers(arm.path.values)
+    containers = [state.containers(arm.path.values) for arm in arms]
+    write_back(merged, variables)
+    tests = (lambda: condition, lambda: ~condition)
+    for arm, sources, is_taken in zip(arms, containers, tests, strict=True):
         note_possible_aliases(state.containers(merged), sources, arm.path, is_taken)
         arm.path.scope.aliases.clear()
-    write_back(merged, variables)
 
 
 def write_back(values: dict[Place, Any], variables: Variables) -> None:

@@ -6,12 +6,14 @@ import contextlib
 import dis
 import functools
 import itertools
+import re
 import sys
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
+from tracer import ops
 from tracer.base import bytecode
 from tracer.control.stores import refuse_effect
 from tracer.recording.journal import CannotRoll, Restart
@@ -19,6 +21,12 @@ from tracer.recording.options import ConfigScope
 from tracer.recording.trace import active_scope, current_scope, is_policed
 
 _PURE = (np.errstate, ConfigScope, contextlib.nullcontext)
+_ABOUT_A_SHAPE = re.compile(
+    r"only length-1 arrays can be .*|len\(\) of unsized object|iteration over a 0-d array"
+    r"|object of type '(\w+Scalar|float|int)' has no len\(\)"
+    r"|'(\w+Scalar|float|int)' object is not iterable"
+)
+"""By these, code tells numbers from arrays. A stand-in raises them where the real value does."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -63,9 +71,19 @@ class _Managed:
         return type(self._manager).__exit__(self._manager, *error)
 
 
-def note_try() -> None:
-    if is_policed():
-        current_scope().trace.constructs[0].has_try = True
+class Trying:
+    """Around a `try` statement, which could not catch the failure of a run-time check in it."""
+
+    def __enter__(self) -> None:
+        self._start = len(current_scope().nodes) if is_policed() else None
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        if self._start is None:
+            return
+        scope = current_scope()
+        emitted = (inner for node in scope.nodes[self._start :] for inner in node.walk())
+        if kind or any(node.op is ops.check for node in emitted):
+            scope.trace.constructs[0].has_try = True
 
 
 def note_handler() -> None:
@@ -73,4 +91,6 @@ def note_handler() -> None:
     if is_policed():
         if isinstance(error := sys.exception(), (CannotRoll, Restart)):
             raise error
+        if type(error) is TypeError and _ABOUT_A_SHAPE.fullmatch(str(error)):
+            return
         raise CannotRoll("it runs an `except` block", "Test for the case with `if`.")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracer.arrays.base import ArrayLike
-from tracer.arrays.traced import Traced
+from tracer.arrays.traced import Traced, is_making_a_deferred_error
 from tracer.base import trees
 from tracer.base.reach import ATOMS
 from tracer.control.items import Columns
@@ -18,6 +19,8 @@ from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import active_scope, active_trial, current_scope, lacks_values
 
 Function = Callable[..., Any]
+
+_NUMERIC_FIELD = re.compile(r"(%%)|%(\(\w*\))?[-+ #0-9.]*[diueEfFgG]")
 
 
 class Deferred:
@@ -35,7 +38,7 @@ class Deferred:
         return self._cls
 
     def _forced(self) -> Any:
-        return self._function(*map(forced, self._args))
+        return _made(self._function, self._args)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -72,6 +75,15 @@ def forced(x: Any) -> Any:
     return x._forced() if type(x) is Deferred else x
 
 
+def _made(function: Function, args: tuple[Any, ...]) -> Any:
+    """The message of a deferred error has no values, so `%g` must take what `%s` would."""
+    args = tuple(map(forced, args))
+    is_template = function is operator.mod and type(args[0]) is str
+    if is_template and is_making_a_deferred_error() and holds_traced(args):
+        args = _NUMERIC_FIELD.sub(lambda m: m[1] or f"%{m[2] or ''}s", args[0]), *args[1:]
+    return function(*args)
+
+
 def _rebuilt(label: tuple[type, Function], args: list[Any]) -> Any:
     cls, function = label
     must_wait = active_scope() and holds_traced(args)
@@ -100,7 +112,7 @@ def text(function: Function, *args: Any) -> Any:
     """The string `function(*args)`, deferred if it needs values that are not to be had."""
     trial = active_trial()
     if ATOMS.issuperset(map(type, args)) or not lacks_values() or (trial and trial.is_raising):
-        return function(*map(forced, args))
+        return _made(function, args)
     try:
         columns = Columns([args])
     except CannotRoll:

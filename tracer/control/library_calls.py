@@ -11,10 +11,12 @@ from typing import Any
 
 from tracer.base.caching import cached_by_class
 from tracer.base.errors import TracingError, refusals_ignored, refusals_kept, without_a_rule
-from tracer.base.source import calling_frame, treatment_of
-from tracer.control.overloads import special
+from tracer.base.reach import ATOMS, CACHE
+from tracer.base.source import calling_frame, is_installed, treatment_of
+from tracer.control.overloads import is_of_a_library, special
 from tracer.control.stores import note_created
 from tracer.control.syntax.sources import rewritten
+from tracer.control.watcher import unwatched
 from tracer.frontend import dispatch, native
 from tracer.frontend.interception import intercept_libraries
 from tracer.frontend.libraries import (
@@ -25,6 +27,7 @@ from tracer.frontend.libraries import (
 )
 from tracer.frontend.registry import name_of
 from tracer.frontend.wrappers import MethodWrapper, intercepted_method
+from tracer.ir import outside_builders
 from tracer.recording.trace import is_policed
 
 Function = Callable[..., Any]
@@ -122,10 +125,32 @@ def _call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise without_a_rule(f"`{name}` is compiled code, and gets a traced value.") from error
 
 
+def _hides_a_library(function: Any) -> bool:
+    """As a class does whose constructor is generated, or is its metaclass's."""
+    return isinstance(function, type) and is_of_a_library(function)
+
+
+def _is_a_packages_cache(function: Any) -> bool:
+    plain = function.__wrapped__ if type(function) is CACHE else None
+    return is_installed(getattr(plain, "__globals__", {}))
+
+
+def _memoised(function: Any, otherwise: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """To its author it does not matter whether it runs, so a trial may fill the cache."""
+    if not ATOMS.issuperset(map(type, (*args, *kwargs.values()))):
+        return otherwise(*args, **kwargs)
+    with outside_builders(), unwatched():
+        return function(*args, **kwargs)
+
+
 def on_demand(function: Any, otherwise: Function) -> Function:
     """`otherwise` calls `function` as it is."""
     if not is_policed() and _is_compiled(function):
         otherwise = functools.partial(_call_compiled, function)
+    if is_policed() and _is_a_packages_cache(function):
+        return functools.partial(_memoised, function, otherwise)
+    if _hides_a_library(function):
+        intercept_libraries()
     if (way_in := _way_in(function)) is None:
         return otherwise
 

@@ -72,6 +72,22 @@ def _opened(x: Any) -> tuple[Any, Any, list[Any]] | None:
     return parts and (parts[0], parts[1], list(parts[2]))
 
 
+def _opened_after(x: Any, values: dict[Place, Any]) -> tuple[Any, Any, list[Any]] | None:
+    """`x` as it is at the end of a path, which has set the places in `values`."""
+    parts = _opened(x)
+    changed = {place.key: y for place, y in values.items() if place.owner is x}
+    if not (parts and changed and (keys := _keys_of(x, parts))):
+        return parts
+    return *parts[:2], [changed.get(key, y) for key, y in zip(keys, parts[2], strict=True)]
+
+
+def _keys_of(x: Any, parts: tuple[Any, Any, list[Any]]) -> Sequence[Any]:
+    """Those of the places that hold its children; none if they are held in another way."""
+    if type(x) in (dict, list):
+        return list(x) if type(x) is dict else range(len(x))
+    return parts[1][1] if parts[0] is trees.opened_object(x)[0] else ()
+
+
 def is_same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
@@ -129,7 +145,7 @@ class Path(NamedTuple):
                 CarriedType.of_any_length(x), place, self.trial.most_runs
             )
             return pattern if wider == pattern else wider
-        parts = _opened(x)
+        parts = _opened_after(x, self.values)
         if not parts or (*parts[:2], len(parts[2])) != (*pattern[:2], len(pattern.children)):
             if type(place) is Items and not depth:
                 raise FillingUp(f"{place} changes its length", "Put in as many as it takes out.")
@@ -147,7 +163,7 @@ class Path(NamedTuple):
             return CarriedType.of_any_length(x)
         opened = _opened_once(x, place)
         assert isinstance(opened, Container)
-        items = (child.value for child in opened.children)  # type: ignore[union-attr]
+        items = _opened_after(x, self.values)[2]  # type: ignore[index]
         children = (self._joined(Same(UNBOUND), item, place, depth + 1) for item in items)
         return opened._replace(children=tuple(children))
 
@@ -190,14 +206,14 @@ def adapted(pattern: Pattern, x: Any, place: Place) -> Pattern:
     return Same(x)
 
 
-def _parts(pattern: Pattern, x: Any) -> Iterator[tuple[Pattern, Any]]:
+def _parts(pattern: Pattern, x: Any, values: dict[Place, Any]) -> Iterator[tuple[Pattern, Any]]:
     """`x` and all that is in it, each with its part of `pattern`."""
     yield pattern, x
     if isinstance(pattern, Container):
-        parts, count = _opened(x), len(pattern.children)
+        parts, count = _opened_after(x, values), len(pattern.children)
         items = parts[2] if parts and len(parts[2]) == count else [UNBOUND] * count
         for child, item in zip(pattern.children, items, strict=True):
-            yield from _parts(child, item)
+            yield from _parts(child, item, values)
 
 
 def _assembled(pattern: Pattern, leaves: Iterator[Any]) -> Any:
@@ -214,7 +230,7 @@ class State:
 
     def _found(self, values: dict[Place, Any], kind: type) -> Iterator[tuple[Place, Any, Any]]:
         for place, whole in self.patterns.items():
-            for pattern, x in _parts(whole, values.get(place, UNBOUND)):
+            for pattern, x in _parts(whole, values.get(place, UNBOUND), values):
                 if isinstance(pattern, kind):
                     yield place, pattern, x
 
@@ -279,6 +295,13 @@ class State:
             if id(x) in seen or not (path.is_new(x) or is_own(i, x)):
                 raise UnstableState(f"{place} becomes a second name for a `{type(x).__name__}`")
             seen.add(id(x))
+
+    def require_same_keys(self, replaced: Iterable[Any]) -> None:
+        """A container that is made anew takes over only the changes to the items that it had."""
+        opened = {id(x): _keys_of(x, parts) for x in replaced if (parts := _opened(x))}
+        for place in self.patterns:
+            if id(place.owner) in opened and place.key not in opened[id(place.owner)]:
+                raise UnstableState(f"it sets {place}, and also replaces that object")
 
     def require_unchanged(self, replaced: Iterable[Any]) -> None:
         """A container that is made anew is filled from what it held before the trial."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracer.arrays.base import ArrayLike, Flat
-from tracer.arrays.subclasses import Subclassed
+from tracer.arrays.subclasses import Subclassed, for_trial
 from tracer.arrays.takeover import must_take_over, taken_over
 from tracer.base.caching import cached_by_class
 from tracer.control import captured, list_reads, lists
@@ -179,4 +179,4 @@ def indexed(x: Any) -> Any:
         return _Indexed(functools.partial(_item_of_sequence, x))
     if isinstance(x, defaultdict) and is_policed():  # where that may add a key
         return _Indexed(functools.partial(_existing_item, x))
-    return captured.indexable(x)
+    return captured.indexable(for_trial(x))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, defers_to, is_outranked
-from tracer.arrays.subclasses import Subclassed
+from tracer.arrays.subclasses import Subclassed, for_trial
 from tracer.arrays.takeover import must_take_over, taken_over
 from tracer.base.caching import cached_by_class
 from tracer.base.source import treatment_of
@@ -20,7 +20,7 @@ from tracer.control.stores import consumed, note_created, require_local, require
 from tracer.frontend.interception import intercept_libraries
 from tracer.frontend.libraries import is_entered_on_demand
 from tracer.frontend.wrappers import original
-from tracer.recording.trace import active_scope, current_scope
+from tracer.recording.trace import active_scope, active_trial, current_scope
 
 Function = Callable[..., Any]
 
@@ -42,7 +42,7 @@ def is_rewritable(function: Any) -> bool:
 
 
 @cached_by_class
-def _is_a_librarys(cls: Any) -> bool:
+def is_of_a_library(cls: Any) -> bool:
     return any(is_entered_on_demand(x) for base in cls.__mro__ for x in vars(base).values())
 
 
@@ -118,7 +118,7 @@ def operation(name: str, a: Any, *others: Any) -> Callable[[], Any]:
     cls = type(a)
     if active_scope() is None:
         return functools.partial(_FUNCTIONS[name], *operands)
-    if any(map(_is_a_librarys, map(type, operands))):
+    if any(map(is_of_a_library, map(type, operands))):
         intercept_libraries()
     if name in _IN_PLACE and not issubclass(cls, ArrayLike):
         return functools.partial(_in_place, name, *operands)
@@ -127,12 +127,14 @@ def operation(name: str, a: Any, *others: Any) -> Callable[[], Any]:
     if name in _ON_TEXT and _ON_TEXT[name]([isinstance(x, str) for x in operands]):
         return functools.partial(deferred.text, _FUNCTIONS[name], *operands)
     if not others:
-        return own_method(a, name) or functools.partial(_FUNCTIONS[name], *operands)
+        return own_method(a, name) or functools.partial(_FUNCTIONS[name], for_trial(operands[0]))
     if name in _REFLECTED and (own_method(a, name) or own_method(others[0], _REFLECTED[name])):
         return functools.partial(_binary, name, *operands)
     if name in ("add", "mul") and cls is list:
         return lambda: _noted(_FUNCTIONS[name](*operands))
-    return functools.partial(_FUNCTIONS[name], *operands)
+    if name in _IN_PLACE or not active_trial():
+        return functools.partial(_FUNCTIONS[name], *operands)
+    return functools.partial(_FUNCTIONS[name], *map(for_trial, operands))
 
 
 def _noted(x: Any) -> Any:

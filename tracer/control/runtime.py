@@ -22,7 +22,7 @@ from tracer.control.conditionals import (
     switch,
     truth,
 )
-from tracer.control.contexts import managed, note_handler, note_try
+from tracer.control.contexts import Trying, managed, note_handler
 from tracer.control.deferred import field, joined
 from tracer.control.identity import IsFalse, IsTrue, identical
 from tracer.control.loops import carry_on, for_loop, while_loop
@@ -44,6 +44,7 @@ from tracer.recording.trace import active_trial
 __all__ = [
     "IsFalse",
     "IsTrue",
+    "Trying",
     "adopt_if_unshared",
     "both",
     "called",
@@ -69,7 +70,6 @@ __all__ = [
     "note_handler",
     "note_new_cells",
     "note_outer_writes",
-    "note_try",
     "operation",
     "reading",
     "refuse_effect",

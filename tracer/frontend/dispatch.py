@@ -132,6 +132,7 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 def _meets_a_subclass(arrays: list[Any], is_traced: bool) -> bool:
+    is_traced = is_traced or bool(active_trial())  # NumPy would run the class's hooks unseen
     return any(is_instance(x) if is_traced else isinstance(x, Subclassed) for x in arrays)
 
 
@@ -232,7 +233,13 @@ def _fall_back(
         with refusals_ignored(), refusals_kept(), misfits_refused(name_of(function)):
             return prepared(Entered(python))(*args, **kwargs)
     except TracingError as error:
-        raise without_a_rule(refusal) from error
+        if error.source not in (
+            None,
+            user_line(),
+        ):  # in a function of the user's that it has called
+            raise
+        detail = f" In its Python, {error.cause}" if error.cause else ""
+        raise without_a_rule(refusal + detail) from error
 
 
 def _in_c_order(arrays: list[Any]) -> bool:

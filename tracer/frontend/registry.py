@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import enum
 import inspect
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -184,7 +185,9 @@ def name_of(function: Any) -> str:
             return f"{module.__name__}.{name}"
     path = (getattr(function, "__module__", None) or "").split(".")
     public = [part for part in path if part and not part.startswith("_")]
-    return ".".join([*public, getattr(function, "__qualname__", function.__name__)])
+    name = getattr(function, "__qualname__", function.__name__)
+    # pybind11 puts the class of its own records in front, and f2py the word "function".
+    return ".".join([*public, re.sub(r"^(pybind11_\w+\.|function )", "", name)])
 
 
 def unsupported(what: str, way_out: str = "Express it with other NumPy functions.") -> TracingError:

@@ -17,6 +17,7 @@ from tracer.arrays.subclasses import AS_PLAIN, Subclassed, bare, is_instance, ow
 from tracer.base.errors import TracingTypeError
 from tracer.frontend.registry import Function, name_of, static
 from tracer.frontend.subclass_results import Probing, without_subclasses
+from tracer.recording.trace import active_trial
 
 _REFLECTIONS = {
     np.add: "radd",
@@ -172,7 +173,7 @@ def _allocated(
 ) -> Any:
     """`np.ndarray.__new__`."""
     array, shape = without_subclasses(buffer), static(shape, "a shape")
-    if not isinstance(array, ArrayLike) or array.is_known:
+    if not isinstance(array, ArrayLike) or (array.is_known and not active_trial()):
         memory = np.asarray(array) if isinstance(array, ArrayLike) else array
         return np.ndarray.__new__(cls, shape, dtype, memory, *args, **kwargs)
     size = math.prod(np.atleast_1d(shape).tolist())

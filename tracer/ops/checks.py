@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
-from tracer.base.errors import message_at
+from tracer.base.errors import BranchLeftOut, message_at
 from tracer.base.source import Source
-from tracer.ir import Tensor, Trait, op, require
+from tracer.ir import Region, Tensor, Trait, op, require
 
 
 class Failure(NamedTuple):
@@ -39,3 +39,10 @@ def _check(failed: NDArray, culprit: NDArray, failure: Failure) -> tuple[()]:
 def check(failed: Tensor, culprit: Tensor, *, failure: Failure) -> list[Tensor]:
     require((failed, culprit) == (Tensor((), dtypes.bool_), Tensor((), dtypes.int64)), "scalars")
     return []
+
+
+def require_every_branch(region: Region) -> None:
+    """Raise now what the program would, if it came to a branch that is left out."""
+    for node in region.walk():
+        if node.op is check and node.attrs["failure"].error is BranchLeftOut:
+            raise node.attrs["failure"].exception(0)

@@ -260,7 +260,7 @@ class Trace(Scope):
         self.taken_over: list[tuple[Place, NDArray, Any]] | None = None
         """Each place whose ndarray has made way for a stand-in; None before the function runs."""
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *error: Any) -> None:
         # The IR points back to its scope and may live on in a cache; the arrays must not.
         self.inputs.clear()
         self.values.clear()
@@ -273,8 +273,10 @@ class Trace(Scope):
         self.provenance.clear()
         self.output = Output()
         self.taken_over, self.roots, self.replaced = [], (), {}
-        self.on_exit.close()
-        super().__exit__()
+        try:
+            self.on_exit.__exit__(*error)
+        finally:
+            super().__exit__()
 
     @contextlib.contextmanager
     def within(self, **changes: Any) -> Iterator[None]:

@@ -69,6 +69,18 @@ def _never_falls_through(block: Block) -> bool:
     return False
 
 
+def _has_elif(statement: ast.stmt) -> bool:
+    tests = (node for node in walk_scope(statement) if isinstance(node, ast.If))
+    return any(isinstance(x, ast.If) for node in tests for x in node.orelse[:1])
+
+
+def _as_last_case(guard: Any) -> ast.stmt:
+    """The guard of falling off the function's end, as the `else` that an inner chain lacks."""
+    guard.test, guard.body, guard.orelse = call("negation", guard.test), [ast.Pass()], guard.body
+    guard.is_elif = True
+    return guard  # type: ignore[no-any-return]
+
+
 class _Lowering:
     """Replaces exits by flags, and leaves attributes on the nodes for later passes.
 
@@ -93,6 +105,8 @@ class _Lowering:
             lowered += new
             if flags or not rest:
                 guarded, more = self._guarded(flags, rest)
+                if flags and rest and hasattr(rest[0], "is_implicit") and _has_elif(statement):
+                    guarded = [_as_last_case(guarded[0])]
                 return lowered + guarded, flags | more
         return lowered, set()
 

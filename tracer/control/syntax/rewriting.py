@@ -110,8 +110,8 @@ class _Function(Expressions):
             return super().visit(node)
         own = [node.test] if isinstance(node, (ast.If, ast.While)) else [node]
         outer = assigned(*own) & self._outer if self._outer else set()
-        first: Block = [ast.Expr(call("note_try"))] if isinstance(node, ast.Try) else []
-        if isinstance(node, ast.TryStar) or (first and not self._outlines_blocks):
+        first: Block = []
+        if isinstance(node, ast.TryStar) or (type(node) is ast.Try and not self._outlines_blocks):
             first = [_effect("it has a `try` block")]  # whose `finally` may swallow anything
         if outer:
             names = map(ast.Constant, sorted(outer & self._globals))
@@ -223,6 +223,10 @@ class _Function(Expressions):
             return node
         old = ast.copy_location(load(node.target.id), node.target)
         return ast.Assign([node.target], operation(f"i{OPERATORS[type(node.op)]}", old, node.value))
+
+    def visit_Try(self, node: ast.Try) -> ast.stmt:
+        self.generic_visit(node)
+        return ast.With([ast.withitem(call("Trying"))], [node])
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         self.generic_visit(node)

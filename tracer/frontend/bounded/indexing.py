@@ -28,19 +28,27 @@ from tracer.arrays.lengths import are_equal
 from tracer.arrays.traced import Traced, fresh
 from tracer.base.dtypes import DType
 from tracer.frontend.bounded.keys import Part, is_open_key, parse
-from tracer.frontend.bounded.sizes import without_much_padding
+from tracer.frontend.bounded.sizes import is_open, without_much_padding
 from tracer.frontend.numpy.indexing import SCATTERS, fitted, scatter_at
+from tracer.frontend.numpy.keys import is_mask
 from tracer.frontend.registry import Function
 from tracer.frontend.rules import rule
 from tracer.ir import Axes, Value
 
 
 def _has_open_key(args: Any, kwargs: Any) -> bool:
-    return len(args) > 1 and is_open_key(args[1])
+    return len(args) > 1 and (is_open_key(args[1]) or _is_open_flag(args[1]))
+
+
+def _is_open_flag(key: Any) -> bool:
+    """A mask with no axes picks from a new axis of length one."""
+    return is_mask(key) and not key.ndim and is_open(key)
 
 
 def _parsed(a: Any, key: Any) -> Part | None:
     array = as_array(a)
+    if _is_open_flag(key):
+        array, key = array[None], as_array(key)[None]
     return parse(array, key) if array.python_kind is PythonKind.ARRAY else None
 
 
@@ -95,7 +103,8 @@ def _are_same_steps(a: views.Step, b: views.Step) -> bool:
 
 @rule(operator.setitem, makes_one=_has_open_key)
 def setitem(_: Function, a: Any, key: Any, value: Any) -> Any:
-    if value is None or (part := _parsed(a, key)) is None:
+    is_immutable = as_array(a).python_kind is not PythonKind.ARRAY
+    if value is None or is_immutable or (part := _parsed(a, key)) is None:
         return NotImplemented
     if _is_same_view(part, value):
         return None

@@ -37,7 +37,7 @@ def view(a: Array, dtype: Any = None, type: Any = None) -> Array:
         blank = a.blank()
         shape = (np.empty(a.shape, a.dtype) if blank is None else blank).view(dtype).shape
         return a.through(views.Interleaved(np.dtype(dtype)), shape, np.dtype(dtype))
-    if a.is_known:
+    if a.is_known and not (is_subclass and active_trial()):  # which must see the instance made
         return np.asarray(a.__array__()).view(*(x for x in (dtype, type) if x is not None))
     if is_subclass:
         plain = a[...] if type is None else view(a, dtype)[...]

@@ -1,13 +1,20 @@
 """Ways of writing that are common in published packages."""
 
 import copy
+import functools
+import importlib
+import sys
+import textwrap
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import autodiff as ad
 from tests.support.references import assert_gradients, assert_same, wave
 from tests.support.rules import check_rule, interpreted
+from tracer.frontend.registry import name_of
 
 V, M = wave(3), wave(3, 3) + 2 * np.eye(3)
 
@@ -72,7 +79,7 @@ class Dispatching(np.ndarray):
 def described(y):
     if isinstance(y, (tuple, list)):
         return [described(item) for item in y]
-    return type(y).__name__, np.asarray(y), getattr(y, "gain", None)
+    return type(y).__name__, isinstance(y, Tagged), np.asarray(y), getattr(y, "gain", None)
 
 
 def updated(t):
@@ -89,7 +96,12 @@ TAGGED_USES = {
     "conversions": lambda t: (np.array(t), np.asanyarray(t), t.view(np.ndarray), t.astype(complex)),
     "functions that keep it": lambda t: (np.diff(t), np.zeros_like(t), np.linalg.inv(t)),
     "functions that drop it": lambda t: (np.vstack([t, t]), np.where(t > 0, t, 0), np.outer(t, t)),
-    "members": lambda t: (t.amplified, t.of_squares(t[0]).amplified, t.unit == 'm', isinstance(t, Tagged)),
+    "members": lambda t: (
+        t.amplified,
+        t.of_squares(t[0]).amplified,
+        t.unit == "m",
+        isinstance(t, Tagged),
+    ),
     "copies": lambda t: (copy.copy(t), copy.deepcopy(t), t.view(Sampled)),
     "writes": updated,
 }
@@ -176,7 +188,231 @@ def test_what_a_subclass_would_do_differently_is_refused(f, cause):
 
 def test_plain_code_cannot_skip_an_initialiser_or_a_reflected_operator():
     with ad.with_config(auto_trace=False):
-        with pytest.raises(ad.TracingError, match="would skip `Spin.__init__`"):
+        with pytest.raises(ad.TracingError, match=r"would skip `Spin\.__init__`"):
             ad.pullback(lambda v: v.view(Spin), V)
         with pytest.raises(ad.TracingError, match="has `__rmul__`"):
             ad.pullback(lambda v: V * (v + V.view(Spin)), V)
+
+
+def test_a_branch_computes_with_a_constant_instance():
+    t = Tagged(V, 3.0)
+    check_compiled(lambda v: (-t / 2)[1:].amplified @ v[1:] if v[0] > 0 else v @ v, V, -V)
+
+
+def correlation(v, kind="counter"):  # noqa: RET503
+    if kind == "counter":
+        if v[0] < 1:
+            return v @ v
+        if v[0] == 1:
+            return v[1]
+    elif kind == "parallel":
+        return v[2]
+
+
+def test_an_inner_chain_may_fall_off_the_end_of_its_function():
+    check_compiled(correlation, V)
+    with pytest.raises(ad.TracingError, match="no case of this `if`"):
+        ad.compile(correlation)(V + 1)
+    with pytest.warns(ad.PerformanceWarning):
+        assert ad.withgradient(lambda v: (v[0], correlation(v)), V + 1).val[1] is None
+
+
+class Beam:
+    def __init__(self, field):
+        self.field, self.options = field, {"steps": 0.0}
+
+
+def propagated(beam, z):
+    result = copy.copy(beam)
+    result.options = dict(beam.options)
+    if z <= 0:
+        return beam
+    result.field = np.cos(z * beam.field)
+    result.options["steps"] += z
+    return result
+
+
+def test_a_branch_may_both_change_an_object_and_choose_it():
+    def f(v):
+        first = Beam(v**2)
+        second = propagated(first, v[0])
+        return np.sum(first.field + 2 * second.field) * (1 + second.options["steps"])
+
+    def swapped(v):
+        a, b = Beam(v), Beam(2 * v)
+        if v[0] > 0:
+            a.field, chosen = v**3, a
+        else:
+            a.field, b.field, chosen = v**4, v**2, b
+        return np.sum(chosen.field + 3 * a.field + 5 * b.field)
+
+    check_compiled(f, V, -V)
+    check_compiled(swapped, V, -V)
+
+
+def as_vector(x):
+    try:
+        return float(x) * np.ones(3)
+    except TypeError:
+        return x
+
+
+def count_of(x):
+    try:
+        return len(x)
+    except TypeError:
+        return 1
+
+
+def test_a_branch_may_tell_numbers_from_arrays_by_trying():
+    def f(v):
+        if v[0] > 0:
+            assert v[1] > 0
+            return as_vector(v) @ as_vector(v[0]) * count_of(v[0]) / count_of(v)
+        return v[2]
+
+    check_compiled(f, V, -V)
+
+
+def test_a_mask_may_have_no_axes():
+    def f(v):
+        x, y = np.asarray(v[0]), np.zeros(())
+        is_positive = x > 0
+        y[is_positive] = np.sqrt(x[is_positive])
+        y[~is_positive] += v[1][~is_positive] ** 2
+        return y + np.sum(v[is_positive] ** 2)
+
+    check_compiled(f, V, -V)
+
+
+def test_a_message_with_numeric_fields_may_be_made_before_it_is_raised():
+    def f(v):
+        if v[0] < 0:
+            message = "100%% of %.3g" % v[0]  # noqa: UP031
+            raise ValueError(message)
+        return v @ v
+
+    check_compiled(f, V)
+    with pytest.raises(ValueError, match="100% of "):
+        ad.compile(f)(-V)
+
+
+PACKAGE = """
+    import functools
+    import numpy as np
+
+    def clipped(x):
+        notes = []
+        if x > 0.5:
+            notes.append(x)
+            print("clipped")
+            if "has_warned" not in globals():
+                globals()["has_warned"] = True
+            x = 0.5
+        return x * x + len(notes)
+
+    def total(v):
+        add = np.sum
+        if np.isnan(v).any():
+            add = np.nansum
+        return add(v**2)
+
+    def first_method(x):
+        methods = []
+        if x > 0:
+            methods.append("turbulent")
+            methods.append("rough")
+        return len(methods[0]) * x
+
+    def noisy(x):
+        return clipped(x + 0 * np.random.normal())
+
+    @functools.lru_cache
+    def weights(n):
+        return np.arange(n) + 1.0
+
+    def weighted(v):
+        return weights(len(v)) @ v if v[0] > 0 else v[1]
+"""
+WITH_COMPILED_CODE = """
+    import numpy as np
+
+    class Model:
+        def __init__(self, scale):
+            self.scale = np.asarray(scale)
+
+    class Line(Model):
+        pass
+
+    names = {"Model": Model}
+    exec("def __init__(self, scale): Model.__init__(self, scale)", names)
+    Line.__init__ = names["__init__"]
+"""
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    def install(name, source, *other_files):
+        (folder := tmp_path / "site-packages" / name).mkdir(parents=True)
+        (folder / "__init__.py").write_text(textwrap.dedent(source))
+        for file in other_files:
+            (folder / file).touch()
+        monkeypatch.syspath_prepend(folder.parent)
+        monkeypatch.setitem(sys.modules, name, None)  # so that it is removed afterwards
+        del sys.modules[name]
+        return importlib.import_module(name)
+
+    return install
+
+
+def test_a_packages_branch_that_cannot_be_compiled_fails_only_if_it_is_taken(install, capsys):
+    clipped = install("optics", PACKAGE).clipped
+    compiled = ad.compile(ad.grad(clipped))
+    assert compiled(0.25) == 0.5
+    for refused in (compiled, functools.partial(ad.export, clipped)):
+        with pytest.raises(ad.TracingError, match="cannot be compiled: it calls `globals`"):
+            refused(0.75)
+    assert "clipped" not in capsys.readouterr().out
+    with pytest.warns(ad.PerformanceWarning):
+        assert ad.gradient(clipped, 0.75) == (0.0,)
+
+
+def test_so_does_one_that_cannot_be_merged(install):
+    package = install("learning", PACKAGE)
+    total = package.total
+    check_compiled(total, V)
+    with pytest.raises(ad.TracingError, match=r"idioms.py:\d+: the branch at .* `add` is a"):
+        ad.compile(lambda v: total(v))(V * np.nan)
+    with pytest.raises(ad.TracingError, match="is needed, but cannot be compiled"):
+        ad.compile(package.first_method)(1.0)
+
+
+def test_no_branch_is_left_out_where_each_call_can_be_traced_anew(install):
+    with pytest.warns(ad.PerformanceWarning):
+        assert ad.compile(install("sampling", PACKAGE).noisy)(0.75) == 1.25
+
+
+def test_a_branch_may_call_a_packages_memoised_function(install):
+    package = install("spheres", PACKAGE)
+    check_compiled(package.weighted, V, -V)
+    assert type(package.weights(3)) is np.ndarray
+
+
+def test_a_librarys_class_may_have_a_generated_constructor(install):
+    package = install("models", WITH_COMPILED_CODE, f"_core{EXTENSION_SUFFIXES[-1]}")
+    check_compiled(lambda v: np.sum(package.Line(v).scale ** 2), V)
+
+
+def test_compiled_functions_go_by_their_own_names():
+    with pytest.raises(ad.TracingError, match=r"`dgetrf` is compiled"):
+        ad.pullback(lambda m: scipy.linalg.lapack.dgetrf(m), M)
+    record = type("Record", (), {"__module__": "optics._core"})
+    record.__name__, record.__qualname__ = "c2c", "pybind11_detail_function_record_v1.c2c"
+    assert name_of(record) == "optics.c2c"
+
+
+def test_a_function_with_no_rule_does_not_hide_what_failed_in_it():
+    with pytest.raises(ad.TracingError, match=r"`ndarray\.tobytes` is not supported"):
+        ad.pullback(lambda v: np.pad(v, 1, lambda row, *_: row.tobytes()), V)
+    with pytest.raises(ad.TracingError, match=r"not supported on traced values\. In its Python, "):
+        ad.pullback(lambda m: scipy.linalg.qr(m, mode="raw"), M)
