@@ -13,7 +13,15 @@ from typing import Any
 import numpy as np
 
 from tracer.arrays.base import ArrayLike, Frontend
-from tracer.arrays.subclasses import AS_PLAIN, Subclassed, bare, is_instance, own_members, viewed_as
+from tracer.arrays.subclasses import (
+    AS_PLAIN,
+    Subclassed,
+    bare,
+    callable_form,
+    is_instance,
+    own_members,
+    viewed_as,
+)
 from tracer.base.errors import TracingTypeError
 from tracer.frontend.registry import Function, name_of, static
 from tracer.frontend.subclass_results import Probing, without_subclasses
@@ -43,7 +51,7 @@ _REFLECTIONS = {
 }
 _GIVE_NO_INSTANCE = """
     __array__ __array_namespace__ __bool__ __complex__ __contains__ __float__ __format__ __index__
-    __int__ __len__ __repr__ __setitem__ __str__ fill item partition put setflags sort tobytes
+    __int__ __len__ __repr__ __str__ fill item partition put setflags sort tobytes
     tolist
 """
 _PLAIN_ATTRIBUTES = "device dtype flags flat itemsize nbytes ndim shape size strides"
@@ -119,12 +127,14 @@ def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs
 
 
 def _array_wrap(self: Any, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    if array.__class__ is self.__class__:
+        return array
     return viewed_as(without_subclasses(array)[...], self.__class__, self)
 
 
 def _items(self: Any) -> Iterator[Any]:
     iter(bare(self))  # for NumPy's own error
-    return (self[i] for i in range(len(bare(self))))
+    return (callable_form(self.__getitem__)(i) for i in range(len(bare(self))))
 
 
 def _members() -> dict[str, Any]:

@@ -21,6 +21,7 @@ from tracer.arrays.subclasses import (
     callable_form,
     is_instance,
     own_members,
+    stand_in_for_instance,
     viewed_as,
 )
 from tracer.base.caching import cached_by_class
@@ -41,9 +42,11 @@ class _Descent(NamedTuple):
     """How NumPy got to an array from one of the call's operands."""
 
     operand: Any
+    wrapped: list[None]
+    """An item for each call of an own `__array_wrap__` that has not been repeated yet."""
     views: int = 0
     wrap: tuple[Any, ...] | None = None
-    """The other arguments of the subclass's own `__array_wrap__`, if that came last."""
+    """The arguments of the subclass's own `__array_wrap__`, if that came last."""
 
 
 class _Probe(np.ndarray):
@@ -60,7 +63,8 @@ def _noting_wrap(self: _Probe, array: Any, *others: Any) -> _Probe:
     if not self.descent or self.descent.wrap:
         raise _Overridden("__array_wrap__")
     new = np.asarray(array).view(type(self))
-    new.descent = self.descent._replace(wrap=others or (None, False))
+    new.descent = self.descent._replace(wrap=(array, *others))
+    self.descent.wrapped.append(None)
     return new
 
 
@@ -113,7 +117,7 @@ class Probing:
 
     def __init__(self, function: Function, args: Any, kwargs: Any, name: str) -> None:
         self._name, self._originals = name, dict[int, Any]()
-        self._classes = list[str]()
+        self._classes, self._wrapped = list[str](), list[None]()
         self._operands = mapped(self._probe_for, (args, kwargs))
         self._function = function
 
@@ -122,7 +126,7 @@ class Probing:
         if is_instance(x):
             self._classes.append(x.__class__.__name__)
             probe = _sample(bare(x)).view(_probe_class(x.__class__))
-            probe.descent = _Descent(x)
+            probe.descent = _Descent(x, self._wrapped)
         elif isinstance(x, (ArrayLike, Flat)) or type(x) is np.ndarray:
             probe = _sample(x.copy() if isinstance(x, Flat) else x)
         elif callable(x) and not isinstance(x, (type, np.ufunc)):
@@ -147,7 +151,10 @@ class Probing:
             raise self._refusal(f"it would call the class's own `{error}`") from None
         except Exception as error:
             raise self._refusal(f"the class of its result is not known ({error})") from None
-        return self._like(model, result)
+        result = self._like(model, result)
+        if self._wrapped:
+            raise self._refusal("it would call the class's own `__array_wrap__` on its way")
+        return result
 
     def _original(self, x: Any) -> Any:
         return self._originals.get(id(x), x)
@@ -161,14 +168,16 @@ class Probing:
             return result
         if model.descent is None:
             raise self._refusal("it makes an instance anew")
-        source, views, wrap = model.descent
+        source, _, views, wrap = model.descent
         is_array = getattr(result, "python_kind", None) is PythonKind.ARRAY
         array = result if is_array or type(result) is np.ndarray else _as_0d(result)
         for _ in range(views):
             source = viewed_as(array[...], source.__class__, source)
         if wrap is None:
             return source
-        return callable_form(source.__array_wrap__)(array, *mapped(self._original, wrap))
+        self._wrapped.pop()
+        out, others = self._originals.get(id(wrap[0]), array), mapped(self._original, wrap[1:])
+        return callable_form(stand_in_for_instance(source).__array_wrap__)(out, *others)
 
 
 def _as_0d(number: Any) -> Any:

@@ -99,3 +99,20 @@ def test_long_stretches_of_tiny_ops_are_kernels_on_either_side_of_what_xla_keeps
     gradient = ad.grad(f)
     assert count_kernels(gradient, wave(3)) >= 2
     assert_gradients([ad.compile(gradient)(wave(3))], f, [wave(3)])
+
+
+def test_a_deep_nest_of_scalar_branches_is_one_kernel():
+    def region(x, depth):
+        if not depth:
+            return np.exp(-x * x) / (1 + np.sin(x) ** 2) + np.log1p(x * x)
+        if np.sin(depth * x) > 0:
+            return x * region(x + 0.3, depth - 1)
+        return np.tanh(region(0.7 * x, depth - 1))
+
+    def f(x):
+        return region(x, 4)
+
+    gradient = ad.grad(f)
+    assert count_kernels(gradient, 0.4) == 1
+    assert "conditional(" not in ad.analyze(gradient, 0.4).xla_text
+    assert_gradients([ad.compile(gradient)(0.4)], f, [0.4])

@@ -3,6 +3,7 @@
 import copy
 import functools
 import importlib
+import operator
 import sys
 import textwrap
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -131,6 +132,7 @@ def aliased(v):
 CONSTANT = M.view(Sampled)
 SUBCLASS_USES = {
     "own wrap and items": lambda v: (v.view(Sampled) * v, v.view(Sampled)[1:], CONSTANT * v),
+    "own items in a loop": lambda v: sum(v.view(Sampled)),
     "own operators": lambda v: described((Spin(v) * V[::-1], 2 * Spin(v), Spin(v).sum())),
     "reflected first": lambda v: described((v * Spin(v), V * Spin(v), v * Spin(V))),
     "initialiser": lambda v: Spin(v).length,
@@ -177,6 +179,8 @@ def test_an_instance_that_is_returned_or_kept_becomes_real():
         (lambda v: v.view(np.ma.MaskedArray), "cannot become a `MaskedArray`"),
         (lambda v: np.sum(Spin(v)), "would call the class's own `sum`"),
         (lambda v: np.diff(v.view(Sampled)), "would call the class's own `__getitem__`"),
+        (lambda v: np.trace(np.diag(v).view(Sampled)), "own `__array_wrap__` on its way"),
+        (lambda v: operator.setitem(v.view(Sampled), slice(1), 0), "own `__getitem__`"),
         (lambda v: np.ndarray.__new__(Tagged, (2,), float, v), "a traced buffer must"),
         (lambda v: np.add(v, 1, out=Tagged(np.zeros(3))), "stored into a plain ndarray"),
     ],
