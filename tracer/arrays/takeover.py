@@ -26,7 +26,7 @@ from tracer.base.reach import reachable
 from tracer.base.source import treatment_of
 from tracer.ir import Tensor
 from tracer.recording.inputs import owner_of
-from tracer.recording.journal import Restart
+from tracer.recording.journal import CannotRoll, Restart
 from tracer.recording.trace import Trace, active_scope, current_scope, is_rewriting
 
 _LONGEST_LIST = 256
@@ -148,8 +148,13 @@ def _holders(trace: Trace) -> Iterator[tuple[Place | None, Any]]:
 
 def _replace_once(array: NDArray) -> None:
     current_scope().trace.constructs[0].forget_tables()  # whose lists may hold the array
-    if id(_memory_of(array)) not in current_scope().trace.replaced:
-        _replace(array)
+    trace, memory = current_scope().trace, _memory_of(array)
+    if id(memory) in trace.replaced:
+        return
+    is_held = any(type(x) is np.ndarray and _memory_of(x) is memory for _, x in _holders(trace))
+    if not (is_held or lender_of(array)):  # each trial would make another
+        raise CannotRoll("it stores into an ndarray that it makes", "Copy that with `np.array`.")
+    _replace(array)
 
 
 def _replace(array: NDArray) -> None:

@@ -110,7 +110,8 @@ def _is_in_a_dependency() -> bool:
 
 def _is_numerical(names: dict[str, Any]) -> bool:
     modules = (x.__name__ if isinstance(x, ModuleType) else None for x in names.values())
-    return not {"math", "numpy"}.isdisjoint(modules) or any(map(is_intercepted, names.values()))
+    has_functions = any(is_intercepted(x) or type(x) is np.ufunc for x in names.values())
+    return has_functions or not {"math", "numpy"}.isdisjoint(modules)
 
 
 def staged(function: Function, otherwise: Function) -> Function:

@@ -20,13 +20,14 @@ from tracer.base.source import user_line
 from tracer.control import branching
 from tracer.control.constructs import compile_construct
 from tracer.control.identity import identical
-from tracer.control.overloads import own_method
+from tracer.control.overloads import own_method, special
 from tracer.control.speculation import TooDeep
 from tracer.control.state import Variables
 from tracer.control.stores import consumed, require_own_equality
+from tracer.frontend.libraries import is_entered_on_demand
 from tracer.ir import Value
 from tracer.recording.journal import CannotRoll
-from tracer.recording.trace import active_scope, current_scope
+from tracer.recording.trace import active_scope, current_scope, prepared
 
 Block = Callable[..., Any]
 
@@ -216,6 +217,8 @@ def is_in(x: Any, items: Any) -> Any:
     require_own_equality(x)
     if method := own_method(items, "contains"):
         return truth(method(x))
+    if is_traced(x) and is_entered_on_demand(contains := special(type(items), "__contains__")):
+        return truth(prepared(contains)(items, x))
     if not is_merged(x) or type(items) not in (list, tuple):
         return x in consumed(items)
     found: Any = False

@@ -104,3 +104,14 @@ def item_at(items: Sequence[Any], key: Any) -> Any:
     columns = Columns(items, lambda column: not _is_one_object(column))
     leaves = [_leaf(x, at, (id(items), i)) for i, x in enumerate(columns.leaves)]
     return borrowed(trees.unflatten(columns.structure, leaves), set(map(id, leaves)))
+
+
+def number_at(items: Sequence[Any], key: Any) -> Any:
+    """`items[key]` outside a trial. Only a table of Python's floats needs no value of `key`."""
+    classes = set(map(type, items))
+    is_table = float in classes and classes <= {float, int}
+    if not is_table or current_scope().trace.can_compute(tables.position(key)):
+        return items[key]
+    kind = kind_of(column := list(items))
+    assert isinstance(kind, CarriedType)
+    return leaf_at(kind, stacks_of(column, kind), checked_position(key, len(items)))

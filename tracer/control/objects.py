@@ -16,10 +16,22 @@ from tracer.arrays.takeover import must_take_over, taken_over
 from tracer.base.caching import cached_by_class
 from tracer.control import captured, list_reads, lists
 from tracer.control.overloads import ARITHMETIC, is_rewritable, operation, own_method, special
-from tracer.control.stores import consumed, new_key, note_attribute_write, note_item_write
+from tracer.control.stores import (
+    consumed,
+    new_key,
+    note_attribute_write,
+    note_item_write,
+    require_local,
+)
 from tracer.frontend.subclass_calls import Inherited
 from tracer.frontend.wrappers import original
-from tracer.recording.trace import active_scope, active_trial, current_scope, is_policed
+from tracer.recording.trace import (
+    active_scope,
+    active_trial,
+    current_scope,
+    is_policed,
+    lacks_values,
+)
 
 
 @cached_by_class
@@ -64,6 +76,8 @@ def _set_item(owner: Any, key: Any, value: Any) -> None:
         lists.table_for(owner).store(key, value)
     elif isinstance(owner, Subclassed):  # whose array keeps its own record
         operator.setitem(owner, key, value)  # type: ignore[call-overload]
+    elif type(owner) is np.flatiter and type(owner.base) is np.ndarray and must_take_over(value):
+        require_local(taken_over(owner.base)).flat[key] = value
     else:
         if type(owner) is np.ndarray and must_take_over((key, value)):
             owner = taken_over(owner)
@@ -119,7 +133,7 @@ class _Target:
 
     def __getitem__(self, key: Any) -> Any:
         owner, read = _fields(self)
-        read.append(indexed(owner)[key])
+        read.append(captured.adopt_if_unshared(indexed(owner)[key]))  # as a copy is, by `a[[0, 1]]`
         return _Updating(read[0])
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -162,7 +176,9 @@ class _Indexed:
 
 
 def _item_of_sequence(items: Any, key: Any) -> Any:
-    return list_reads.item_at(items, key) if list_reads.is_traced_index(key) else items[key]
+    if not list_reads.is_traced_index(key):
+        return items[key]
+    return list_reads.item_at(items, key) if active_trial() else list_reads.number_at(items, key)
 
 
 def _existing_item(table: defaultdict[Any, Any], key: Any) -> Any:
@@ -175,7 +191,7 @@ def indexed(x: Any) -> Any:
     """Prepare `x` for `x[key]`."""
     if method := own_method(x, "getitem"):
         return _Indexed(method)
-    if type(x) in (list, tuple, deque) and active_trial():
+    if type(x) in (list, tuple, deque) and lacks_values():
         return _Indexed(functools.partial(_item_of_sequence, x))
     if isinstance(x, defaultdict) and is_policed():  # where that may add a key
         return _Indexed(functools.partial(_existing_item, x))

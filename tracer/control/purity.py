@@ -54,6 +54,7 @@ _PURE |= _ids(map, max, min, next, pow, range, reversed, round, slice, sum, tupl
 _PURE |= _ids(functools.partial, functools.reduce, itertools.chain, itertools.product)
 _PURE |= _ids(itertools.combinations, itertools.pairwise, itertools.islice, itertools.repeat)
 _PURE |= _ids(operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul)
+_PURE |= _ids(operator.lt, operator.le, operator.gt, operator.ge, operator.neg, operator.pow)
 _PURE |= _ids(np.dtype, np.errstate, np.finfo, np.iinfo, np.isscalar, np.issubdtype, np.ix_)
 _PURE |= _ids(ascii, format, repr, str, itertools.count, np.ndenumerate, math.prod)
 _PURE |= _ids(np.ndindex, np.diag_indices, np.tril_indices, np.triu_indices, np.broadcast_shapes)

@@ -203,10 +203,17 @@ def _unbound(method: Any, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
     return bound(*args, **kwargs)
 
 
+def _as_array(x: Any, dtype: Any = None, /, *, copy: bool | None = None) -> Any:
+    return Frontend.call(np.array, (x, dtype), {"copy": copy})
+
+
 def for_stand_ins(function: Any) -> Callable[..., Any] | None:
     """What to call for `np.ndarray.sum` and the like, which take only real ndarrays."""
     if function is np.ndarray.__new__:
         return _allocated
+    if type(function) is MethodType and getattr(function, "__name__", "") == "__array__":
+        is_ours = isinstance(function.__self__, ArrayLike)
+        return functools.partial(_as_array, function.__self__) if is_ours else None
     is_unbound = not hasattr(function, "__self__") and hasattr(type(function), "__objclass__")
     is_ndarrays = is_unbound and function.__objclass__ is np.ndarray
     return functools.partial(_unbound, function) if is_ndarrays else None

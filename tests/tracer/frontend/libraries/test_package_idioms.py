@@ -339,11 +339,16 @@ PACKAGE = """
         return weights(len(v)) @ v if v[0] > 0 else v[1]
 """
 WITH_COMPILED_CODE = """
+    import operator
     import numpy as np
 
     class Model:
         def __init__(self, scale):
             self.scale = np.asarray(scale)
+
+    class Positive:
+        def __contains__(self, x):
+            return not np.isnan(x) and operator.gt(x, 0)
 
     class Line(Model):
         pass
@@ -405,6 +410,46 @@ def test_a_branch_may_call_a_packages_memoised_function(install):
 def test_a_librarys_class_may_have_a_generated_constructor(install):
     package = install("models", WITH_COMPILED_CODE, f"_core{EXTENSION_SUFFIXES[-1]}")
     check_compiled(lambda v: np.sum(package.Line(v).scale ** 2), V)
+
+
+def test_a_librarys_class_may_test_for_membership(install):
+    allowed = install("checks", WITH_COMPILED_CODE, f"_core{EXTENSION_SUFFIXES[-1]}").Positive()
+    check_compiled(lambda v: v @ v if v[0] in allowed else v[1], V, -V)
+
+
+def test_float_keeps_the_derivative_in_a_package_that_imports_only_ufuncs(install):
+    source = "from numpy import sqrt\ndef root(x):\n    return sqrt(float(x))"
+    root = install("fitting", source).root
+    assert ad.gradient(lambda x: 4 * root(x), 4.0) == (1.0,)
+
+
+def test_code_may_ask_for_the_array_itself():
+    check_compiled(lambda v: np.sum(v.__array__() ** 2 * v.__array__(float, copy=True)), V)
+
+
+def test_a_list_of_floats_takes_a_traced_index():
+    slopes = [0.5, -2.0, 3]
+    check_compiled(lambda v: slopes[np.argmax(v)] * v[0], V, -V)
+
+
+def test_a_branch_may_add_to_the_diagonal_of_a_plain_ndarray():
+    def f(v):
+        gram = M.T @ M
+        if v[0] > 0:
+            gram.flat[::4] += v[1]
+        return np.linalg.det(gram)
+
+    check_compiled(f, V, -V)
+
+
+def test_a_store_into_an_ndarray_that_a_branch_makes_does_not_restart_it_for_ever():
+    def shifted(a, x):
+        a += x
+        return np.sum(a**2)
+
+    with pytest.warns(ad.PerformanceWarning, match="an ndarray that it makes"):
+        gradient = ad.gradient(lambda v: shifted(M @ V, v) if v[0] > 0 else v[1], V)
+    assert_same(gradient, (2 * (M @ V + V),))
 
 
 def test_compiled_functions_go_by_their_own_names():
