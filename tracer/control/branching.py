@@ -185,12 +185,15 @@ def branch(
     note_aliases(leaves, list(candidates), node.operands[0])
     for arm in arms:
         arm.path.trial.construct.listed.update(arm.path.trial.listed)
-    containers = [state.containers(arm.path.values) for arm in arms]
-    write_back(merged, variables)
-    tests = (lambda: condition, lambda: ~condition)
-    for arm, sources, is_taken in zip(arms, containers, tests, strict=True):
+    aliases = current_scope().aliases
+    # What is made anew already has the changes that the arms made to these.
+    chosen = [x for arm in arms for x in state.containers(arm.path.values) if x not in aliases]
+    for arm, is_taken in zip(arms, (lambda: condition, lambda: ~condition), strict=True):
+        sources = state.containers(arm.path.values)
         note_possible_aliases(state.containers(merged), sources, arm.path, is_taken)
         arm.path.scope.aliases.clear()
+    write_back(merged, variables)
+    aliases.accept_changes(chosen)
 
 
 def write_back(values: dict[Place, Any], variables: Variables) -> None:

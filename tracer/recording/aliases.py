@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tracer import ops
@@ -53,6 +53,14 @@ class PossibleAliases:
 
     def __len__(self) -> int:
         return len(self._watched)
+
+    def __contains__(self, container: Any) -> bool:
+        return id(container) in self._watched
+
+    def accept_changes(self, containers: Iterable[Any]) -> None:
+        """Their partners have not missed the changes so far."""
+        for x in filter(self.__contains__, containers):
+            Snapshot.__init__(self._watched[id(x)], x)
 
     def add(self, a: Any, b: Any, are_one: Value) -> None:
         first, second = (self._watched.setdefault(id(x), _Watched(x)) for x in (a, b))

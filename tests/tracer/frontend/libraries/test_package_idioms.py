@@ -254,6 +254,21 @@ def test_a_branch_may_both_change_an_object_and_choose_it():
     check_compiled(swapped, V, -V)
 
 
+@pytest.mark.parametrize("changed", [0, 1])
+def test_a_later_change_to_either_name_of_that_object_is_not_missed(changed):
+    def f(v):
+        a, b = Beam(v), Beam(2 * v)
+        if v[0] > 0:
+            a.field, chosen = v**3, a
+        else:
+            chosen = b
+        (a, chosen)[changed].field = 7 * v
+        return np.sum(a.field + 2 * chosen.field)
+
+    with pytest.raises(ad.TracingError, match="would miss the change"):
+        ad.compile(f)(V)
+
+
 def as_vector(x):
     try:
         return float(x) * np.ones(3)
