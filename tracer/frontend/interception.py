@@ -28,12 +28,20 @@ from tracer.base import bytecode
 from tracer.base.errors import refusals_kept
 from tracer.base.places import Place
 from tracer.base.reach import reachable
-from tracer.base.source import is_installed, treatment_of
+from tracer.base.source import treatment_of
 from tracer.base.transformed import Transformed
 from tracer.frontend import dispatch
 from tracer.frontend.builtin_functions import traced_form
 from tracer.frontend.labelled.hooks import HOOKS
 from tracer.frontend.loading import LOADED, load_rules
+from tracer.frontend.module_patches import (
+    COVERAGE,
+    ModuleIndex,
+    imported_names,
+    intercepting_class,
+    replacement,
+    replacement_within,
+)
 from tracer.frontend.redirection import redirect_builtins, restore_builtins
 from tracer.frontend.registry import Function
 from tracer.frontend.wrappers import Wrapper, intercepted, method_wrappers, original, wrappers
@@ -45,108 +53,6 @@ _IMPORTER: Any = importlib._bootstrap
 _find_and_load = _IMPORTER._find_and_load
 
 
-def _is_class_or_ufunc(x: object) -> bool:
-    """Whether `x` is a class or a ufunc. A wrapper would fail as a dtype or in a type test."""
-    return isinstance(x, (type, np.ufunc))
-
-
-def _intercepting_property(module: ModuleType, name: str, wrapper: Wrapper) -> property:
-    namespace, original = vars(module), wrapper.__wrapped__
-    only_when_called = _is_class_or_ufunc(original)
-
-    def get(_: ModuleType) -> Any:
-        present = namespace[name]
-        if present is not original or active_scope() is None:
-            return present
-        treatment = treatment_of((frame := sys._getframe(1)).f_globals)
-        is_library = treatment.is_entered_on_demand and _PATCHES.cover_libraries
-        is_library = is_library or treatment.takes_stand_ins
-        if not (treatment.is_intercepted or is_library):
-            return original
-        site = bytecode.site_of(frame)
-        if site.attribute != name:
-            return original
-        may_be_kept = (
-            only_when_called or site.line_tests_identity or (is_library and callable(original))
-        )
-        return wrapper if site.begins_call or not may_be_kept else original
-
-    return property(get, lambda _, value: namespace.__setitem__(name, value))
-
-
-@functools.lru_cache(maxsize=128)
-def _intercepting_class(module: ModuleType, wrapper_count: int) -> type:
-    def missing(_: ModuleType, name: str) -> Any:
-        if "__getattr__" in vars(module):
-            return vars(module)["__getattr__"](name)
-        raise AttributeError(f"module '{module.__name__}' has no attribute '{name}'")
-
-    properties = {
-        name: _intercepting_property(module, name, wrappers()[id(member)])
-        for name, member in vars(module).items()
-        if id(member) in wrappers()
-    }
-    # Defining `__getattr__` keeps CPython from bypassing the properties to read the module's dict.
-    return type("module", (type(module),), {**properties, "__getattr__": missing})
-
-
-def _replacement(value: object) -> Wrapper | None:
-    return None if _is_class_or_ufunc(value) else wrappers().get(id(value))
-
-
-def _imported_names(namespace: dict[str, Any]) -> list[str]:
-    known = wrappers()
-    found = [name for name, value in list(namespace.items()) if id(value) in known]
-    return [name for name in found if _replacement(namespace.get(name))]
-
-
-_Names = list[tuple[dict[str, Any], list[str]]]
-"""Modules' namespaces, each with the names in it that have a wrapper."""
-
-
-class _Modules:
-    """The modules that may need patches, searched again only when something has been imported."""
-
-    def __init__(self) -> None:
-        self._count, self._namespaces = 0, list[dict[str, Any]]()
-
-    def refresh(self) -> None:
-        if self._count != len(sys.modules):
-            modules = list(sys.modules.values())
-            self._count = len(modules)
-            # `__main__` keeps changing in a notebook, so each trace searches it again.
-            self._namespaces = [
-                names
-                for names in (vars(module) for module in modules if type(module) is ModuleType)
-                if "__builtins__" in names and names.get("__name__") != "__main__"
-            ]
-            vars(self).pop("users", None), vars(self).pop("libraries", None)
-
-    @functools.cached_property
-    def users(self) -> _Names:
-        return [(n, _imported_names(n)) for n in self._namespaces if self._is_users(n)]
-
-    @functools.cached_property
-    def libraries(self) -> _Names:
-        found = [(n, _imported_names(n)) for n in self._namespaces if self._is_librarys(n)]
-        return [pair for pair in found if pair[1]]
-
-    @staticmethod
-    def _is_users(namespace: dict[str, Any]) -> bool:
-        if not treatment_of(namespace).is_intercepted:
-            return False
-        return not is_installed(namespace) or any(x is np for x in list(namespace.values()))
-
-    def _is_librarys(self, namespace: dict[str, Any]) -> bool:
-        treatment = treatment_of(namespace)
-        is_traced = treatment.is_intercepted or treatment.is_entered_on_demand
-        # NumPy's own compiled code reads its modules' names.
-        has_properties = any(vars(module) is namespace for module in LOADED)
-        name = str(namespace.get("__name__"))
-        is_numpys = name.partition(".")[0] == "numpy" and "polynomial" not in name
-        return is_traced and not (has_properties or is_numpys or self._is_users(namespace))
-
-
 class _Patches:
     """The patches that are in force. The last trace to end undoes them all."""
 
@@ -154,8 +60,7 @@ class _Patches:
         self.lock = threading.RLock()
         self.functions: list[tuple[int, object]] = []
         """Those that are being traced, each with its thread."""
-        self.cover_libraries = False
-        self._modules = _Modules()
+        self._modules = ModuleIndex()
         self._redirected: set[int] = set()
         self._undo: list[tuple[Any, ...]] = []
         """The undo log: each entry is a function, then its arguments."""
@@ -172,7 +77,7 @@ class _Patches:
     def apply_to_modules(self) -> None:
         self._modules.refresh()
         for module in (*_MODULES, *LOADED):
-            self._set(module, "__class__", _intercepting_class(module, len(wrappers())))
+            self._set(module, "__class__", intercepting_class(module, len(wrappers())))
         for hook in HOOKS:
             self._set(hook.owner, hook.name, hook)
         self._set(_IMPORTER, "_find_and_load", _import_plainly)
@@ -180,13 +85,13 @@ class _Patches:
             self._swap_names_and_builtins(namespace, names)
         main = vars(sys.modules["__main__"])
         if treatment_of(main).is_intercepted:
-            self._swap_names_and_builtins(main, _imported_names(main))
+            self._swap_names_and_builtins(main, imported_names(main))
 
     def apply_to_libraries(self) -> None:
         with self.lock:
-            if self.cover_libraries or not self._undo:
+            if COVERAGE.libraries or not self._undo:
                 return
-            self._set(self, "cover_libraries", True)
+            self._set(COVERAGE, "libraries", True)
             for namespace, names in self._modules.libraries:
                 self._swap_names(namespace, names)
             for wrapper in method_wrappers():
@@ -210,10 +115,10 @@ class _Patches:
         is_intercepted_here = treatment_of(namespace).is_intercepted
         if is_intercepted_here and id(namespace) not in seen:
             seen.add(id(namespace))
-            self._swap_names_and_builtins(namespace, _imported_names(namespace))
+            self._swap_names_and_builtins(namespace, imported_names(namespace))
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # an empty cell
-                if is_intercepted_here and (wrapper := _replacement(cell.cell_contents)):
+                if is_intercepted_here and (wrapper := replacement(cell.cell_contents)):
                     self._undo.append((_restore_cell, cell, wrapper))
                     cell.cell_contents = wrapper
                 self.apply_to_function(cell.cell_contents, seen)
@@ -222,10 +127,8 @@ class _Patches:
         """Patch what the user's classes, containers and default arguments hold."""
         with self.lock:
             for place, x in list(reachable(function, enters_libraries=False)):
-                is_static = type(x) is staticmethod
-                wrapper = _replacement(x.__func__ if is_static else x)
-                if wrapper and place is not None and not _is_in_a_module(place):
-                    patch = staticmethod(wrapper) if is_static else wrapper
+                patch = replacement_within(x)
+                if patch and place is not None and not (replacement(x) and _is_in_a_module(place)):
                     self._undo.append((_restore_place, place, patch, x))
                     place.set(patch)
 
@@ -241,7 +144,7 @@ class _Patches:
         self._swap_names(namespace, names)
 
     def _swap_names(self, namespace: dict[str, Any], names: list[str]) -> None:
-        swaps: dict[str, Any] = {n: w for n in names if (w := _replacement(namespace.get(n)))}
+        swaps: dict[str, Any] = {n: w for n in names if (w := replacement(namespace.get(n)))}
         if swaps:
             self._undo.append((_restore_names, namespace, swaps))
             namespace.update(swaps)
@@ -299,7 +202,7 @@ def intercepting(function: object) -> Iterator[None]:
 def suspended() -> Iterator[None]:
     """Let code that uses no traced value run at full speed, unless another thread is tracing."""
     with _PATCHES.lock:
-        covered_libraries = _PATCHES.cover_libraries
+        covered_libraries = COVERAGE.libraries
         if {thread for thread, _ in _PATCHES.functions} == {threading.get_ident()}:
             _PATCHES.undo()
     try:
