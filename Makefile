@@ -8,7 +8,7 @@ BIN = $(VENV)/bin
 AS_IT_IS = $(or $(wildcard $(BIN)/python),$(PYTHON))
 NO_GPU = JAX_PLATFORMS=cpu JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1
 
-.PHONY: bench bench-cuda check-gpu fuzz stress demo test lint test-quick test-gpu test-cuda test-install docs
+.PHONY: bench bench-cuda check-gpu fuzz stress demo test lint test-quick test-oldest test-gpu test-cuda test-install docs
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -29,6 +29,15 @@ test: lint
 
 test-quick: $(VENV)/.installed
 	$(BIN)/python -m pytest -q -n 2 -m "not breadth"
+
+.venv-oldest/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet --editable ".[test]" \
+	  jax==0.10.2 numpy==2.2.0 scipy==1.15.0 "pandas<2.3"
+	touch $@
+
+test-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/python -m pytest -q -n 2 tests/tracer/frontend/libraries
 
 # Installs nothing: uses the environment of `make test` if there is one, else $(PYTHON) as it is.
 test-gpu:

@@ -1,54 +1,66 @@
 """Print `functions.md` from the registry of traced functions. Run it with `make docs`."""
 
+import importlib
 import textwrap
-from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
 import autodiff  # noqa: F401
-from tracer.frontend.registry import IMPLEMENTATIONS, name_of
+from tracer.frontend.loading import RULES_FOR, load_rules
+from tracer.frontend.registry import HOST_CALLS, IMPLEMENTATIONS, METHODS
 
 INTRODUCTION = """\
 # Supported functions
 
-These work on traced values. `make docs` generates this page from the registry. Operators and
-indexing work too, as do the ndarray methods that mirror a listed function, and every ufunc of two
-arguments has `reduce`, `accumulate` and `outer`. A keyword that is not honoured raises. Functions
-that only make arrays, such as `zeros` and `eye`, are in [what traces](tracing.md).
+These functions and classes have rules for traced values. `make docs` generates this page from the
+registry. Many others work too, since [a library's Python is traced](libraries.md). So do operators,
+indexing and the ndarray methods that mirror a listed function, and every ufunc of two arguments has
+`reduce`, `accumulate` and `outer`. A keyword that is not honoured raises. Functions that only make
+arrays, such as `zeros` and `eye`, are in [what traces](tracing.md).
+
+† For some arguments or derivatives it [calls the host](libraries.md#host-calls).
 """
-_IMPLIED = ("reduce", "accumulate", "outer")
-_SECTIONS = (
-    "numpy.linalg",
-    "numpy.fft",
-    "numpy",
-    "scipy.special",
-    "scipy.linalg",
-    "math",
-    "ndarray",
+_SERIES = "polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e"
+_MODULES = sorted(
+    {"math", "numpy", "numpy.fft", "numpy.lib.scimath", "numpy.linalg"}
+    | {f"numpy.polynomial.{name}" for name in _SERIES}
+    | {name for name in RULES_FOR if name.startswith("scipy.")}
 )
 
 
-def listed() -> dict[str, set[str]]:
-    sections = defaultdict(set)
-    for function in IMPLEMENTATIONS:
-        if (
-            isinstance(getattr(function, "__self__", None), np.ufunc)
-            and function.__name__ in _IMPLIED
-        ):
-            continue
-        name = name_of(function)
-        section = next((s for s in _SECTIONS if name.startswith(f"{s}.")), None)
-        if section:
-            sections[section].add(name.removeprefix(f"{section}."))
+def _rules_of(x: object) -> set[object]:
+    if isinstance(x, type):
+        return {key for key in METHODS if issubclass(x, key[0])} or {x} & IMPLEMENTATIONS.keys()
+    return {x} if callable(x) and x.__hash__ and x in IMPLEMENTATIONS else set()
+
+
+def _marked(namespace: dict[str, Any]) -> list[str]:
+    public = sorted(namespace.keys() & set(namespace.get("__all__", namespace)))
+    rules = {name: _rules_of(namespace[name]) for name in public if name[0] != "_"}
+    return [f"`{name}`{'†' * bool(own & HOST_CALLS)}" for name, own in rules.items() if own]
+
+
+def _distributions() -> list[str]:
+    from scipy import stats
+
+    from tracer.frontend.scipy.stats.formulas import TABLE
+
+    return [f"`{name}`" for name, x in sorted(vars(stats).items()) if type(x) in TABLE]
+
+
+def listed() -> dict[str, list[str]]:
+    modules = [importlib.import_module(name) for name in _MODULES]
+    load_rules()
+    sections = {f"`{module.__name__}`": _marked(vars(module)) for module in modules}
+    sections["`ndarray`"] = _marked(dict(vars(np.ndarray)))
+    sections["Distributions of `scipy.stats`"] = _distributions()
     return sections
 
 
 def page() -> str:
-    parts = [INTRODUCTION]
-    for section, names in sorted(listed().items()):
-        words = ", ".join(f"`{name}`" for name in sorted(names))
-        parts.append(f"## `{section}`\n\n{textwrap.fill(words, 100)}\n")
-    return "\n".join(parts)
+    parts = [f"## {x}\n\n{textwrap.fill(', '.join(y), 100)}\n" for x, y in listed().items() if y]
+    return "\n".join([INTRODUCTION, *parts])
 
 
 if __name__ == "__main__":
