@@ -19,6 +19,7 @@ from autodiff.api.training import TrainState, train_step
 from autodiff.api.vmap import vmap
 from autodiff.api.zygote import grad, gradient, pullback, pushforward, value_and_grad, withgradient
 from autodiff.engine import loops as _loops  # noqa: F401  (registers their rules)
+from autodiff.engine import roots as _roots  # noqa: F401
 from autodiff.interop import optax as _optax  # noqa: F401  (registers its adapter)
 from autodiff.interop.from_jax import from_jax
 from autodiff.interop.modules import differentiate_hlo, export, hlo_call

@@ -5,10 +5,12 @@ import textwrap
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 import autodiff  # noqa: F401
 from tracer.frontend.loading import RULES_FOR, load_rules
 from tracer.frontend.registry import HOST_CALLS, IMPLEMENTATIONS, METHODS
+from tracer.frontend.scipy.stats.formulas import TABLE
 
 INTRODUCTION = """\
 # Supported functions
@@ -42,10 +44,6 @@ def _marked(namespace: dict[str, Any]) -> list[str]:
 
 
 def _distributions() -> list[str]:
-    from scipy import stats
-
-    from tracer.frontend.scipy.stats.formulas import TABLE
-
     return [f"`{name}`" for name, x in sorted(vars(stats).items()) if type(x) in TABLE]
 
 

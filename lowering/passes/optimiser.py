@@ -181,6 +181,19 @@ class DropChecks(Peephole):
     rules: ClassVar = {ops.check: lambda *_, **__: ()}
 
 
+class DropRules(Peephole):
+    """For a program that will not be differentiated again. What only its rules needed then dies."""
+
+    rules: ClassVar = {
+        ops.custom_adjoint: lambda *inputs, count: inputs[:count],
+        ops.root: lambda solution, *_: solution,
+    }
+
+    def run(self, region: Region) -> Region:
+        bare = super().run(region)
+        return region if bare is region else optimise(ops.DropDeadState().run(optimise(bare)))
+
+
 def optimise(region: Region) -> Region:
     return Optimise().run(ops.DropDeadState().run(region))
 

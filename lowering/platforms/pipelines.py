@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lowering import xla
-from lowering.passes.optimiser import without_checks
+from lowering.passes.optimiser import DropRules, without_checks
 from lowering.passes.packing import Pack
 from lowering.platforms import (
     aliasing,
@@ -29,6 +29,7 @@ from lowering.platforms.native.products import OutlineProducts
 from lowering.platforms.native.rows import OutlineRows
 from lowering.platforms.native.stretches import OutlineStretches
 from lowering.writing.exporting import (
+    ForgetEquations,
     LowerControlFlowWithHints,
     MakeComposites,
     require_no_host_calls,
@@ -147,7 +148,7 @@ def prepare(
     Neither such a program, which may be exported, nor one that XLA must partition has kernels.
     """
     pipeline = _pipeline(platform, can_set_options, is_sharded)
-    passes = [make() for make in pipeline.passes]
+    passes, optimised = [make() for make in pipeline.passes], DropRules().run(optimised)
     if platform == "cpu" and can_set_options and interrupts.may_never_end(optimised):
         passes.insert(0, interrupts.PollForInterrupts())
     legal = _run(passes, optimised)
@@ -160,16 +161,16 @@ def prepare(
 
 
 def legalise(region: Region) -> Region:
-    return _run((make() for make in PORTABLE), region)
+    return _run((make() for make in PORTABLE), DropRules().run(region))
 
 
 def _legalise_for_export(region: Region) -> Region:
-    return _run((make() for make in _EXPORTED), region)
+    return _run((make() for make in _EXPORTED), DropRules().run(region))
 
 
 def portable_text(region: Region, platform: str) -> str:
     """A module for others to run. It makes no checks, since it could not report a failure."""
-    region = without_checks(region)
+    region = without_checks(ForgetEquations().run(region))
     require_no_host_calls(region)
     composed = MakeComposites(_legalise_for_export).run(region)
     return write(_legalise_for_export(composed), platform)

@@ -7,7 +7,7 @@ any consumer can run by its decomposition.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from lowering.writing.legaliser import LowerControlFlow
 from lowering.writing.spelling.registry import Verbatim, raw
@@ -21,6 +21,7 @@ from tracer.ir import (
     Node,
     Op,
     Pass,
+    Peephole,
     Region,
     Trait,
     Value,
@@ -85,6 +86,14 @@ def _composite(
         decomposition=body,
         version=Verbatim(f"{VERSION} : i32"),
     )
+
+
+class ForgetEquations(Peephole):
+    """No composite holds a root's equation, so a module that is read back has no rule for it."""
+
+    rules: ClassVar = {
+        ops.root: lambda *inputs: ops.no_rule(*inputs[:-3], what="an exported implicit solution")
+    }
 
 
 class MakeComposites(Pass):

@@ -67,6 +67,15 @@ def sine_by_hand(x):
     return ops.custom_adjoint.emit(ops.stop_gradient(ops.sin(x)), x, regions=(back,), count=1)
 
 
+def cube_root(x):
+    z = ops.cbrt(x)
+
+    def solve(v, is_transposed):
+        return v / (z * z * 3)
+
+    return [ops.as_root(z, lambda z: z * z * z - x, solve)]
+
+
 def relaxation(bound, schedule, count, u, k):
     def step(i, u):
         new = ops.sin(ops.dynamic_slice(u * k, i, slice_sizes=(1,)))
@@ -160,6 +169,7 @@ sample(
     geometry=ops.Geometry((2,), ((2, -1),), (2,), (3,), 2),
 )
 sample(ops.no_rule, M, POINTS[0], what="this")
+sample(ops.root, M + 2, around=cube_root)
 sample(ops.barrier, M, POINTS[0], Z)
 sample(ops.custom_adjoint, M, around=sine_by_hand)
 for _schedule in (None, ops.Periodic(2), ops.Binomial(2)):

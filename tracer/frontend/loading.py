@@ -6,8 +6,8 @@ import importlib
 import sys
 from types import ModuleType
 
-RULES_FOR = {
-    # The library's module, and ours in `tracer.frontend`.
+_IN_THE_FRONT_END = {
+    # The library's module, and ours.
     "numba": "numba",
     "numpy.polynomial": "numpy.series",
     "pandas": "labelled.pandas",
@@ -26,14 +26,21 @@ RULES_FOR = {
     "scipy.stats": "scipy.stats",
     "xarray": "labelled.xarray",
 }
+RULES_FOR = {name: [f"tracer.frontend.{ours}"] for name, ours in _IN_THE_FRONT_END.items()}
 
 LOADED: list[ModuleType] = []
 """The libraries' modules whose rules are registered."""
 _waiting = dict(RULES_FOR)
 
 
+def load_on_demand(library: str, ours: str) -> None:
+    """For rules in a layer above this one. Call it before anything is traced."""
+    _waiting[library] = RULES_FOR[library] = [*RULES_FOR.get(library, ()), ours]
+
+
 def load_rules() -> None:
     for name in [name for name in _waiting.copy() if name in sys.modules]:
-        importlib.import_module(f"tracer.frontend.{RULES_FOR[name]}")
+        for ours in RULES_FOR[name]:
+            importlib.import_module(ours)
         if _waiting.pop(name, None):
             LOADED.append(sys.modules[name])

@@ -14,6 +14,7 @@ from tracer.ops.host import *
 from tracer.ops.idioms.arranging import *
 from tracer.ops.idioms.common import *
 from tracer.ops.idioms.dead_state import *
+from tracer.ops.idioms.derivatives import *
 from tracer.ops.idioms.loops import *
 from tracer.ops.idioms.matrices import *
 from tracer.ops.idioms.matrix_equations import *

@@ -45,7 +45,11 @@ def _call(handle: NDArray, *arrays: NDArray, types: Sequence[Tensor]) -> Any:
     return results[0] if len(types) == 1 else results
 
 
-@op("ad.host_call", _call, Trait.HOST, Trait.EFFECT, Trait.OPAQUE, Trait.COSTLY)
-def host_call(handle: Tensor, *operands: Tensor, types: Sequence[Tensor]) -> list[Tensor]:
+def _types(handle: Tensor, *operands: Tensor, types: Sequence[Tensor]) -> list[Tensor]:
     require(handle == Tensor((), dtypes.int64), "a handle")
     return list(types)
+
+
+host_call = op("ad.host_call", _call, Trait.HOST, Trait.EFFECT, Trait.OPAQUE, Trait.COSTLY)(_types)
+host_function = op("ad.host_function", _call, Trait.HOST, Trait.OPAQUE, Trait.COSTLY)(_types)
+"""The same for a function with no effects, so that a call may be merged, moved or dropped."""

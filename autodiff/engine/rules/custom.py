@@ -24,7 +24,7 @@ def call_back(adjoints: Adjoints, *values: Any, count: int) -> None:
         adjoints.add(x, ops.conjugate(gradient))
 
 
-@general(ops.host_call)
+@general(ops.host_call, ops.host_function)
 def refuse_host_call(*_: Any, types: Any) -> None:
     raise missing_rule("`host_call`", current().origin.source)
 

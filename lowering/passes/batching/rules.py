@@ -43,7 +43,7 @@ for _op in (
     *(ops.static_slice, ops.argmax, ops.argsort, ops.sort_order, ops.top_k, ops.approx_top_k),
     *(ops.cumsum, ops.fft, ops.barrier),
     *(ops.cholesky, ops.lu, ops.eigh, ops.svd, ops.qr, ops.cofactors, ops.custom_adjoint),
-    ops.no_rule,
+    *(ops.root, ops.no_rule),
     *(ops.eig, ops.tridiagonal_eigh, ops.banded_solve, ops.matrix_power, ops.polar_factor),
     *(ops.sylvester, ops.riccati, ops.schur, ops.complex_schur, ops.hessenberg, ops.qr_pivots),
     ops.is_opposite,

@@ -18,7 +18,6 @@ from tracer.ir import Value
 spells(ops.empty)(lambda shape, dtype: ops.full(shape, 0, dtype))
 spells(ops.stop_gradient)(lambda x: x)
 spells(ops.no_rule)(lambda value, *sources, what: value)
-spells(ops.custom_adjoint)(lambda *inputs, count: inputs[:count])
 
 
 @spells(ops.strong_multiply)

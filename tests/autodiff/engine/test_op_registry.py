@@ -18,6 +18,7 @@ from lowering.writing.writer import write
 from tests.support.op_samples import SAMPLES
 from tests.support.references import assert_gradients, assert_same, is_float, wave
 from tracer import ops
+from tracer.base.errors import DifferentiationError
 from tracer.ir import REGISTRY, Builder, Tensor, Trait, evaluate, replay, verify
 
 DIFFERENTIABLE = [s for s in SAMPLES if s.op in RULES and any(map(is_float, s.arrays))]
@@ -171,4 +172,8 @@ def test_first_and_second_derivatives_survive_the_round_trip(sample):
         return evaluate(*adjoint_of(first, arrays))
 
     read = load(xla.artifact(portable_text(sample.region(), "cpu")))
-    assert_same(derivatives(read), derivatives(sample.region()))
+    if sample.op is ops.root:  # no composite holds its equation
+        with pytest.raises(DifferentiationError, match="exported implicit solution"):
+            derivatives(read)
+    else:
+        assert_same(derivatives(read), derivatives(sample.region()))

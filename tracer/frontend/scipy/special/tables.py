@@ -19,7 +19,7 @@ from tracer.arrays.traced import PYTHON_TYPES, Traced
 from tracer.frontend.kernels import Kernel
 from tracer.frontend.numpy.ufuncs import add_ufuncs
 from tracer.frontend.registry import Array, Function, implements, unsupported
-from tracer.ir import Value, build_region
+from tracer.ir import Value
 from tracer.ops import transcendental as host
 
 _DOUBLE = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}
@@ -55,19 +55,13 @@ def real_only(name: str, kernel: Kernel) -> Kernel:
     return by_kind(kernel, refuse)
 
 
-def with_slopes_of(formula: Value, value: Value) -> Value:
-    """`value`, differentiated as `formula`, which equals it but for rounding and edge cases."""
-    back = build_region([value.type] * 2, lambda d, y: [d])
-    return ops.custom_adjoint.emit(ops.stop_gradient(value), formula, regions=(back,), count=1)[0]
-
-
 def valued_by_scipy(name: str, formula: Kernel, **options: Any) -> Kernel:
     """SciPy gives the values, and so settles all edge cases. The formula gives the derivatives."""
 
     def kernel(*operands: Value) -> Any:
         def valued(y: Value, place: int | None = None) -> Value:
             call = host.Call(name, tuple(options.items()), place)
-            return with_slopes_of(y, host.value(*operands, call=call, dtype=y.dtype))
+            return ops.with_slopes_of(y, host.value(*operands, call=call, dtype=y.dtype))
 
         found = formula(*operands)
         return valued(found) if isinstance(found, Value) else (*map(valued, found, range(9)),)
