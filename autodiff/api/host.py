@@ -51,7 +51,7 @@ def host_call(fn: Callable[..., Any], *args: Any, like: Any) -> Any:
     def function(*arrays: NDArray) -> list[NDArray]:
         return results_for(arguments.unpack(arrays, _private_copy))
 
-    if _can_call_now(trace, operands):
+    if can_call_now(trace, operands):
         trace.flush_output()
         arrays = function(*(trace.compute(x, "`host_call`", may_warn=False) for x in operands))
         results: Sequence[Value] = [
@@ -64,7 +64,7 @@ def host_call(fn: Callable[..., Any], *args: Any, like: Any) -> Any:
     return as_tree([array_or_scalar(y, tuple(range(y.ndim))) for y in results])
 
 
-def _can_call_now(trace: Trace, operands: Sequence[Value]) -> bool:
+def can_call_now(trace: Trace, operands: Sequence[Value]) -> bool:
     """Then `fn` sees objects as they are at this line, and an `except` can catch its errors."""
     is_on_host = all(type(array) is np.ndarray for array in trace.inputs.arrays.values())
     runs_once = trace.has_all_values and not (trace.trials or trace.is_reused)

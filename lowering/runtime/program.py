@@ -65,7 +65,7 @@ def record(
     computes_kept: bool = False,
 ) -> Recording:
     """Trace `body()`. With `is_eager`, each operation also runs at once in NumPy."""
-    with Trace(log or Log(warns=not is_eager), callee, _run, is_eager=is_eager) as trace:
+    with Trace(log or Log(warns=not is_eager), callee, run_region, is_eager=is_eager) as trace:
         try:
             results, values = ResultTree.of(body())
             settle_kept(body, results.leaves)
@@ -99,7 +99,7 @@ def record(
     return Recording(region, captured, targets, results, needed, output, kept, checks, is_finished)
 
 
-def _run(region: Region, arrays: Sequence[NDArray]) -> list[NDArray]:
+def run_region(region: Region, arrays: Sequence[NDArray]) -> list[NDArray]:
     """For a loop whose results Python needs while it is being traced."""
     back_end, numbers = cache.back_end_for(
         region, shardings_of(arrays), lifts_constants=True, may_interpret=True

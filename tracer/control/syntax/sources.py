@@ -223,6 +223,11 @@ def rewritten(
     return _with_code(function, _rewritten_code(code, code.co_filename, form, pickled))
 
 
+def lacks_source(function: object) -> bool:
+    plain = getattr(function, "__func__", function)
+    return type(plain) is FunctionType and rewritten(plain) is None
+
+
 def as_written(function: FunctionType) -> FunctionType:
     """For one that rewritten code has defined."""
     return _with_code(function, _ORIGINALS.get(id(function.__code__))) or function

@@ -1,0 +1,8 @@
+"""Solvers of equations, whose derivatives follow from the equation and not from the iteration."""
+
+from tracer.frontend.loading import load_on_demand
+
+load_on_demand("scipy.integrate", "autodiff.solvers.odes")
+load_on_demand("scipy.integrate", "autodiff.solvers.quadrature")
+load_on_demand("scipy.optimize", "autodiff.solvers.root_finders")
+load_on_demand("scipy.optimize", "autodiff.solvers.minimisers")

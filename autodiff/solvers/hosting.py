@@ -1,0 +1,78 @@
+"""Let SciPy find a solution on the host, where it calls traced functions on real arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.api.host import can_call_now
+from autodiff.solvers.functions import Callback, array_of
+from lowering.passes.optimiser import DropRules, optimise
+from lowering.runtime.program import run_region
+from tracer import ops
+from tracer.arrays.conversion import as_value
+from tracer.base import dtypes
+from tracer.base.dtypes import NDArray
+from tracer.frontend.interception import suspended
+from tracer.frontend.registry import Array, Function
+from tracer.ir import Region, Tensor, Value, closed, evaluate, outside_builders
+from tracer.recording.trace import current_scope
+
+_MOST_WORK_IN_NUMPY = 2000
+"""In ops. A longer function is compiled, unless XLA is already running and must not be entered."""
+
+
+class _OnTheHost:
+    def __init__(self, callback: Callback) -> None:
+        region = callback.region
+        region = Region(region.parameters, region.nodes, region.results[:1]).without_dead_code()
+        self.captures, self._closed = region.captures, closed(region)
+
+    @functools.cached_property
+    def _region(self) -> Region:
+        return DropRules().run(optimise(self._closed))
+
+    def given(self, captured: Sequence[NDArray], may_compile: bool) -> Callable[..., Any]:
+        is_long = may_compile and ops.work_in(self._closed.nodes) > _MOST_WORK_IN_NUMPY
+
+        def call(*arguments: Any) -> Any:
+            pairs = zip(arguments, self._closed.parameters, strict=False)
+            arrays = [*(np.array(x, p.dtype).reshape(p.shape) for x, p in pairs), *captured]
+            (y,) = run_region(self._closed, arrays) if is_long else evaluate(self._region, arrays)
+            return np.array(y)[()]
+
+        return call
+
+
+def on_the_host(
+    solve: Function, callbacks: Sequence[Callback], arrays: Sequence[Array], like: Sequence[Array]
+) -> list[Array]:
+    """`solve(*functions, *ndarrays)`, which has no effects. Its results have no derivative.
+
+    It runs at once if it can, so that an `except` around the call sees its errors.
+    """
+    trace, functions = current_scope().trace, list(map(_OnTheHost, callbacks))
+    operands = [*(x for f in functions for x in f.captures), *map(as_value, arrays)]
+    types = tuple(Tensor(np.shape(x), np.result_type(x)) for x in like)
+
+    def call(*contents: NDArray, may_compile: bool = False) -> list[NDArray]:
+        rest = map(np.array, contents)  # XLA's memory is only lent
+        given = [f.given([next(rest) for _ in f.captures], may_compile) for f in functions]
+        with outside_builders():
+            results = solve(*given, *(x[()] for x in rest))
+        return [np.array(y, t.dtype).reshape(t.shape) for y, t in zip(results, types, strict=True)]
+
+    if can_call_now(trace, operands):
+        contents = [trace.compute(x, "a solver", may_warn=False) for x in operands]
+        with suspended():
+            results = call(*contents, may_compile=True)
+        return [array_of(trace.inputs.add(y)) for y in results]
+    handle = trace.inputs.add(ops.handle_for(call))
+    return list(map(array_of, ops.host_function.emit(handle, *map(_held, operands), types=types)))
+
+
+def _held(x: Value) -> Value:
+    return ops.stop_gradient(x) if dtypes.is_inexact(x.dtype) else x
