@@ -24,6 +24,7 @@ from autodiff.interop import optax as _optax  # noqa: F401  (registers its adapt
 from autodiff.interop.from_jax import from_jax
 from autodiff.interop.modules import differentiate_hlo, export, hlo_call
 from autodiff.interop.to_jax import to_jax
+from autodiff.solvers.implicit import implicit
 from lowering.runtime.cache import cache_info, clear_cache
 from lowering.runtime.compiled import compile
 from lowering.runtime.device_array import DeviceArray
@@ -89,6 +90,7 @@ __all__ = [
     "hlo_call",
     "host_call",
     "hvp",
+    "implicit",
     "init_distributed",
     "jacobian",
     "nn",

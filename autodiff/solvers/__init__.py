@@ -2,7 +2,7 @@
 
 from tracer.frontend.loading import load_on_demand
 
-load_on_demand("scipy.integrate", "autodiff.solvers.odes")
+load_on_demand("scipy.integrate", "autodiff.solvers.odes.interface")
 load_on_demand("scipy.integrate", "autodiff.solvers.quadrature")
 load_on_demand("scipy.optimize", "autodiff.solvers.root_finders")
 load_on_demand("scipy.optimize", "autodiff.solvers.minimisers")

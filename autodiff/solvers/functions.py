@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from autodiff.solvers.workspaces import is_only_overwritten
+from lowering.passes.optimiser import DropChecks
 from tracer import ops
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_value
@@ -20,12 +22,12 @@ from tracer.control.state import Variables
 from tracer.control.syntax.sources import lacks_source
 from tracer.frontend.interception import intercepting
 from tracer.frontend.registry import Array, Function
-from tracer.ir import Region, Value, replay
+from tracer.ir import Region, Value, build_region, replay
 from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import current_scope, is_rewriting
 
-Adapter = Callable[..., Array]
-"""Takes the user's function and the solver's arrays, calls the one, and returns one array."""
+Adapter = Callable[..., Any]
+"""Calls the user's function, given that and the solver's arrays. It returns an array or a tuple."""
 
 _NO_EFFECTS = "Let it only compute its result."
 
@@ -38,21 +40,35 @@ def array_of(value: Value) -> Array:
     return array_or_scalar(value, tuple(range(value.ndim)))
 
 
-class Callback(NamedTuple):
+@dataclass(frozen=True)
+class Callback:
     region: Region
     """Its results are the function's, and then the new contents of `workspaces`."""
     workspaces: Sequence[Buffer] = ()
 
     def __call__(self, *arrays: Array) -> Array:
-        return array_of(self.on_values(*map(as_value, arrays)))
+        """Its first result."""
+        return array_of(replay(self.region, list(map(as_value, arrays)))[0])
 
-    def on_values(self, *values: Value) -> Value:
-        return replay(self.region, values)[0]
+    def using(self, replacements: Mapping[Value, Array]) -> Callback:
+        """With other arrays in place of some that it captures."""
+        copies = {old: as_value(new) for old, new in replacements.items()}
+        old = self.region
+        new = build_region(old.parameter_types, lambda *xs: replay(old, xs, copies))
+        return Callback(new, self.workspaces)
+
+    @property
+    def results(self) -> Sequence[Value]:
+        return self.region.results[: len(self.region.results) - len(self.workspaces)]
+
+    def unchecked(self) -> Callback:
+        """For a derivative. The solver's own calls have made the checks."""
+        return Callback(DropChecks().run(self.region), self.workspaces)
 
     def leave_at(self, *arrays: Array) -> None:
         """Fill the workspaces as a last call with these arguments would."""
         if self.workspaces:
-            contents = replay(self.region, list(map(as_value, arrays)))[1:]
+            contents = replay(self.region, list(map(as_value, arrays)))[len(self.results) :]
             for buffer, new in zip(self.workspaces, contents, strict=True):
                 buffer.write(new)
 
@@ -88,11 +104,15 @@ def traced(function: Function, adapter: Adapter, *examples: Array) -> Callback:
     else:
         return callback
     # One plain call raises the function's own errors, and shows whether it needs us at all.
-    result = as_value(adapter(callee(function), *map(array_of, values)))
+    results = _values(adapter(callee(function), *map(array_of, values)))
     trace = current_scope().trace
-    if trace.can_compute(result) and not trace.escapes.carries_derivative(result):
+    if all(trace.can_compute(y) and not trace.escapes.carries_derivative(y) for y in results):
         raise Untraceable(why)
     raise refusal(why)
+
+
+def _values(result: Any) -> list[Value]:
+    return list(map(as_value, result if type(result) is tuple else [result]))
 
 
 def refusal(why: str) -> TracingError:
@@ -112,12 +132,12 @@ def _tried(function: Function, adapter: Adapter, values: Sequence[Value]) -> Cal
             parameters = [scope.parameter(x.type) for x in values]
             # Twice, since a solver may need its second derivatives, which custom rules must allow.
             with trace.escapes.differentiating(parameters), trace.escapes.differentiating(()):
-                result = as_value(adapter(call, *map(array_of, parameters)))
+                results = _values(adapter(call, *map(array_of, parameters)))
             if trace.constructs[-1].tables:
                 raise CannotRoll("it appends to a list, prints or draws", _NO_EFFECTS)
             if places := trial.references():
                 raise CannotRoll(f"it changes {places[0]}", _NO_EFFECTS)
-            region = scope.finish([result, *(buffer.read() for buffer in trial.buffers())])
+            region = scope.finish([*results, *(buffer.read() for buffer in trial.buffers())])
             found.append(Callback(region.without_dead_code(), trial.buffers()))
 
     is_trusted = lacks_source(function)

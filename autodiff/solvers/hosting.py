@@ -28,7 +28,7 @@ _MOST_WORK_IN_NUMPY = 2000
 class _OnTheHost:
     def __init__(self, callback: Callback) -> None:
         region = callback.region
-        region = Region(region.parameters, region.nodes, region.results[:1]).without_dead_code()
+        region = Region(region.parameters, region.nodes, callback.results).without_dead_code()
         self.captures, self._closed = region.captures, closed(region)
 
     @functools.cached_property
@@ -41,8 +41,9 @@ class _OnTheHost:
         def call(*arguments: Any) -> Any:
             pairs = zip(arguments, self._closed.parameters, strict=False)
             arrays = [*(np.array(x, p.dtype).reshape(p.shape) for x, p in pairs), *captured]
-            (y,) = run_region(self._closed, arrays) if is_long else evaluate(self._region, arrays)
-            return np.array(y)[()]
+            ys = run_region(self._closed, arrays) if is_long else evaluate(self._region, arrays)
+            results = tuple(np.array(y)[()] for y in ys)
+            return results if len(results) > 1 else results[0]
 
         return call
 

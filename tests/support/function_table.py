@@ -171,7 +171,7 @@ la.cholesky(spd), la.cholesky(spd, upper=True), la.cholesky(zs), la.cholesky(sta
 la.eigvalsh(stack), la.eigvalsh(zs, "U"), la.eigh(s).eigenvectors ** 2, abs(la.eigh(zs, "U")[1])
 la.svdvals(t), la.svd(zm, compute_uv=False), [abs(k) for k in la.svd(m)]
 [abs(k) for k in la.svd(tall, False)], [abs(k) for k in la.svd(zm, False)], la.svd(stack).U ** 2
-abs(la.eigvals(stack)), la.eig(zs), la.matrix_rank(s, hermitian=True), la.tensorsolve(s[:, None], u, (0,))
+abs(la.eigvals(stack)), la.eig(zs), la.matrix_rank(s, hermitian=True), la.tensorsolve(s[:, :, None], u, (0, 2))
 [abs(k) for k in la.svd(zs, hermitian=True)], la.svd(stack, compute_uv=False, hermitian=True)
 la.qr(tall), la.qr(m), la.qr(n, "complete"), la.qr(zm.T), la.qr(stack, "r")
 la.pinv(m), la.pinv(zm.T), la.pinv(stack), la.pinv(s, hermitian=True), la.pinv(np.outer(u, v), 1e-9)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import sysconfig
+import traceback
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from types import FrameType, FunctionType
@@ -161,10 +162,15 @@ def library_call() -> LibraryCall | None:
         names = frame.f_globals
         if treatment_of(names).is_blamed and not is_installed(names):
             caller = Source(frame.f_code.co_filename, frame.f_lineno)
-            return None if entry is None else LibraryCall(_public_name(entry), caller)
+            return LibraryCall(_public_name(entry), caller) if entry and _is_traced(frame) else None
         entry = entry if is_ours(names) or is_standard_library(names) else frame
         frame = frame.f_back
     return None
+
+
+def _is_traced(frame: FrameType) -> bool:
+    """If it is not, the library has called us, as `jax.jit` or an optimiser does."""
+    return any(x.f_code.co_name == "call_user_function" for x, _ in traceback.walk_stack(frame))
 
 
 def _public_name(frame: FrameType) -> str:

@@ -100,10 +100,11 @@ _BY_IDENTITY = {id(function): staging for function, staging in _STAGINGS}
 
 def _is_in_a_dependency() -> bool:
     """A package's `float(x)` only checks an argument. The user's own tends to go into a log."""
-    names, frames = calling_frame().f_globals, traced_frames(outermost=True)
+    names = calling_frame().f_globals
     if treatment_of(names).is_entered_on_demand:
         return True
     is_package = is_installed(names) or names.get("__package__")
+    frames = [x for x in traced_frames(outermost=True) if treatment_of(x.f_globals).is_blamed]
     is_users = bool(frames) and package_of(frames[-1].f_globals) == package_of(names)
     return bool(is_package) and not is_users and _is_numerical(names)
 

@@ -132,7 +132,7 @@ def _spacing(x: Value) -> Value:
     x = ops.stop_gradient(x)  # it is a step function
     is_signed = x.dtype != dtypes.float16  # in half precision, NumPy always steps upwards
     away = ops.select(x < 0, -math.inf, ops.full_like(x, math.inf)) if is_signed else math.inf
-    return ops.next_after(x, away) - x
+    return ops.select(ops.is_inf(x), math.nan, ops.next_after(x, away) - x)
 
 
 def _unsigned_magnitude(x: Value) -> Value:

@@ -118,6 +118,8 @@ IMPLEMENTATIONS: dict[Function, Implementation] = {}
 METHODS: dict[tuple[type, str], Implementation] = {}
 HOST_CALLS: set[Function | tuple[type, str]] = set()
 """The functions and methods whose programs call back into Python. The manual marks them."""
+SOLVERS: set[Function] = set()
+"""Functions that call one of their arguments, whose closure may be all that is traced."""
 HARMLESS: dict[int, Function] = {}
 STAND_INS_FOR: dict[type, Function] = {}
 """For a library's class, what gives the container that a loop or a branch carries in its place."""

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse
+from scipy import special
 
 import autodiff as ad
 from autodiff.engine.rules import RULES
@@ -170,10 +171,10 @@ def test_an_inactive_op_needs_no_rule(monkeypatch):
         (lambda x: (x[0], x), X, TypeError, "withgradient"),
         (lambda n: n * 2.0, 5, TypeError, "`5.0` for `5`"),
         (
-            lambda x: np.linalg.eigvals(np.diag(x)).sum(),
+            lambda x: special.itstruve0(x).sum(),
             X,
             ad.TracingError,
-            "eigvals.*stop_gradient",
+            "itstruve0.*stop_gradient",
         ),
         (lambda x: np.sort(x, order="a")[0], X, ad.TracingError, "argument `order`"),
         (lambda x: x.tobytes(), X, ad.TracingError, "ndarray.tobytes"),

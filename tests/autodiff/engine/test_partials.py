@@ -71,7 +71,9 @@ STRUCTURAL |= {ops.real, ops.imag, ops.make_complex, ops.zeta, ops.reduce_precis
 
 
 def test_every_elementwise_rule_has_a_formula():
-    assert {op for op in RULES if op.has(Trait.ELEMENTWISE)} == FORMULAS.keys() | STRUCTURAL
+    # SciPy's kernels are held to finite differences, with the rest of `scipy.special`.
+    own = {op for op in RULES if op.has(Trait.ELEMENTWISE) and not op.has(Trait.HOST)}
+    assert own == FORMULAS.keys() | STRUCTURAL
 
 
 @pytest.mark.parametrize("op", FORMULAS, ids=str)

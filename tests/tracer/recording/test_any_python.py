@@ -186,7 +186,7 @@ def store_the_same_again(x):
 
 def swallow_the_refusal(x):
     try:
-        return np.linalg.eigvals(np.diag(x)).sum()
+        return special.itstruve0(x).sum()
     except Exception:
         return 1e10
 
@@ -198,15 +198,18 @@ def store_where_others_look(x):
     return np.sum(view * x)
 
 
+def test_a_strided_view_sees_a_later_store():
+    np.testing.assert_allclose(ad.grad(store_where_others_look)(X), 2 * X)
+
+
 @pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
 @pytest.mark.parametrize(
     "f",
     [
         swallow_the_refusal,
-        store_where_others_look,
         lambda x: math.remainder(x[0], 2),
         lambda x: special.itstruve0(x).sum(),
-        lambda x: scipy.interpolate.CubicSpline(np.arange(4), x)(0.5),
+        lambda x: scipy.interpolate.make_splrep(np.arange(4), x, s=0.1)(0.5),
         lambda x: functools.cache(np.sin)(x[0]),
     ],
 )

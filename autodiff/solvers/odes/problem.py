@@ -1,0 +1,49 @@
+"""What a solve is given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from autodiff.solvers.functions import Callback
+from autodiff.solvers.odes.methods import Method
+from tracer.frontend.registry import Array
+
+FEWEST_STEPS = 50
+"""Where the steps are ours to choose. From rest, longer ones could pass over a pulse."""
+
+
+class Event(NamedTuple):
+    function: Callback
+    direction: Array
+    limit: int | None
+    """The occurrence that ends the solve."""
+    capacity: int
+
+
+class Problem(NamedTuple):
+    f: Callback
+    start: Array
+    end: Array
+    y: Array
+    method: Method
+    rtol: Array
+    atol: Array
+    max_step: Array = np.inf
+    first_step: Array = None
+    events: Sequence[Event] = ()
+    stops: Array = None
+    """Times that no step may cross."""
+
+    def room(self, t: Array, direction: Array) -> Array:
+        """The longest step from `t`."""
+        if self.stops is None:
+            return self.max_step
+        ahead = (self.stops - t) * direction
+        return np.minimum(np.min(np.where(ahead > shortest_step(t), ahead, np.inf)), self.max_step)
+
+
+def shortest_step(t: Array) -> Array:
+    return 10 * np.maximum(np.abs(np.spacing(t)), 1e-300)

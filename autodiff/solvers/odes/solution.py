@@ -1,0 +1,86 @@
+"""A solve's values, joined to the derivatives of its shadow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.solvers import staging
+from autodiff.solvers.implicit import is_differentiating
+from autodiff.solvers.odes.integration import FAILED, STOPPED_BY_EVENT, Record, integrated
+from autodiff.solvers.odes.methods import RK23, RK45
+from autodiff.solvers.odes.problem import Problem
+from autodiff.solvers.odes.shadowing import Shadow, shadowed
+from autodiff.solvers.staging import held
+from tracer.frontend.registry import Array
+
+_LOOSEST, _TIGHTEST = 1e-6, 1e-12
+"""The relative tolerance of a shadow."""
+
+
+class Solution(NamedTuple):
+    outputs: Record
+    """None of the records has a spare row."""
+    occurrences: Sequence[Record]
+    status: Array
+    attempts: Array
+    end: Array
+
+
+def _shadow_of(p: Problem, end: Array) -> Shadow:
+    rtol = np.clip(p.rtol, _TIGHTEST, _LOOSEST)
+
+    def tolerance(size: Array) -> Array:
+        largest = np.max(size)
+        floor = np.maximum(np.clip(largest * 1e-7, p.atol * 1e-6, p.atol), largest * 1e-14)
+        return rtol * size + floor + 1e-300
+
+    return Shadow(p._replace(end=end, method=RK45 if p.method is RK23 else p.method), tolerance)
+
+
+def _trimmed(record: Record) -> Record:
+    return Record(record.count, held(record.times[:-1]), held(record.states[:-1]))
+
+
+def solved(p: Problem, times: Array, capacity: int, *, extrapolates: bool = False) -> Solution:
+    """The outputs are at `times`, or else at each step. Those that are not reached are NaN."""
+    with staging.unchecked():
+        final = integrated(p, times, capacity)
+        outputs, occurrences = _trimmed(final.outputs), list(map(_trimmed, final.occurrences))
+        rows = np.arange(capacity)
+        if times is not None:
+            is_set = (rows < outputs.count)[:, None]
+            count = outputs.count if extrapolates else final.reached
+            outputs = Record(count, times, np.where(is_set, outputs.states, np.nan))
+        solution = Solution(outputs, occurrences, final.status, final.attempts, held(final.t))
+        return _with_derivatives(p, solution, times is None) if is_differentiating() else solution
+
+
+def _with_derivatives(p: Problem, solution: Solution, is_each_step: bool) -> Solution:
+    shadow, has_failed = _shadow_of(p, solution.end), solution.status == FAILED
+
+    def joined(record: Record, times: Array, event: Any = None) -> Record:
+        if not len(times):
+            return record
+        *surrogates, status = shadow.at(times, np.minimum(record.count, len(times)), event)
+        status = np.maximum(status, has_failed)
+        found, states = (
+            shadowed(*pair, status) for pair in zip(record[1:], surrogates, strict=True)
+        )
+        return Record(record.count, found if event else times, states)
+
+    pairs = zip(solution.occurrences, p.events, strict=True)
+    occurrences = [joined(record, record.times, event) for record, event in pairs]
+    end: Array = np.where(solution.status == STOPPED_BY_EVENT, solution.end, p.end)
+    for event, record in zip(p.events, occurrences, strict=True):
+        if event.limit:
+            end = np.where(record.count == event.limit, record.times[-1], end)
+    times = solution.outputs.times
+    if is_each_step:  # the times between the ends are constants
+        rows = np.arange(len(times))
+        is_last = (rows == solution.outputs.count - 1) & ~has_failed
+        times = np.where(rows == 0, p.start, np.where(is_last, end, times))
+    outputs = joined(solution.outputs, times)
+    return solution._replace(outputs=outputs, occurrences=occurrences, end=end[()])

@@ -1,0 +1,159 @@
+"""`scipy.integrate.quad`. SciPy gives the value, and the derivatives are those of an ODE's solve.
+
+That runs in a variable whose ends approach the limits double-exponentially, which tames an infinite
+interval and a singularity at either end, also one that moves.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from autodiff.solvers import staging
+from autodiff.solvers.calls import Call, Result, double, solves
+from autodiff.solvers.functions import Callback, array_of
+from autodiff.solvers.implicit import is_differentiating
+from autodiff.solvers.odes.jumps import may_jump
+from autodiff.solvers.odes.methods import DOP853
+from autodiff.solvers.odes.problem import Problem
+from autodiff.solvers.odes.shadowing import Shadow, shadowed
+from autodiff.solvers.staging import held
+from tracer.arrays.conversion import as_array, as_value
+from tracer.base.errors import DifferentiationError
+from tracer.frontend import dispatch
+from tracer.frontend.registry import Array, Function, unsupported
+from tracer.ir import Value, build_region
+from tracer.recording.trace import prepared
+
+_FARTHEST = 4.5
+_PATIENCE = 400
+_WEIGHTS: dict[str | None, Function] = {
+    None: lambda t, a, b, w: 1.0,
+    "cos": lambda t, a, b, w: np.cos(w * t),
+    "sin": lambda t, a, b, w: np.sin(w * t),
+    "alg": lambda t, a, b, w: (t - a) ** w[0] * (b - t) ** w[1],
+}
+_DISAGREE = (
+    "this integral has no reliable derivative, since two methods disagree on its value. Give "
+    "`points` where the integrand has a peak or a singularity, or raise `limit`."
+)
+
+
+def _is_infinite(limit: Array) -> bool:
+    return bool(limit.is_known and np.isinf(limit.known()))
+
+
+def _point(u: Array, a: Array, b: Array, are_infinite: tuple[bool, bool]) -> Array:
+    s = np.pi * np.sinh(u)
+    if all(are_infinite):
+        return np.sign(b) * np.sinh(s / 2) * (np.sign(a) != np.sign(b))
+    if any(are_infinite):
+        return b + np.sign(a) * np.exp(-s) if are_infinite[0] else a + np.sign(b) * np.exp(s)
+    return np.where(u < 0, a + (b - a) / (1 + np.exp(-s)), b - (b - a) / (1 + np.exp(s)))
+
+
+def _reach(limit: Array, length: Array) -> Array:
+    """How far the variable can go before the point rounds to the limit."""
+    gap = np.where(np.isfinite(limit), 1e-14 * abs(limit) / length, 0)
+    return held(np.clip(np.nan_to_num(np.arcsinh(-np.log(gap) / np.pi)), 1, _FARTHEST))
+
+
+def _piece(
+    f: Function, a: Array, b: Array, are_infinite: tuple[bool, bool], size: Array, jumps: bool
+) -> tuple[Array, Array]:
+    def slope(u: Value, _: Value) -> list[Value]:
+        t, speed = staging.jvp(lambda u: _point(u, a, b, are_infinite), [array_of(u)], [1.0])
+        term = f(t[()]) * speed
+        return [as_value(np.where(np.isfinite(term), term, 0)[None])]  # far out, it may overflow
+
+    zero, length = np.zeros_like(size, shape=1), 1.0 if any(are_infinite) else abs(b - a)
+    start, end = -_reach(a, length), _reach(b, length)
+    rate = Callback(build_region([as_value(start).type, as_value(zero).type], slope))
+    problem = Problem(rate, start, end, zero, DOP853, None, None)
+    shadow = Shadow(problem, lambda own: 1e-10 * (own + abs(size)) + 1e-100, _PATIENCE)
+    shadow.may_jump = jumps
+    _, states, status = shadow.at(end[None], 1)
+    return states[0, 0], status
+
+
+def _with_derivatives(call: Call, f: Callback, value: Array, error: Array) -> Array:
+    a, b = (double(call[name]).reshape(())[()] for name in "ab")
+    are_infinite = _is_infinite(as_array(call["a"])), _is_infinite(as_array(call["b"]))
+    if call["weight"] not in _WEIGHTS or (call["weight"] and any(are_infinite)):
+        raise unsupported("this `weight` of `quad`", "Put the weight into the integrand.")
+    wvar = None if call["wvar"] is None else double(call["wvar"])
+
+    def integrand(t: Array) -> Array:
+        return f(t) * _WEIGHTS[call["weight"]](t, a, b, wvar)
+
+    def add(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        part, status = _piece(
+            integrand, ends[i], ends[i + 1], are_infinite, value, may_jump(f.region)
+        )
+        return state[0] + part, np.maximum(state[1], status)
+
+    ends: Array = as_array(np.stack([a, b]))
+    sign: Array = 1.0
+    if call["points"] is not None:
+        inner = np.clip(double(call["points"]).ravel(), np.minimum(a, b), np.maximum(a, b))
+        ends, sign = np.sort(np.concatenate([ends, inner])), np.where(b < a, -1.0, 1.0)
+    total, status = staging.repeat(len(ends) - 1, add, (np.zeros_like(value), np.int64(0)))
+    is_off = ~(abs(sign * total - value) <= 1e-5 * abs(value) + np.minimum(1e3 * abs(error), 1e-6))
+    value = shadowed(value, sign * total, status)
+    return staging.without_slopes_if(is_off & (status == 0), value, DifferentiationError, _DISAGREE)
+
+
+@solves(integrate.quad)
+def quad(call: Call) -> tuple[Any, ...]:
+    dtype = complex if call["complex_func"] else float
+
+    def adapter(f: Function, t: Array) -> Array:
+        return call.plainly(f, t).reshape(()).astype(dtype, casting="same_kind")
+
+    f, like = call.trace("func", adapter, np.float64(0)), np.zeros((), dtype)
+    value, error = call.run(lambda result: result[:2], [like, like])
+    if is_differentiating():
+        with staging.unchecked():
+            value = _with_derivatives(call, f.unchecked(), value, error)
+    return (value, error, Result()) if call["full_output"] else (value, error)
+
+
+def _nested(func: Function, ranges: Sequence[Function], options: Sequence[Any], *outer: Any) -> Any:
+    """The innermost variable comes first, and each range is a function of those after it."""
+    *inner, own = ranges
+
+    def integrand(t: Array) -> Array:
+        if inner:
+            return _nested(func, inner, options[:-1], t, *outer)[0]
+        return prepared(func)(t, *outer)
+
+    return dispatch.call(integrate.quad, (integrand, *own(*outer)), options[-1])
+
+
+def _at(x: Any, *variables: Array) -> Any:
+    return prepared(x)(*variables) if callable(x) else x
+
+
+@solves(integrate.nquad)
+def nquad(call: Call) -> Any:
+    call.refuse("full_output")
+    ranges, options = [functools.partial(_at, x) for x in call["ranges"]], call["opts"] or {}
+    options = [options] * len(ranges) if isinstance(options, dict) else options
+    if any(map(callable, options)):
+        raise unsupported("a function among `opts`", "Nest calls of `quad`.")
+    return _nested(call["func"], ranges, options, *(call["args"] or ()))
+
+
+@solves(integrate.dblquad, integrate.tplquad)
+def over_a_region(call: Call) -> Any:
+    def limits(names: Sequence[str], depth: int, *outer: Array) -> list[Array]:
+        return [_at(call[name], *reversed(outer[:depth])) for name in names]
+
+    names = [("a", "b"), ("gfun", "hfun"), *[("qfun", "rfun")] * ("qfun" in call.given)]
+    ranges = [functools.partial(limits, pair, depth) for depth, pair in enumerate(names)]
+    options = {name: call[name] for name in ("epsabs", "epsrel")}
+    return _nested(call["func"], ranges[::-1], [options] * len(ranges), *call["args"])
