@@ -19,8 +19,9 @@ from autodiff.solvers.functions import Callback, array_of
 from autodiff.solvers.implicit import is_differentiating
 from autodiff.solvers.odes.jumps import may_jump
 from autodiff.solvers.odes.methods import DOP853
+from autodiff.solvers.odes.planning import Planner
 from autodiff.solvers.odes.problem import Problem
-from autodiff.solvers.odes.shadowing import Shadow, shadowed
+from autodiff.solvers.odes.shadowing import followed, shadowed
 from autodiff.solvers.staging import held
 from tracer.arrays.conversion import as_array, as_value
 from tracer.base.errors import DifferentiationError
@@ -74,9 +75,9 @@ def _piece(
     start, end = -_reach(a, length), _reach(b, length)
     rate = Callback(build_region([as_value(start).type, as_value(zero).type], slope))
     problem = Problem(rate, start, end, zero, DOP853, None, None)
-    shadow = Shadow(problem, lambda own: 1e-10 * (own + abs(size)) + 1e-100, _PATIENCE)
-    shadow.may_jump = jumps
-    _, states, status = shadow.at(end[None], 1)
+    planner = Planner(problem, lambda own: 1e-10 * (own + abs(size)) + 1e-100, _PATIENCE)
+    planner.may_jump = jumps
+    _, states, status = followed(problem, planner.plan(end[None], 1), end[None], 1)
     return states[0, 0], status
 
 

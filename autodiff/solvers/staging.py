@@ -40,14 +40,14 @@ def _like(state: State, values: Sequence[Value]) -> State:
 def repeat(
     count: Array, step: Callable[[Array, State], State], state: State, bound: int | None = None
 ) -> State:
-    """`state = step(i, state)`, for each `i` below `count`. A traced count has a `bound`."""
+    """`state = step(i, state)`, for each `i` below `count`. A traced count may have a `bound`."""
     initial = _values(state)
 
     def body(i: Value, *values: Value) -> list[Value]:
         return _values(step(array_of(i), _like(state, values)), initial)
 
     trips = as_value(count, dtypes.int64)
-    return _like(state, ops.repeat(trips, initial, body, count if bound is None else bound))
+    return _like(state, ops.repeat(trips, initial, body, count if type(count) is int else bound))
 
 
 def iterate(step: Callable[[State], tuple[Array, State]], state: State) -> State:

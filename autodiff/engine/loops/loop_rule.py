@@ -21,7 +21,7 @@ from tracer.ops import item_of, new_stack, with_item
 _MOST_SLOTS = 64
 """When the schedule is ours to choose. With these, 47,000 steps take three runs of each."""
 _BLOCK, _SMALL_STATE_BYTES = 256, 128
-"""A block is no longer, because under `vmap` each step copies its tape."""
+"""A block is no longer, because under `vmap` each item has its own tape."""
 
 
 class _Reversal:

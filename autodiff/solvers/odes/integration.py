@@ -161,9 +161,11 @@ def integrated(p: Problem, times: Array, capacity: int) -> Progress:
 
     def step(old: Progress) -> tuple[Array, Progress]:
         h, attempts, is_accepted, t, k = _accepted_step(p, old, direction)
+        if p.most_attempts:
+            is_accepted &= old.attempts < p.most_attempts
         state_at = p.method.between(old.t, old.y, t - old.t, k)
         new = old._replace(
-            t=np.where(is_accepted, t, old.t)[()],
+            t=np.where(is_accepted, t, old.t),
             y=np.where(is_accepted, p.method.end_of(old.y, t - old.t, k), old.y),
             h=h,
             status=np.where(is_accepted, np.where(t == p.end, FINISHED, _RUNNING), FAILED),

@@ -78,6 +78,8 @@ class _System:
         reject(atol < 0, "`atol` must be positive.")
         reject(~np.isfinite(self._like), "All components of the initial state must be finite.")
         options = {k: held(double(x)) for k, x in options.items() if x is not None}
+        for name in options.keys() & {"max_step", "first_step"}:
+            reject(options[name] <= 0, f"`{name}` must be positive.")
         if self.method is methods.RODAS5P:  # so that SciPy's error is nearly all of the difference
             longest = np.minimum(
                 options.get("max_step", np.inf), held(abs(end - start)) / FEWEST_STEPS
@@ -131,11 +133,9 @@ def solve_ivp(call: Call) -> Result:
     p = system.problem(
         f, call["t_span"], *tolerances, max_step=call["max_step"], first_step=call["first_step"]
     )
-    reject(
-        p.max_step <= 0 if call["max_step"] is not None else False, "`max_step` must be positive."
-    )
     events = [call["events"]] if callable(call["events"]) else call["events"] or ()
-    p = p._replace(events=[system.event(event, p.start) for event in events])
+    events = [system.event(event, p.start) for event in events]
+    p = p._replace(events=events, may_be_explicit=call["method"] in ("LSODA", integrate.LSODA))
     times = None if call["t_eval"] is None else _checked_times(double(call["t_eval"]), p)
     solution = solved(p, times, _most_steps(p.y) if times is None else len(times))
     count, t, states = outputs = solution.outputs
@@ -156,7 +156,7 @@ def solve_ivp(call: Call) -> Result:
         sol=_continuous(system, p, solution.end) if call["dense_output"] else None,
         t_events=None if call["events"] is None else t_events,
         y_events=None if call["events"] is None else y_events,
-        nfev=solution.attempts * len(method.nodes) + 2,
+        nfev=solution.evaluations,
         status=solution.status,
         success=solution.status != FAILED,
         message=call.message,
@@ -187,6 +187,6 @@ def odeint(call: Call) -> Any:
     tolerances = (1.49012e-8 if call[name] is None else call[name] for name in ("rtol", "atol"))
     longest = np.where(double(call["hmax"]) > 0, call["hmax"], np.inf)
     p = system.problem(f, (times[0], times[-1]), *tolerances, max_step=longest, stops=call["tcrit"])
-    states = solved(p, times, len(times)).outputs.states
+    states = solved(p._replace(may_be_explicit=True), times, len(times)).outputs.states
     f.leave_at(times[-1], states[-1])
     return (states, Result(message=call.message)) if call["full_output"] else states

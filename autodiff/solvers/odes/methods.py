@@ -30,6 +30,8 @@ class Method(NamedTuple):
     interpolant: NDArray
     """A row for each running product of the factors `x` or, where `flips`, `1 - x`."""
     flips: Sequence[bool]
+    evaluations: int
+    """For each step, as SciPy counts them."""
     feedback: NDArray | None = None
     """For a Rosenbrock method, what each stage's system takes of the earlier stages."""
     drift: NDArray | None = None
@@ -115,8 +117,8 @@ def _of_scipy(cls: Any) -> Method:
     width = cls.n_stages + 1
     coupling = _table([*cls.A, cls.B], width)
     errors, flips = cls.E[None], [False] * cls.P.shape[1]
-    order = cls.error_estimator_order
-    return Method(np.append(cls.C, 1), coupling, coupling[-1], errors, order, cls.P.T, flips)
+    nodes, order = np.append(cls.C, 1), cls.error_estimator_order
+    return Method(nodes, coupling, coupling[-1], errors, order, cls.P.T, flips, cls.n_stages)
 
 
 def _dop853() -> Method:
@@ -127,7 +129,8 @@ def _dop853() -> Method:
     weights, (first, last) = coupling[cls.n_stages], np.eye(len(nodes))[[0, cls.n_stages]]
     interpolant = np.vstack([weights, first - weights, 2 * weights - first - last, cls.D])
     errors, flips = _table([cls.E5, cls.E3 / 10], len(nodes)), [i % 2 == 1 for i in range(7)]
-    return Method(nodes, coupling, weights, errors, cls.error_estimator_order, interpolant, flips)
+    order = cls.error_estimator_order
+    return Method(nodes, coupling, weights, errors, order, interpolant, flips, cls.n_stages)
 
 
 def _rodas5p() -> Method:
@@ -179,6 +182,7 @@ def _rodas5p() -> Method:
         order=4,
         interpolant=np.array(interpolant),
         flips=[False, True, False, False],
+        evaluations=8,
         feedback=_table(feedback, 8),
         drift=np.array(drift),
     )

@@ -36,6 +36,9 @@ class Problem(NamedTuple):
     events: Sequence[Event] = ()
     stops: Array = None
     """Times that no step may cross."""
+    may_be_explicit: bool = False
+    """Whether an explicit method is worth a try before the stiff one."""
+    most_attempts: int | None = None
 
     def room(self, t: Array, direction: Array) -> Array:
         """The longest step from `t`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,13 +12,16 @@ from autodiff.solvers import staging
 from autodiff.solvers.implicit import is_differentiating
 from autodiff.solvers.odes.integration import FAILED, STOPPED_BY_EVENT, Record, integrated
 from autodiff.solvers.odes.methods import RK23, RK45
+from autodiff.solvers.odes.planning import Planner
 from autodiff.solvers.odes.problem import Problem
-from autodiff.solvers.odes.shadowing import Shadow, shadowed
+from autodiff.solvers.odes.shadowing import followed, shadowed
 from autodiff.solvers.staging import held
 from tracer.frontend.registry import Array
 
 _LOOSEST, _TIGHTEST = 1e-6, 1e-12
 """The relative tolerance of a shadow."""
+_MOST_FOR_A_STIFF_METHOD = 32
+"""With so few unknowns, to try an explicit method first would not repay its compilation."""
 
 
 class Solution(NamedTuple):
@@ -25,11 +29,11 @@ class Solution(NamedTuple):
     """None of the records has a spare row."""
     occurrences: Sequence[Record]
     status: Array
-    attempts: Array
+    evaluations: Array
     end: Array
 
 
-def _shadow_of(p: Problem, end: Array) -> Shadow:
+def _planner_for(p: Problem) -> Planner:
     rtol = np.clip(p.rtol, _TIGHTEST, _LOOSEST)
 
     def tolerance(size: Array) -> Array:
@@ -37,7 +41,7 @@ def _shadow_of(p: Problem, end: Array) -> Shadow:
         floor = np.maximum(np.clip(largest * 1e-7, p.atol * 1e-6, p.atol), largest * 1e-14)
         return rtol * size + floor + 1e-300
 
-    return Shadow(p._replace(end=end, method=RK45 if p.method is RK23 else p.method), tolerance)
+    return Planner(p, tolerance)
 
 
 def _trimmed(record: Record) -> Record:
@@ -46,6 +50,17 @@ def _trimmed(record: Record) -> Record:
 
 def solved(p: Problem, times: Array, capacity: int, *, extrapolates: bool = False) -> Solution:
     """The outputs are at `times`, or else at each step. Those that are not reached are NaN."""
+    solve = functools.partial(
+        _by_one_method, times=times, capacity=capacity, extrapolates=extrapolates
+    )
+    if not (p.may_be_explicit and len(p.y) > _MOST_FOR_A_STIFF_METHOD):
+        return solve(p)
+    # A stiff step takes a Jacobian. Give up once the explicit steps have cost as much as those would.
+    first = solve(p._replace(method=RK45, most_attempts=50 * len(p.y)))
+    return staging.only_if(first.status == FAILED, lambda _: solve(p), first)
+
+
+def _by_one_method(p: Problem, times: Array, capacity: int, extrapolates: bool) -> Solution:
     with staging.unchecked():
         final = integrated(p, times, capacity)
         outputs, occurrences = _trimmed(final.outputs), list(map(_trimmed, final.occurrences))
@@ -54,17 +69,22 @@ def solved(p: Problem, times: Array, capacity: int, *, extrapolates: bool = Fals
             is_set = (rows < outputs.count)[:, None]
             count = outputs.count if extrapolates else final.reached
             outputs = Record(count, times, np.where(is_set, outputs.states, np.nan))
-        solution = Solution(outputs, occurrences, final.status, final.attempts, held(final.t))
+        evaluations = final.attempts * p.method.evaluations + 1 + (p.first_step is None)
+        solution = Solution(outputs, occurrences, final.status, evaluations, held(final.t))
         return _with_derivatives(p, solution, times is None) if is_differentiating() else solution
 
 
 def _with_derivatives(p: Problem, solution: Solution, is_each_step: bool) -> Solution:
-    shadow, has_failed = _shadow_of(p, solution.end), solution.status == FAILED
+    shadow = p._replace(end=solution.end, method=RK45 if p.method is RK23 else p.method)
+    planner, has_failed = _planner_for(shadow), solution.status == FAILED
 
     def joined(record: Record, times: Array, event: Any = None) -> Record:
         if not len(times):
             return record
-        *surrogates, status = shadow.at(times, np.minimum(record.count, len(times)), event)
+        is_given_up = has_failed & (p.most_attempts is not None)
+        count = np.where(is_given_up, 0, np.minimum(record.count, len(times)))[()]
+        plan = planner.plan(times, count)
+        *surrogates, status = followed(shadow, plan, times, count, event)
         status = np.maximum(status, has_failed)
         found, states = (
             shadowed(*pair, status) for pair in zip(record[1:], surrogates, strict=True)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Container, Sequence
 
 from lowering.passes.batching.transform import CONTROL_RULES, Batcher, Operand
+from lowering.passes.batching.windows import versions_of, with_masked_stores
 from tracer import ops
 from tracer.base import dtypes
 from tracer.ir import Node, Region, Trait, Value, build_region, remark
@@ -31,23 +32,27 @@ def _run_masked(
     batcher: Batcher, region: Region, arguments: Sequence[Operand], live: Value
 ) -> list[Operand]:
     """Run `region` for the `live` items. Where it matters, the rest repeat the work of one."""
-    outer, captured = batcher.live, {}
+    outer, captured = (batcher.live, batcher.after_read), {}
     if _can_poison_gradients(batcher, region):
         donor = ops.argmax(live, dimension=0)
 
-        def filled(x: Operand) -> Operand:
-            if not x.is_batched:
-                return x
-            item = ops.item_of(x.value, donor)
+        def fill(stack: Value) -> Value:
+            item = ops.item_of(stack, donor)
             item = ops.stop_gradient(item) if dtypes.is_inexact(item.dtype) else item
-            return x._replace(value=_where(live, x.value, ops.broadcast_to(item, x.value.shape)))
+            return _where(live, stack, ops.broadcast_to(item, stack.shape))
 
-        arguments = list(map(filled, arguments))
+        def filled(old: Value, x: Operand) -> Operand:
+            if x.is_batched and (versions := versions_of(old, region)):
+                batcher.after_read = batcher.after_read | dict.fromkeys(versions, fill)
+                return x
+            return x._replace(value=fill(x.value)) if x.is_batched else x
+
+        arguments = list(map(filled, region.parameters, arguments))
         captured = {x: batcher.operand(x) for x in region.captures}
-        batcher.copies.update((x, filled(operand).value) for x, operand in captured.items())
+        batcher.copies.update((x, filled(x, operand).value) for x, operand in captured.items())
     batcher.live = live
     results = batcher.apply(region, arguments)
-    batcher.live = outer
+    batcher.live, batcher.after_read = outer
     batcher.copies.update((x, operand.value) for x, operand in captured.items())
     return results
 
@@ -129,11 +134,13 @@ def loop(batcher: Batcher, node: Node) -> Sequence[Operand]:
 def _ragged_loop(batcher: Batcher, node: Node, operands: Sequence[Operand]) -> Sequence[Operand]:
     """Batch a loop whose trip count varies: run until all items finish, freezing finished ones."""
     counts, *state = (x.stacked for x in operands)
+    body, frozen = with_masked_stores(node.regions[0])
 
     def step(i: Value, live: Value, trips: Value, *old: Value) -> list[Value]:
-        arguments = [Operand(i, False, batcher.size), *batcher.stacks(old)]
-        goes_on, *new = (y.stacked for y in _run_masked(batcher, node.regions[0], arguments, live))
-        kept = list(map(functools.partial(_where, live), new, old))
+        arguments = [Operand(i, False, batcher.size), *batcher.stacks([*old, live])]
+        goes_on, *new = (y.stacked for y in _run_masked(batcher, body, arguments, live))
+        pairs = enumerate(zip(new, old, strict=True), 1)
+        kept = [y if place in frozen else _where(live, y, x) for place, (y, x) in pairs]
         trips += ops.cast(live, dtypes.int64)
         live &= goes_on & (trips < counts)
         return [ops.any_true(live), live, trips, *kept]

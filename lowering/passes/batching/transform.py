@@ -13,6 +13,7 @@ from tracer.ir import (
     Pass,
     Region,
     Tensor,
+    Trait,
     Value,
     build_region,
     op,
@@ -47,6 +48,8 @@ class Batcher(Pass):
         self.size = size
         self.live: Value | None = None
         """Inside divergent control flow, the mask of the items that are executing."""
+        self.after_read: dict[Value, Callable[[Value], Value]] = {}
+        """For some arrays, what to do to each part that is read of them."""
         self._batched: set[Value] = set()
 
     def apply(self, region: Region, arguments: Sequence[Operand]) -> list[Operand]:
@@ -68,7 +71,10 @@ class Batcher(Pass):
         else:
             results = self._one_by_one(node)
         self._batched.update(node.results)
-        return [results] if isinstance(results, Value) else results
+        results = [results] if isinstance(results, Value) else results
+        if node.op.has(Trait.READ) and node.operands[0] in self.after_read:
+            return list(map(self.after_read[node.operands[0]], results))
+        return results
 
     def visit_region(self, owner: Node, region: Region) -> Region:
         types = [stacked_type(type, self.size) for type in region.parameter_types]
