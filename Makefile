@@ -37,7 +37,7 @@ test-quick: $(VENV)/.installed
 	touch $@
 
 test-oldest: .venv-oldest/.installed
-	.venv-oldest/bin/python -m pytest -q -n 2 tests/tracer/frontend/libraries
+	.venv-oldest/bin/python -m pytest -q -n 2 tests/tracer/frontend/libraries tests/autodiff/solvers
 
 # Installs nothing: uses the environment of `make test` if there is one, else $(PYTHON) as it is.
 test-gpu:
@@ -65,12 +65,13 @@ test-install:
 docs: $(VENV)/.installed
 	$(BIN)/python docs/list_functions.py > docs/functions.md
 
-# Any of torch, autograd and enzyme-ad that is installed in the environment takes part too.
+# Any of torch, autograd, enzyme-ad and diffrax that is installed in the environment takes part too.
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/forms.py
 	$(BIN)/python benchmarks/triangles.py
 	$(BIN)/python benchmarks/by_hand.py
+	$(BIN)/python benchmarks/odes.py
 
 fuzz: $(VENV)/.installed
 	$(BIN)/python -m pytest -q -n 2 tests/system/test_whole_programs.py -k test_random_programs --programs $(PROGRAMS)

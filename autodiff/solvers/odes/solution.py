@@ -55,7 +55,7 @@ def solved(p: Problem, times: Array, capacity: int, *, extrapolates: bool = Fals
     )
     if not (p.may_be_explicit and len(p.y) > _MOST_FOR_A_STIFF_METHOD):
         return solve(p)
-    # A stiff step takes a Jacobian. Give up once the explicit steps have cost as much as those would.
+    # A stiff step takes a Jacobian. Give up once the explicit steps have cost as much.
     first = solve(p._replace(method=RK45, most_attempts=50 * len(p.y)))
     return staging.only_if(first.status == FAILED, lambda _: solve(p), first)
 

@@ -1,0 +1,203 @@
+"""SciPy's root finders and minimisers, against its values and against closed forms."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import optimize
+
+import autodiff as ad
+from tests.support.references import assert_same, wave
+from tests.support.rules import check_rule, interpreted
+
+X = np.array([0.4, 1.1, 0.7])
+T = np.linspace(0, 3, 8)
+
+
+def cubic(t, x):
+    return x[0] * t**3 + t - x[1]
+
+
+def pair(z, x):
+    return z[0] + z[1] ** 3 - x[0], z[1] - x[2] * z[0]
+
+
+def with_its_jacobian(z, x):
+    return pair(z, x), [[1, 3 * z[1] ** 2], [-x[2], 1]]
+
+
+def bracketed(solver):
+    return lambda x: solver(cubic, 0, 5 * x[2], args=(x,), xtol=1e-14)
+
+
+ROOTS = {
+    **{name: bracketed(getattr(optimize, name)) for name in ("brentq", "brenth", "bisect")},
+    **{name: bracketed(getattr(optimize, name)) for name in ("ridder", "toms748")},
+    "newton": lambda x: optimize.newton(
+        lambda e: e - x[0] * math.sin(e) - x[1], x[1], lambda e: 1 - x[0] * math.cos(e), tol=1e-14
+    ),
+    "each": lambda x: optimize.newton(lambda e: e - x[0] * np.sin(e) - T, T + 0.1, tol=1e-14),
+    "complex": lambda x: optimize.newton(lambda z: z * z + x[0] * z + x[1], 1j, tol=1e-14),
+    "root_scalar": lambda x: optimize.root_scalar(cubic, (x,), bracket=[0, 5], xtol=1e-14).root,
+    "with slope": lambda x: (
+        optimize.root_scalar(lambda t: (t**3 - x[0], 3 * t * t), x0=1, fprime=True).root
+    ),
+    "fsolve": lambda x: optimize.fsolve(pair, [1, 1], args=x, xtol=1e-13),
+    "root": lambda x: optimize.root(with_its_jacobian, [1, 1], (x,), jac=True, tol=1e-13).x,
+    "fixed_point": lambda x: optimize.fixed_point(lambda z: np.sqrt(x / (z + 3)), x, xtol=1e-14),
+    "nested": lambda x: optimize.brentq(
+        lambda a: optimize.brentq(cubic, -9, 9, (a * x,), 1e-14) - x[2], 0.1, 9, xtol=1e-14
+    ),
+}
+
+
+@pytest.mark.parametrize("f", ROOTS.values(), ids=ROOTS)
+def test_a_root(f):
+    check_rule(f, X)
+
+
+def bowl(z, x):
+    return np.cosh(z[0] - x[0]) + x[1] * (z[1] - z[0] * x[2]) ** 2
+
+
+def line(t, a, b):
+    return a + b * t
+
+
+def fitted(x):
+    design, data = np.stack([T**0, T * x[2]], 1) / (1 + T[:, None]), np.cos(x[0] * T) / (1 + T)
+    p, (squares,), *_ = np.linalg.lstsq(design, data)
+    return p, np.linalg.inv(design.T @ design) * squares / (len(T) - 2)
+
+
+def misfit(p, x):
+    return (line(T * x[2], *p) - np.cos(x[0] * T)) / (1 + T)
+
+
+def in_a_box(x, **options):
+    bounds = [(None, x[0] / 2), (-1, np.inf)]
+    return optimize.minimize(bowl, [0, 0], (x,), bounds=bounds, **options).x
+
+
+MINIMA = {
+    # SciPy's call, and the same in closed form.
+    "BFGS": (lambda x: optimize.minimize(bowl, [0, 0], x).x, lambda x: x[0] * np.r_[1, x[2]]),
+    "simplex": (
+        lambda x: optimize.fmin(bowl, [1, 1], (x,), disp=False),
+        lambda x: x[0] * np.r_[1, x[2]],
+    ),
+    "value": (
+        lambda x: optimize.minimize(lambda z: z @ z * x[0] + z @ x, x).fun,
+        lambda x: -(x @ x) / (4 * x[0]),
+    ),
+    "bounded": (in_a_box, lambda x: x[0] / 2 * np.r_[1, x[2]]),
+    "scalar": (
+        lambda x: optimize.minimize_scalar(lambda t: np.exp(t) - x[1] * t).x,
+        lambda x: np.log(x[1]),
+    ),
+    "at an end": (
+        lambda x: optimize.minimize_scalar(lambda t: (t - x[1]) ** 2, bounds=(0, x[2])).x,
+        lambda x: x[2],
+    ),
+    "tiny units": (
+        lambda x: (
+            1e9 * optimize.fminbound(lambda t: (1e9 * t - x[0]) ** 2, 0, 1e-6, xtol=1e-18, disp=0)
+        ),
+        lambda x: x[0],
+    ),
+    "least_squares": (
+        lambda x: optimize.least_squares(misfit, [0, 0], args=(x,)).x,
+        lambda x: fitted(x)[0],
+    ),
+    "leastsq": (lambda x: optimize.leastsq(misfit, [0, 0], x)[0], lambda x: fitted(x)[0]),
+    "curve_fit": (
+        lambda x: optimize.curve_fit(line, T * x[2], np.cos(x[0] * T), sigma=1 + T),
+        fitted,
+    ),
+}
+
+
+@pytest.mark.parametrize(("f", "exact"), MINIMA.values(), ids=MINIMA)
+def test_a_minimum(f, exact):
+    def derivatives(g):
+        def loss(x):
+            parts = y if isinstance(y := g(x), tuple) else [y]
+            return sum(np.sum(part * wave(*np.shape(part))) for part in parts)
+
+        return lambda x: (ad.grad(loss)(x), ad.hvp(loss, x, X), ad.pushforward(loss, x)(X))
+
+    assert_same(interpreted(f, X)(X), f(X), 1e-7)
+    assert_same(interpreted(derivatives(f), X)(X), interpreted(derivatives(exact), X)(X), 1e-6)
+
+
+@pytest.mark.parametrize("loss", ["soft_l1", "huber", "cauchy", "arctan"])
+def test_a_robust_loss(loss):
+    def f(x):
+        tight = dict.fromkeys(("xtol", "ftol", "gtol"), 1e-15)
+        fit = optimize.least_squares(misfit, [0, 0], args=(x,), loss=loss, f_scale=0.01, **tight)
+        return fit.cost
+
+    check_rule(f, X, order=1)
+
+
+def test_a_root_in_a_compiled_loop_and_a_batch(compiles):
+    def implicit_euler(k):
+        y = 1.0
+        for _ in range(40):
+            y = optimize.brentq(lambda new: new - y + 0.1 * k * new, 0, 2, xtol=1e-15)  # noqa: B023
+        return y
+
+    for k in (X, 2 * X):
+        assert_same(ad.vmap(ad.grad(implicit_euler))(k), -4 * (1 + 0.1 * k) ** -41)
+    assert compiles() == 1
+
+
+def test_scipys_error_can_be_caught():
+    def f(c):
+        try:
+            return optimize.brentq(lambda t: t * t + c, 0, 5)
+        except ValueError:
+            return 7 * c
+
+    assert (ad.grad(f)(1.0), ad.grad(f)(-4.0)) == pytest.approx((7, -0.25))
+    with pytest.raises(ValueError, match="different signs"):
+        ad.compile(lambda c: optimize.brentq(lambda t: t * t + c, 0, 5))(1.0)
+
+
+def test_a_report_is_scipys():
+    def report(x):
+        _, r = optimize.brentq(cubic, 0, 5, (x,), full_output=True)
+        fit = optimize.minimize(bowl, [0, 0], (x,), "Nelder-Mead")
+        _, info, status, _ = optimize.fsolve(pair, [1, 1], (x,), full_output=True)
+        return r.converged, r.iterations, fit.success, fit.nit, fit.nfev, info["nfev"], status
+
+    assert ad.compile(report)(X) == report(X)
+
+
+FAILING = {
+    "no root": lambda x: optimize.fsolve(lambda z: z**2 + x[0], [1.0])[0],
+    "a jump": lambda x: optimize.brentq(lambda t: t - x[0] + np.sign(t - x[0]), 0, 5),
+    "cut short": lambda x: optimize.minimize(bowl, [3, -3], (x,), options={"maxiter": 1}).x[0],
+    "a valley": lambda x: optimize.least_squares(lambda p: p[0] * p[1] * T - x[0], [1, 2]).x[0],
+    "a kink": lambda x: optimize.minimize_scalar(lambda t: abs(t - x[0])).x,
+}
+
+
+@pytest.mark.parametrize("f", FAILING.values(), ids=FAILING)
+def test_a_failed_solve_has_no_gradient(f):
+    with pytest.raises(ad.DifferentiationError, match="test_optimize"):
+        interpreted(ad.grad(f), X)(X)
+
+
+@pytest.mark.parametrize(
+    ("f", "cause"),
+    [
+        (lambda x: in_a_box(x, constraints={"type": "eq", "fun": sum}), "`constraints`"),
+        (lambda x: in_a_box(x, callback=print), "`callback`"),
+        (lambda x: in_a_box(x, method="BFGS"), "ignores them"),
+        (lambda x: optimize.minimize(bowl, [0, 0], (x,)).hess_inv, "`hess_inv`"),
+    ],
+)
+def test_a_refusal(f, cause):
+    with pytest.raises(ad.TracingError, match=cause):
+        ad.jacobian(f, X)
