@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import warnings
+from types import FunctionType
 from unittest import mock
 
 import numpy as np
@@ -12,6 +13,7 @@ from lowering.passes.optimiser import optimise
 from lowering.runtime.calls import record_call
 from lowering.runtime.signature import Arguments
 from tests.support.references import assert_same, is_float, wave, weighted
+from tracer.frontend import registry
 from tracer.frontend.registry import HOST_CALLS, IMPLEMENTATIONS, METHODS, Implementation
 from tracer.ir import Trait, evaluate
 
@@ -24,7 +26,9 @@ def implementations_reached():
         reached.add(self)
         return call(self, *args)
 
-    with mock.patch.object(Implementation, "__call__", noting):
+    # With the tracer's globals it is not taken for the user's code, which a trial would police.
+    hidden = FunctionType(noting.__code__, vars(registry), closure=noting.__closure__)
+    with mock.patch.object(Implementation, "__call__", hidden):
         yield reached
 
 

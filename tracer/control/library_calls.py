@@ -12,6 +12,7 @@ from typing import Any
 from tracer.base.caching import cached_by_class
 from tracer.base.errors import TracingError, refusals_ignored, refusals_kept, without_a_rule
 from tracer.base.source import calling_frame, treatment_of
+from tracer.control import purity
 from tracer.control.overloads import special
 from tracer.control.stores import note_created
 from tracer.control.syntax.sources import rewritten
@@ -122,6 +123,13 @@ def _call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise without_a_rule(f"`{name}` is compiled code, and gets a traced value.") from error
 
 
+def _needs_vetting(function: Any) -> bool:
+    """A trial may not make this call as it is, but tracing it may show that it has no effect."""
+    if not is_policed() or intercepted_method(function) or purity.is_harmless(function):
+        return False
+    return type(function) in (FunctionType, MethodType)
+
+
 def on_demand(function: Any, otherwise: Function) -> Function:
     """`otherwise` calls `function` as it is."""
     if not is_policed() and _is_compiled(function):
@@ -130,7 +138,7 @@ def on_demand(function: Any, otherwise: Function) -> Function:
         return otherwise
 
     def chosen(*args: Any, **kwargs: Any) -> Any:
-        if not holds_traced(function, args, kwargs):
+        if not (holds_traced(function, args, kwargs) or _needs_vetting(function)):
             return otherwise(*args, **kwargs)
         intercept_libraries()
         if treatment_of(calling_frame().f_globals).is_entered_on_demand:

@@ -11,6 +11,7 @@ import inspect
 import itertools
 import math
 import operator
+import typing
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
 from types import FunctionType, MethodType, ModuleType
@@ -57,6 +58,7 @@ _PURE |= _ids(operator.add, operator.sub, operator.mul, operator.truediv, operat
 _PURE |= _ids(np.dtype, np.errstate, np.finfo, np.iinfo, np.isscalar, np.issubdtype, np.ix_)
 _PURE |= _ids(ascii, format, repr, str, itertools.count, np.ndenumerate, math.prod)
 _PURE |= _ids(np.ndindex, np.diag_indices, np.tril_indices, np.triu_indices, np.broadcast_shapes)
+_PURE |= _ids(operator.index, typing.cast, np.ma.isMaskedArray)
 _READING_METHODS: dict[type, Collection[str]] = {
     **dict.fromkeys(
         (dict, defaultdict, OrderedDict), frozenset({"get", "items", "keys", "values"})
@@ -86,10 +88,16 @@ def _is_declared_harmless(function: Any) -> bool:
     return any(id(x.__wrapped__ if type(x) is MethodWrapper else x) in HARMLESS for x in plain)
 
 
+def _is_a_namespace_test(function: Any) -> bool:
+    """As `is_numpy_namespace` is, behind a cache that hides its Python."""
+    module, name = (str(getattr(function, x, "")) for x in ("__module__", "__name__"))
+    return "array_api_compat" in module and name.startswith(("is_", "_is"))
+
+
 def _is_pure(function: Any) -> bool:
     if is_always_pure(function) or _is_record(function) or is_intercepted(function):
         return True
-    if only_reads(function):
+    if only_reads(function) or _is_a_namespace_test(function):
         return True
     if isinstance(function, np.ufunc):
         return not all("O" in types for types in function.types)  # else it calls a function
@@ -116,8 +124,12 @@ def shows_nothing(function: Any) -> bool:
     return _is_pure(function) or _is_ours(function)
 
 
+def is_harmless(function: Any) -> bool:
+    return _is_pure(function) or _is_ours(function) or _is_declared_harmless(function)
+
+
 def require_pure(function: Any) -> None:
-    if not (_is_pure(function) or _is_ours(function) or _is_declared_harmless(function)):
+    if not is_harmless(function):
         raise CannotRoll(f"it calls `{getattr(function, '__name__', type(function).__name__)}`")
 
 

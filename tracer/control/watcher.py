@@ -22,6 +22,7 @@ from tracer.recording.trace import active_trial, is_policed
 
 _STORES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF"})
 _CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
+_GENERATED = frozenset({"__init__", "__new__", "__setattr__", "<lambda>"})
 _COMPREHENSIONS = frozenset({"<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>"})
 _EFFECTS = (
     _STORES
@@ -48,7 +49,7 @@ def _may_have_effects(frame: FrameType) -> bool:
     is_from_the_user = caller is not None and treatment_of(caller.f_globals).is_policed
     if treatment_of(names).is_policed:
         # What `dataclass` and `namedtuple` generate only fills the new object.
-        is_generated = code.co_filename == "<string>" and code.co_name in ("__init__", "<lambda>")
+        is_generated = code.co_filename == "<string>" and code.co_name in _GENERATED
         if bytecode.is_rewritten(code) or (is_generated and not is_from_the_user):
             return False
         if code.co_name in _COMPREHENSIONS:  # the code around it has vetted what it runs over

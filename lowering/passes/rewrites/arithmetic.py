@@ -180,6 +180,9 @@ def square_of_a_length(a: Value, b: Value) -> Value | None:
             return x * x + y * y
         case Node(ops.sqrt, [total]) if _is_sum_of_squares(total):
             return total
+        case Node(ops.multiply, [Value(producer=Node(ops.sqrt, [total])), scale]):
+            if _is_sum_of_squares(total):  # as in a norm that guards against overflow
+                return total * scale * scale
     return None
 
 

@@ -203,6 +203,12 @@ def poly(seq_of_zeros: Array) -> Any:
     return p.real.copy() if is_real else p
 
 
+def real_if_known(found: Array, p: Array) -> Array:
+    """The roots of a real polynomial have a real dtype if they all lie on the real line."""
+    is_real = p.dtype.kind != "c" and holds_for_certain(found.imag == 0, "the dtype of the roots")
+    return found.real if is_real else found
+
+
 @implements(np.roots, on_host=True)
 def roots(p: Raw) -> Array:
     if type(p) in (list, tuple) and (zeros := _written_zeros(p[::-1])):
@@ -218,4 +224,4 @@ def roots(p: Raw) -> Array:
     ranks, shift = np.arange(len(top)), np.sum(np.cumsum(p[::-1] != 0) == 0)
     for axis in (0, 1):
         companion = np.take(companion, ranks - shift, axis, mode="wrap")
-    return np.take(np.linalg.eigvals(companion), ranks + shift, mode="wrap")
+    return real_if_known(np.take(np.linalg.eigvals(companion), ranks + shift, mode="wrap"), p)

@@ -15,7 +15,12 @@ from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.frontend import dispatch
 from tracer.frontend.numpy.bases import BASES, POWERS, Basis
 from tracer.frontend.numpy.fitting import default_cutoff, least_squares, require_samples
-from tracer.frontend.numpy.polynomials import of_true_degree, trace_operators, trimmed
+from tracer.frontend.numpy.polynomials import (
+    of_true_degree,
+    real_if_known,
+    trace_operators,
+    trimmed,
+)
 from tracer.frontend.registry import (
     Array,
     Function,
@@ -206,14 +211,32 @@ def _fit(basis: Basis) -> Function:
     return fit
 
 
-def _implement_by_true_degree(function: Function, *, on_host: bool) -> None:
-    """NumPy's own code will do, once the last coefficient is not zero."""
-
-    @implements(function, returns=Returns.EXACT, on_host=on_host)
-    def by_true_degree(c: Array) -> Any:
+@_for_each_basis("companion", returns=Returns.EXACT)
+def _companion(basis: Basis) -> Function:
+    def companion(c: Array) -> Any:
+        """NumPy's own code will do, once the last coefficient is not zero."""
         if c.ndim != 1 or len(exact := of_true_degree(c[::-1])) == len(c):
             return NotImplemented
-        return dispatch.call(function, (exact[::-1],), {})
+        return dispatch.call(basis.function("companion"), (exact[::-1],), {})
+
+    return companion
+
+
+@_for_each_basis("roots", on_host=True)
+def _roots(basis: Basis) -> Function:
+    def roots(c: Raw) -> Array:
+        (c,) = as_series([c])
+        if len(c := of_true_degree(c[::-1])[::-1]) < 2:
+            return np.array([], c.dtype)
+        matrix = dispatch.call(basis.function("companion"), (c,), {})
+        if len(c) == 2:
+            return matrix[0]
+        found = np.sort(np.linalg.eigvals(matrix if basis is POWERS else np.flip(matrix)))
+        # From NumPy 2.5 on, only some bases give real roots a real dtype.
+        is_narrowed = basis.function("roots")([-9, 0, 1]).dtype.kind == "f"
+        return real_if_known(found, c) if is_narrowed else found
+
+    return roots
 
 
 def _implement_conversion(function: Function, source: Basis, target: Basis) -> None:
@@ -225,8 +248,6 @@ def _implement_conversion(function: Function, source: Basis, target: Basis) -> N
 
 
 for _basis in BASES:
-    _implement_by_true_degree(_basis.function("roots"), on_host=True)
-    _implement_by_true_degree(_basis.function("companion"), on_host=False)
     if _basis is not POWERS:
         _implement_conversion(_basis.function("2poly"), _basis, POWERS)
         _implement_conversion(getattr(_basis.module, f"poly2{_basis.prefix}"), POWERS, _basis)

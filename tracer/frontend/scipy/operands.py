@@ -1,11 +1,13 @@
-"""Conversions and checks that the interpolators and the geometry have in common."""
+"""The conversions and checks that the rules for SciPy's modules have in common."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import scipy
 
 from tracer import ops
 from tracer.arrays.alignment import elementwise
@@ -14,6 +16,8 @@ from tracer.arrays.traced import fresh
 from tracer.frontend.registry import Array
 from tracer.ir import Tensor
 from tracer.recording.trace import current_scope, raise_if
+
+VERSION = tuple(map(int, scipy.__version__.split(".")[:2]))
 
 
 def doubles(x: Any) -> Array:
@@ -24,20 +28,31 @@ def doubles(x: Any) -> Array:
 
 def reject(failed: Any, cause: str, error: type[Exception] = ValueError) -> None:
     """Raise if `failed` is true anywhere: at once if that is known, else when the program runs."""
-    if not (flags := as_array(failed)).is_known:
-        raise_if(as_value(flags), error, cause)
-    elif flags.known().any():
+    if not (anywhere := as_array(np.any(failed))).is_known:
+        raise_if(as_value(anywhere), error, cause)
+    elif anywhere.known():
         raise error(cause)
+
+
+def require_finite(check_finite: bool, *arrays: Array) -> None:
+    for a in arrays if check_finite else ():
+        if a is not None:
+            reject(~np.isfinite(a), "array must not contain infs or NaNs")
 
 
 def held(x: Array) -> Array:
     """`x`, without a derivative."""
-    return x if as_array(x).is_known else elementwise(ops.stop_gradient, x)
+    return x if as_array(x).is_known else elementwise(ops.stop_gradient, as_array(x))
 
 
 def corrected(x: Array, value: Array) -> Array:
     """`value`, with the derivatives of `x`, from which it differs by an error."""
     return held(value) + (x - held(x))
+
+
+def horner(coefficients: Iterable[Any], x: Array) -> Array:
+    """The highest power comes first."""
+    return functools.reduce(lambda total, term: total * x + term, coefficients)
 
 
 def from_host(function: Callable[..., Any], like: Tensor, *arrays: Array) -> Array:

@@ -7,13 +7,12 @@ from scipy.cluster import vq
 
 from tracer.arrays.conversion import result_type
 from tracer.frontend.registry import Array, implements
-from tracer.frontend.scipy.operands import reject
+from tracer.frontend.scipy.operands import require_finite
 
 
 @implements(vq.vq)
 def quantise(obs: Array, code_book: Array, check_finite: bool = True) -> tuple[Array, Array]:
-    for array in (obs, code_book) if check_finite else ():
-        reject(~np.isfinite(array), "array must not contain infs or NaNs")
+    require_finite(check_finite, obs, code_book)
     if obs.ndim not in (1, 2) or obs.shape[1:] != code_book.shape[1:]:
         raise ValueError("Observation and code_book should have the same rank and features")
     dtype = result_type(obs, code_book, 1.0)
@@ -24,7 +23,6 @@ def quantise(obs: Array, code_book: Array, check_finite: bool = True) -> tuple[A
 
 @implements(vq.whiten)
 def whiten(obs: Array, check_finite: bool | None = None) -> Array:
-    if check_finite is None or check_finite:
-        reject(~np.isfinite(obs), "array must not contain infs or NaNs")
+    require_finite(check_finite is None or check_finite, obs)
     variance = np.var(obs, 0)
     return obs / np.sqrt(np.where(variance == 0, 1, variance))

@@ -9,7 +9,8 @@ from scipy import integrate, special
 
 from tracer.arrays.conversion import as_array
 from tracer.frontend.registry import Array, Operand, Raw, Returns, implements
-from tracer.frontend.scipy.refusing import refuse_where
+from tracer.frontend.scipy.operands import reject
+from tracer.frontend.scipy.precision import in_dtypes_of
 from tracer.recording.trace import prepared
 
 
@@ -46,12 +47,9 @@ def _under_parabola(near: Array, middle: Array, far: Array, h: Array, beyond: Ar
 
 
 @implements(integrate.trapezoid)
+@in_dtypes_of(integrate.trapezoid)
 def trapezoid(y: Array, x: Array = None, dx: Operand = 1.0, axis: int = -1) -> Array:
-    area = np.trapezoid(y, x, dx, axis)
-    if area.dtype == y.dtype or area.dtype.kind != y.dtype.kind:
-        return area
-    # Whether wider points make the result wider depends on SciPy's version.
-    return area.astype(integrate.trapezoid(np.ones(2, y.dtype), np.ones(2, area.dtype)).dtype)
+    return np.trapezoid(y, x, dx, axis)
 
 
 @implements(integrate.cumulative_trapezoid, returns=Returns.NEW_ANY_ORDER)
@@ -61,13 +59,14 @@ def cumulative_trapezoid(
     if not y.shape[axis]:
         raise ValueError("at least one point is required along the axis")
     if initial is not None:
-        refuse_where(initial != 0, "`initial` must be None or 0")
+        reject(initial != 0, "`initial` must be None or 0")
     parts = _trapezoids(*_rows_and_steps(y, x, dx, axis))
     sums = np.cumulative_sum(parts, axis=-1, include_initial=initial is not None)
     return np.moveaxis(sums, -1, axis)
 
 
 @implements(integrate.simpson)
+@in_dtypes_of(integrate.simpson)
 def simpson(y: Array, x: Array = None, *, dx: Operand = 1.0, axis: int = -1) -> Array:
     y, h = _rows_and_steps(y, x, dx, axis)
     n = y.shape[-1]
@@ -76,8 +75,7 @@ def simpson(y: Array, x: Array = None, *, dx: Operand = 1.0, axis: int = -1) -> 
     end = n - 2 + n % 2
     left, middle, right = (y[..., i : end + i - 1 : 2] for i in range(3))
     if x is None:
-        whole = np.sum(left + 4.0 * middle + right, -1)
-        whole = (whole * (h / 3.0)).astype(whole.dtype)
+        whole = np.sum(left + 4.0 * middle + right, -1) * (h / 3.0)
         last = before = as_array(h).astype(float)
     else:
         h = h.astype(float)
@@ -87,13 +85,11 @@ def simpson(y: Array, x: Array = None, *, dx: Operand = 1.0, axis: int = -1) -> 
         last, before = (None, None) if n % 2 else (h[..., -1], h[..., -2])
     if n % 2:
         return whole
-    rest = _under_parabola(y[..., -1], y[..., -2], y[..., -3], last, before)
-    # Whether the last interval makes the result wider depends on SciPy's version.
-    sample = np.ones((*[1] * (y.ndim - 1), 4), whole.dtype)
-    return (whole + rest).astype(integrate.simpson(sample).dtype)
+    return whole + _under_parabola(y[..., -1], y[..., -2], y[..., -3], last, before)
 
 
 @implements(integrate.cumulative_simpson, returns=Returns.NEW_ANY_ORDER)
+@in_dtypes_of(integrate.cumulative_simpson)
 def cumulative_simpson(
     y: Array, *, x: Array = None, dx: Operand = 1.0, axis: int = -1, initial: Array = None
 ) -> Array:
@@ -104,7 +100,7 @@ def cumulative_simpson(
     else:
         h = as_array(h).astype(np.result_type(as_array(h).dtype, 1.0))
         if x is not None:
-            refuse_where(h <= 0, "x must be strictly increasing")
+            reject(h <= 0, "x must be strictly increasing")
         h = np.broadcast_to(h, (*h.shape[:-1], n - 1))
         # The two intervals of a pair share a parabola. One that is left over looks back.
         index = np.arange(n - 1)
@@ -139,6 +135,6 @@ def romb(y: Array, dx: Operand = 1.0, axis: int = -1) -> Array:
 @implements(integrate.fixed_quad)
 def fixed_quad(func: Raw, a: Operand, b: Operand, args: Raw = (), n: int = 5) -> Any:
     nodes, weights = special.roots_legendre(n)
-    refuse_where(np.isinf(a) | np.isinf(b), "Gaussian quadrature needs finite limits")
+    reject(np.isinf(a) | np.isinf(b), "Gaussian quadrature needs finite limits")
     values = prepared(func)((b - a) * (nodes + 1) / 2.0 + a, *args)
     return (b - a) / 2.0 * np.sum(weights * as_array(values), axis=-1), None

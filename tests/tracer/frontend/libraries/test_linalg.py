@@ -21,7 +21,7 @@ from tests.support.references import (
     weighted,
 )
 from tests.support.rules import check_rule, interpreted, registered_by
-from tracer.frontend.scipy.linalg.arguments import VERSION
+from tracer.frontend.scipy.operands import VERSION
 
 EYE = np.eye(3)
 INPUTS = {
@@ -71,7 +71,7 @@ svd(tall, False, lapack_driver="gesvd"); np.where(issymmetric(H(a)) & ~ishermiti
 solve(z, u, assume_a="pos"); solve(z, a, True, assume_a="her"); solve(z, w, assume_a="sym")
 solve(a, u, assume_a="upper triangular"); solve(a, b, transposed=True); solve(t, u)
 solve(a, u, assume_a="diagonal"); solve(a, u, assume_a="tridiagonal"); inv(y)
-solve_triangular(z, u, "C"); cho_solve(cho_factor(z), u); cholesky(b, lower=True)
+solve_triangular(z, u, "C"); cho_solve(cho_factor(z), u); cholesky(b, lower=True); cho_factor(b)[0]
 lu(y); lu(tall, permute_l=True); lu(wide, p_indices=True); lu_solve(lu_factor(y), u, trans=2)
 lu_solve(FACTORS, u); lu_solve(FACTORS, y, 1); det(y); w / norm(w); a / norm(a, 1)
 pinv(tall, atol=0.9, return_rank=True); pinvh(y, lower=False); lstsq(tall, band[:, :2]); lstsq(tall.T, u)
@@ -329,3 +329,13 @@ def test_bad_input_raises_as_in_the_library(error, expression):
 def test_a_complex_root_is_not_dropped_under_compile():
     with pytest.raises(ValueError, match="give it a complex matrix"):
         run(sl.sqrtm, -EYE)
+
+
+def test_the_squared_norm_has_its_curvature_at_zero():
+    assert_same(run(lambda x: ad.hessian(lambda x: sl.norm(x) ** 2, x), np.zeros(3)), 2 * EYE)
+
+
+def test_the_norm_of_a_vector_is_a_python_float_that_does_not_overflow():
+    for x in (np.float32([3e30, 4e30]), np.array([3e-200, 4e-200])):
+        assert run(sl.norm, x) == pytest.approx(sl.norm(x), rel=1e-6, abs=0)
+        assert type(run(sl.norm, x)) is type(sl.norm(x))

@@ -25,6 +25,7 @@ from tests.support.labelled import (
 )
 from tests.support.references import wave
 from tests.support.rules import check_rule, interpreted
+from tracer.frontend.labelled.pandas.stand_ins import COPIES_ON_WRITE
 
 pd = pytest.importorskip("pandas")
 
@@ -51,7 +52,8 @@ def new_columns(x):
     alias = d
     d["p"] = x[0] * d.t + x[1]
     d.insert(0, "r", d.y - d.p)
-    d["t"] *= x[2]
+    if COPIES_ON_WRITE:  # or else it would write through a view, which is refused
+        d["t"] *= x[2]
     del d["n"]
     return alias
 
@@ -262,7 +264,7 @@ def summed_in_a_loop(x):
 def carried(x):
     r = U
     for _ in range(20):
-        r = np.sin(r * x[0]) + U * r.mean()
+        r = np.sin(r * x[0]) + 0.1 * U * r.mean()
     return r.sum()
 
 

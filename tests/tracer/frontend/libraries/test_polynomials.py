@@ -123,3 +123,12 @@ def test_series_in_a_compiled_loop_under_vmap():
     rows = np.stack([C, -C])
     assert_same(ad.compile(ad.vmap(f))(rows), np.array([f(c) for c in rows]))
     assert ad.code_hlo(f, C, optimize=False).count("stablehlo.sine") == 1
+
+
+def test_real_roots_have_numpys_dtype_outside_compile():
+    def f(c):
+        return [np.roots(c), *(basis.function("roots")(c) for basis in BASES)]
+
+    c = np.array([-9.0, 0.5, 1.0])
+    with ad.with_config(overlay_zygote_calls=False):
+        assert_same(ad.pullback(f, c)[0], f(c))

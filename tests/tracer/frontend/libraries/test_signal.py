@@ -33,7 +33,7 @@ def case(function, *args, **options):
 
     def f(*values):
         now = given | dict(zip(traced, values, strict=True))
-        return function(*(now.pop(i) for i in range(len(args))), **now)
+        return function(*[now[i] for i in range(len(args))], **{key: now[key] for key in options})
 
     return pytest.param(f, [given[key] for key in traced], id=function.__name__)
 
@@ -86,6 +86,7 @@ OTHERS = [
     case(signal.lfilter, X, 2.0, IMAGE, 0, wave(6, 5)),
     case(signal.lfilter_zi, B, A),
     case(signal.filtfilt, B, A, X, padlen=2),
+    case(signal.filtfilt, B, A, X, method="gust"),
     case(with_sections(signal.sosfilt), FREE, IMAGE, 0, wave(2, 2, 5)),
     case(signal.sosfilt_zi, SOS),
     case(with_sections(signal.sosfiltfilt), FREE, LONG),
@@ -142,6 +143,7 @@ OTHERS = [
     case(ndimage.center_of_mass, IMAGE + 1, LABELS, [2, 1]),
     *(case(f, IMAGE, LABELS) for f in (ndimage.sum, ndimage.sum_labels, ndimage.variance)),
     *(case(f, IMAGE, LABELS, [2, 0]) for f in (ndimage.mean, ndimage.standard_deviation)),
+    case(signal.sawtooth, X),
     case(integrate.trapezoid, IMAGE, TIMES[:4], axis=0),
     case(integrate.cumulative_trapezoid, X, TIMES, initial=0),
     case(integrate.simpson, IMAGE, dx=0.3),
@@ -232,6 +234,14 @@ def test_types(f, args):
     assert_value(f, args)
 
 
+def test_integrals_of_single_precision_have_scipys_dtype():
+    def f(y, x):
+        return integrate.simpson(y, x=x), integrate.cumulative_simpson(y, dx=0.3)
+
+    args = np.float32(X[:6]), np.float32(TIMES[:6])
+    assert_same(interpreted(f, *args)(*args), f(*args), 1e-6)
+
+
 def test_compiled():
     def f(image, a, sigma):
         rows = signal.lfilter(B, a, signal.convolve2d(image, wave(4, 3), "same"))
@@ -320,7 +330,7 @@ def test_bad_input_raises_as_in_scipy(f, error):
     [
         lambda x: ndimage.rotate(IMAGE, x[0]),
         lambda x: ndimage.gaussian_filter(LABELS, x[0]),
-        lambda x: signal.filtfilt(B, A, x, method="gust"),
+        lambda x: signal.sepfir2d(IMAGE, x, x),
     ],
 )
 def test_refusals(f):

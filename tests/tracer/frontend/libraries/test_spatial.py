@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from scipy.spatial.transform import Rotation, Slerp
 
 import autodiff as ad
-from tests.support.references import assert_same, finite_differences
+from tests.support.references import assert_same, check, finite_differences, wave
 from tests.support.rules import check_rule, implementations_reached, interpreted, registered_by
 
 RNG = np.random.default_rng(0)
@@ -204,3 +204,24 @@ def test_a_rotation_in_a_compiled_loop():
 
     found = ad.compile(ad.grad(f))(V)
     np.testing.assert_allclose(found, finite_differences(f, (V,))[0], 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
+def test_a_list_of_neighbours_from_traced_points():
+    def energy(x):
+        i, j = spatial.KDTree(x).query_pairs(1.0, output_type="ndarray").T
+        return np.sum((x[i] - x[j]) ** 4) + x[spatial.cKDTree(x).query_ball_point(x[0], 1)].sum()
+
+    check(energy, wave(8, 3))
+
+
+def test_distances_in_single_precision():
+    def f(u, v, weights):
+        return (
+            distance.euclidean(u, v),
+            distance.mahalanobis(u, v, weights),
+            distance.canberra(u, v),
+        )
+
+    args = [x.astype(np.float32) for x in (wave(3), wave(3, phase=1), np.eye(3))]
+    assert_same(interpreted(f, *args)(*args), f(*args), 1e-6)

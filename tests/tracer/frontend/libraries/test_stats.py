@@ -11,6 +11,7 @@ import autodiff as ad
 from tests.support.references import assert_gradients, assert_same, wave, weighted
 from tests.support.rules import check_rule, implementations_reached, interpreted, registered_by
 from tracer.frontend.loading import load_rules
+from tracer.frontend.scipy.operands import VERSION
 
 inf, nan = np.inf, np.nan
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::FutureWarning")
@@ -114,7 +115,8 @@ def test_the_table_of_shapes_is_whole():
         ("lognorm", [[0.5, 0]]),
         ("genpareto", [[0, 0.5, -0.5, -1, inf]]),
         ("truncnorm", [[-inf, 0, 2], [1, inf, 1]]),
-        ("binom", [[3, 3, 3, 2.5], [0, 0.4, 1, 0.4]]),
+        # Older versions overlook an invalid shape at the quantile 0.
+        ("binom", [[3, 3, 3, 2.5 if VERSION >= (1, 17) else 2], [0, 0.4, 1, 0.4]]),
     ],
 )
 def test_ends_and_invalid_parameters(name, shapes):
@@ -200,6 +202,7 @@ CALLS = {
     "frozen outside": (lambda x: FROZEN.logpdf(x), V),
     "summaries": (lambda s: [(d := stats.lognorm(s, 1, s)).std(), d.median(), *d.interval(0.9)], 0.4),
     "stats": (lambda a: (*stats.gamma.stats(a, 0, a, "mvsk"), stats.gamma.moment(3, a, a)), 1.3),
+    "higher moments": (lambda df: stats.t.stats(df, moments="sk"), 6.5),
     "support": (lambda a: stats.truncnorm.support(-a, a, a, a), 1.3),
     "nnlf": (lambda t: (stats.gamma.nnlf(t, V), stats.expon.nnlf(9 * t[1:], V)), P),
     "rvs": (lambda a: stats.lognorm.rvs(a, a, scale=a, size=(2, 3), random_state=1), 0.4),
@@ -341,3 +344,34 @@ def test_draws_are_new_in_each_trip_and_each_call():
 
     compiled, plain = ad.compile(walk(np.random.default_rng(0))), walk(np.random.default_rng(0))
     np.testing.assert_allclose([compiled(2.0), compiled(2.0)], [plain(2.0), plain(2.0)])
+
+
+def test_calls_on_constants_stay_in_a_compiled_branch():
+    def f(x):
+        if x[0] > 0:
+            weights = stats.norm(1, 2).pdf(W) * stats.poisson.pmf(1, W) * stats.gamma.std(x[1])
+            return stats.pearsonr(x, weights).statistic + stats.linregress(W, x).slope
+        return x[1]
+
+    check_rule(f, V, order=1)
+
+
+def test_draws_on_constants_are_not_taken_for_constants():
+    def walk(rng):
+        def f(x):
+            for _ in range(3):
+                x = 2 * x + mvn.rvs(P, random_state=rng)[0] + FROZEN.rvs(random_state=rng)
+            return x
+
+        return f
+
+    with warnings.catch_warnings(action="ignore"):
+        value, _ = ad.withgradient(walk(np.random.default_rng(0)), 1.0)
+    assert value == pytest.approx(walk(np.random.default_rng(0))(1.0))
+
+
+@pytest.mark.parametrize("name", ["linregress", "shape", "moment", "describe", "spread"])
+def test_dtypes_for_single_precision(name):
+    f, *args = CALLS[name]
+    args = [x.astype(np.float32) for x in args]
+    assert_same(interpreted(f, *args)(*args), f(*args), 1e-4)

@@ -30,7 +30,7 @@ _MOVING = (
     *("set_axis", "set_index", "sort_index", "squeeze", "stack", "swaplevel", "tail", "take"),
     *("to_frame", "transpose", "truncate", "unstack", "xs"),
 )
-_COPYING = {"copy", "repeat", "take"}
+_COPYING = {"copy", "drop", "melt", "rename", "repeat", "reset_index", "set_axis", "take"}
 
 
 def as_key(key: Any, x: Any) -> Any:
@@ -51,7 +51,8 @@ def _moving(name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
     if name == "select_dtypes":  # references have a dtype of their own
         return x[x._sketch.select_dtypes(*args, **kwargs).columns]
     args, kwargs = constant((args, kwargs), f"an argument of `{name}`")
-    is_deep = name in _COPYING and args != (False,) and kwargs.get("deep", True)
+    is_shallow = any(flag is False for flag in (*args, kwargs.get("deep"), kwargs.get("copy")))
+    is_deep = name in _COPYING and not is_shallow
     return (moved if is_deep else _viewed)(lambda y: getattr(y, name)(*args, **kwargs), x)
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tracer.arrays.conversion import as_array
 from tracer.frontend.registry import Array
-from tracer.frontend.scipy.operands import reject
+from tracer.frontend.scipy.operands import horner, reject
 
 Spline = tuple[Array, Array, int]
 Stencil = tuple[Array, Array]
@@ -22,9 +21,9 @@ def padded(x: Array, ndim: int) -> Array:
     return x.reshape(x.shape + (1,) * (ndim - x.ndim))
 
 
-def horner(c: Array, x: Array) -> Array:
-    x = padded(x, c.ndim - 1)
-    return functools.reduce(lambda total, term: total * x + term, c)
+def power_sum(c: Array, x: Array) -> Array:
+    """The axes of `x` are the first of each coefficient's."""
+    return horner(c, padded(x, c.ndim - 1))
 
 
 def interval_of(x: Array, breaks: Array) -> Array:

@@ -15,9 +15,7 @@ from tracer.frontend.registry import Array, Raw, Returns, implements, implements
 from tracer.frontend.scipy.interpolate import basis, collocation, fields
 from tracer.frontend.scipy.interpolate.basis import Spline, padded
 from tracer.frontend.scipy.interpolate.collocation import Conditions
-from tracer.frontend.scipy.operands import doubles, reject
-
-_NAMED_ENDS = {"clamped": 1, "natural": 2}
+from tracer.frontend.scipy.operands import doubles, reject, require_finite
 
 
 def assemble(spline: Spline, extrapolate: Any = True, axis: int = 0, self: Any = None) -> Any:
@@ -79,9 +77,9 @@ def integrate(self: Any, a: Array, b: Array, extrapolate: Any = None) -> Array:
 
 def _conditions(end: Any, y: Array, k: int) -> Conditions:
     if isinstance(end, str):
-        if end not in _NAMED_ENDS:
+        if end not in collocation.NAMED_ENDS:
             raise ValueError(f"Unknown boundary condition: {end}")
-        end = [(_NAMED_ENDS[end], np.zeros(y.shape[1:]))]
+        end = [(collocation.NAMED_ENDS[end], np.zeros(y.shape[1:]))]
     conditions = [(int(order), doubles(value)) for order, value in end or ()]
     if not all(0 <= order <= k for order, _ in conditions):
         raise ValueError(f"the order of a derivative at an end must be from 0 to {k}")
@@ -93,8 +91,7 @@ def samples(x: Array, y: Array, axis: int = 0, check_finite: bool = False) -> tu
     x, y = doubles(x), np.moveaxis(doubles(y), axis, 0)
     if x.shape != y.shape[:1]:
         raise ValueError(f"Shapes of x {x.shape} and y {y.shape} are incompatible")
-    for array in (x, y) if check_finite else ():
-        reject(~np.isfinite(array), "Array must not contain infs or nans.")
+    require_finite(check_finite, x, y)
     reject(np.diff(x) <= 0, "Expect x to be a 1D strictly increasing sequence.")
     return x, y
 
@@ -136,8 +133,7 @@ def least_squares(x: Array, y: Array, t: Array, k: int, w: Array, check_finite: 
     w = doubles(np.ones(x.shape) if w is None else w)
     if not x.shape == w.shape == y.shape[:1] or len(x) <= k:
         raise ValueError(f"x, y and w must have the same length, of at least {k + 1}")
-    for array in (x, y, w) if check_finite else ():
-        reject(~np.isfinite(array), "Array must not contain infs or nans.")
+    require_finite(check_finite, x, y, w)
     _require_knots(t, k)
     reject(np.diff(x) < 0, "Expect x to be a 1D non-decreasing sequence.")
     reject(basis.is_outside(x, t[k], t[-k]), "`x` is out of the bounds of the knots")

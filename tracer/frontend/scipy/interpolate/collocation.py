@@ -17,6 +17,8 @@ from tracer.frontend.scipy.operands import reject
 
 Conditions = Sequence[tuple[int, Array]]
 """The order and the value of each derivative that is given at one end."""
+NAMED_ENDS = {"clamped": 1, "natural": 2}
+"""The order of the derivative that vanishes."""
 
 
 def solve_bands(bands: Array, right: Array) -> Array:

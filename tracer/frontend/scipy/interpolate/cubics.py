@@ -11,10 +11,8 @@ from tracer.arrays.conversion import as_array
 from tracer.frontend.registry import Array, Raw, implements_method
 from tracer.frontend.scipy.interpolate import collocation, piecewise
 from tracer.frontend.scipy.interpolate.basis import padded
+from tracer.frontend.scipy.interpolate.collocation import NAMED_ENDS
 from tracer.frontend.scipy.operands import doubles, reject
-
-_NAMED_ENDS = {"clamped": 1, "natural": 2}
-"""The order of the derivative that vanishes."""
 
 
 def _samples(x: Array, y: Array, axis: int, *, must_be_real: bool = False) -> tuple[Array, Array]:
@@ -65,9 +63,9 @@ def _end_row(end: Any, h: Array, m: Array, inwards: int) -> tuple[Any, Any, Arra
             return 1.0, 0.0, m[0]
         both = h[0] + h[1]
         return h[1], both, ((h[0] + 2 * both) * h[1] * m[0] + h[0] * h[0] * m[1]) / both
-    if isinstance(end, str) and end not in _NAMED_ENDS:
+    if isinstance(end, str) and end not in NAMED_ENDS:
         raise ValueError(f"bc_type={end} is not allowed here.")
-    order, value = (_NAMED_ENDS[end], np.zeros(m.shape[1:])) if isinstance(end, str) else end
+    order, value = (NAMED_ENDS[end], np.zeros(m.shape[1:])) if isinstance(end, str) else end
     if order not in (1, 2) or (value := doubles(value)).shape != m.shape[1:]:
         raise ValueError(f"an end needs a derivative of order 1 or 2 and of shape {m.shape[1:]}")
     return (1.0, 0.0, value) if order == 1 else (2.0, 1.0, 3 * m[0] - inwards * value * h[0] / 2)

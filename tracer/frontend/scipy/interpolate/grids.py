@@ -117,7 +117,7 @@ def _monotone(grid: Sequence[Array], values: Array, xs: Sequence[Array]) -> Arra
         slopes = cubics.monotone_slopes(*cubics.secants(points, y))
         first = basis.interval_of(x, points)
         c = cubics.hermite_coefficients(points, y, slopes)[:, first, lanes]
-        values, lanes = basis.horner(c, x - points[first]), np.arange(len(x))
+        values, lanes = basis.power_sum(c, x - points[first]), np.arange(len(x))
     return values
 
 

@@ -10,7 +10,7 @@ from scipy.interpolate import PPoly
 
 from tracer.frontend.registry import Array, implements_method
 from tracer.frontend.scipy.interpolate import basis, fields
-from tracer.frontend.scipy.interpolate.basis import horner, padded
+from tracer.frontend.scipy.interpolate.basis import padded, power_sum
 from tracer.frontend.scipy.operands import doubles, reject
 
 
@@ -48,7 +48,7 @@ def _values_at(c: Array, breaks: Array, x: Array, extrapolate: Any = True) -> Ar
     if extrapolate == "periodic":
         x = basis.wrapped(x, breaks[0], breaks[-1])
     piece, is_outside = _piece_of(x, breaks)
-    values = horner(c[:, piece], x - breaks[piece])
+    values = power_sum(c[:, piece], x - breaks[piece])
     is_undefined = np.isnan(x) if extrapolate else np.isnan(x) | is_outside
     return np.where(padded(is_undefined, values.ndim), np.nan, values)
 
@@ -76,7 +76,7 @@ def derivative(self: Any, nu: int = 1) -> Any:
     c, breaks = _parts(self)
     for _ in range(-nu):
         c = _from_each_break(c)
-        areas = horner(c, np.diff(breaks))
+        areas = power_sum(c, np.diff(breaks))
         c[-1, 1:] = np.cumsum(areas[:-1], 0)
     extrapolate = False if nu < 0 and self.extrapolate == "periodic" else self.extrapolate
     c = _differentiated(c, max(nu, 0))
@@ -92,7 +92,7 @@ def antiderivative(self: Any, nu: int = 1) -> Any:
 def integrate(self: Any, a: Array, b: Array, extrapolate: Any = None) -> Array:
     c, breaks = _parts(self)
     c, pieces = _from_each_break(c), np.arange(len(breaks) - 1)
-    areas = horner(c, np.diff(breaks))
+    areas = power_sum(c, np.diff(breaks))
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
 
     def between(a: Array, b: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,10 @@ def initialise_linear(
 
 
 @implements_method(LinearNDInterpolator, "__call__", on_host=True)
-def call_linear(self: Any, *args: Raw) -> Array:
+def call_linear(self: Any, *args: Raw, simplex_tolerance: float = 1.0) -> Array:
     xi, mesh = _scaled(self, args), self.tri
-    found = from_host(mesh.find_simplex, Tensor(xi.shape[:-1], dtypes.int64), xi)
+    locate = functools.partial(mesh.find_simplex, tol=100 * np.finfo(float).eps * simplex_tolerance)
+    found = from_host(locate, Tensor(xi.shape[:-1], dtypes.int64), xi)
     affine = as_array(mesh.transform)[found]
     shares = np.sum(affine[..., :-1, :] * (xi - affine[..., -1, :])[..., None, :], -1)
     shares = np.concatenate([shares, 1 - np.sum(shares, -1, keepdims=True)], -1)

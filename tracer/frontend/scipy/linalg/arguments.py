@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy
 
 from tracer import ops
 from tracer.arrays.conversion import as_value
@@ -15,21 +14,13 @@ from tracer.base import dtypes
 from tracer.base.dtypes import DType
 from tracer.frontend.numpy.ufuncs import broadcast_shape
 from tracer.frontend.registry import Array, F, Function, Returns, implements
+from tracer.frontend.scipy.operands import require_finite
 from tracer.ir import Value
-from tracer.recording.trace import raise_if
-
-VERSION = tuple(map(int, scipy.__version__.split(".")[:2]))
 
 
 def implements_lapack(*functions: Function, on_host: bool = False) -> Callable[[F], F]:
     """For a function whose results may be in Fortran's order."""
     return implements(*functions, returns=Returns.NEW_ANY_ORDER, on_host=on_host)
-
-
-def require_finite(check_finite: bool, *arrays: Array) -> None:
-    for a in arrays if check_finite else ():
-        if not (a is None or (a.is_known and np.isfinite(a.known()).all())):
-            raise_if(as_value(~np.isfinite(a)), ValueError, "array must not contain infs or NaNs")
 
 
 def common_dtype(*arrays: Array, least: DType = dtypes.float32) -> DType:

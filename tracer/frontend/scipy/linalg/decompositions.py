@@ -15,12 +15,12 @@ from tracer.frontend.registry import Array
 from tracer.frontend.scipy.linalg.arguments import (
     implements_lapack,
     matrix,
-    require_finite,
     require_square,
     signs_of,
     square,
     stacks,
 )
+from tracer.frontend.scipy.operands import require_finite
 from tracer.ir import Op, Value
 
 
@@ -35,8 +35,12 @@ def cholesky(
 def cho_factor(
     a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Value, bool]:
-    """SciPy leaves the other triangle unspecified; here it is zero."""
-    return cholesky(a, lower, overwrite_a, check_finite), lower
+    """SciPy promises nothing about the other triangle, but some versions leave `a` in it."""
+    factor = cholesky(a, lower, overwrite_a, check_finite)
+    if scipy.linalg.cho_factor(np.eye(2) + 1)[0].all():
+        is_other = ops.offsets(factor.shape) > 0 if lower else ops.offsets(factor.shape) < 0
+        factor = ops.select(is_other, square(a, False), factor)
+    return factor, lower
 
 
 @implements_lapack(scipy.linalg.lu_factor)

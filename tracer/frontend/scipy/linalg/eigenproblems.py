@@ -17,11 +17,11 @@ from tracer.frontend.scipy.linalg.arguments import (
     common_dtype,
     implements_lapack,
     matrix,
-    require_finite,
     require_square,
     signs_of,
     stacks,
 )
+from tracer.frontend.scipy.operands import require_finite
 from tracer.ir import Value
 from tracer.recording.trace import raise_if
 

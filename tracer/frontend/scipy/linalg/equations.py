@@ -12,12 +12,8 @@ from tracer.arrays.traced import fresh
 from tracer.base import dtypes
 from tracer.frontend.numpy import linalg as la
 from tracer.frontend.registry import Array, Function
-from tracer.frontend.scipy.linalg.arguments import (
-    implements_lapack,
-    require_finite,
-    require_square,
-    stacks,
-)
+from tracer.frontend.scipy.linalg.arguments import implements_lapack, require_square, stacks
+from tracer.frontend.scipy.operands import require_finite
 from tracer.ir import Value
 from tracer.recording.trace import raise_if
 

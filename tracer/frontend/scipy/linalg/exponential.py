@@ -15,13 +15,8 @@ from tracer.arrays.traced import fresh
 from tracer.base import dtypes
 from tracer.frontend.numpy.linalg import solved
 from tracer.frontend.registry import Array
-from tracer.frontend.scipy.linalg.arguments import (
-    implements_lapack,
-    require_finite,
-    require_square,
-    square,
-    stacks,
-)
+from tracer.frontend.scipy.linalg.arguments import implements_lapack, require_square, square, stacks
+from tracer.frontend.scipy.operands import held, require_finite
 from tracer.ir import Value
 from tracer.recording.trace import raise_if
 
@@ -68,7 +63,7 @@ def _pade(a: Value) -> Value:
 def _exponential(a: Value) -> Value:
     if a.shape[-1] < 2 or not a.size:
         return ops.exp(a)
-    fixed: Array = fresh(ops.stop_gradient(a))
+    fixed: Array = held(fresh(a))
     counts, bound = _squarings(fixed), _most_squarings(a)
     raise_if(as_value(counts > bound), OverflowError, f"`expm` takes norms up to 2 ** {bound}")
     counts = as_value(np.minimum(counts, bound))
@@ -114,7 +109,7 @@ def expm_frechet(
     require_square(*(matrices := stacks(A, E, least=dtypes.float64)))
     a, e = map(fresh, matrices)
     # The size of the direction must not decide the number of squarings.
-    size = np.max(abs(fresh(ops.stop_gradient(matrices[1]))), (-2, -1), keepdims=True, initial=1)
+    size = np.max(abs(held(e)), (-2, -1), keepdims=True, initial=1)
     both: Array = fresh(_exponential(as_value(np.block([[a, e / size], [np.zeros_like(a), a]]))))
     n = A.shape[-1]
     derivative = both[..., :n, n:] * size

@@ -18,8 +18,9 @@ from tracer.base import dtypes
 from tracer.frontend.numpy import linalg as la
 from tracer.frontend.numpy.eigenproblems import Eigensystem, decided_now
 from tracer.frontend.registry import Array, Operand, Raw
-from tracer.frontend.scipy.linalg.arguments import VERSION, implements_lapack, square
+from tracer.frontend.scipy.linalg.arguments import implements_lapack, square
 from tracer.frontend.scipy.linalg.exponential import expm
+from tracer.frontend.scipy.operands import VERSION
 from tracer.ir import Value
 from tracer.recording.trace import lacks_values, prepared, raise_if
 

@@ -13,20 +13,21 @@ from tracer import ops
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import fresh
 from tracer.base import dtypes
+from tracer.frontend import dispatch
 from tracer.frontend.numpy import linalg as la
-from tracer.frontend.registry import Array, Raw, implements, static
+from tracer.frontend.registry import Array, Raw, implements, implements_exactly, static
 from tracer.frontend.scipy.linalg.arguments import (
     columns,
     implements_lapack,
     like_columns,
     matrix,
     one_flag,
-    require_finite,
     require_square,
     square,
     stacks,
     system,
 )
+from tracer.frontend.scipy.operands import held, require_finite
 from tracer.ir import Node, Value
 from tracer.recording.trace import raise_if
 
@@ -195,18 +196,18 @@ def det(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Value
     return ops.determinant(ops.cast(matrices, np.promote_types(matrices.dtype, float)))
 
 
-@implements(scipy.linalg.norm)
+@implements_exactly(scipy.linalg.norm)
 def norm(
     a: Array, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Array:
     require_finite(check_finite, a)
     is_from_blas = a.ndim == 1 and ord in (None, 2) and axis is None and not keepdims
     if not (is_from_blas and dtypes.is_inexact(a.dtype)):
-        return la.norm(a, ord, axis, keepdims)
+        return dispatch.call(np.linalg.norm, (a, ord, axis, keepdims), {})
     # BLAS scales, so that the squares neither overflow nor vanish.
-    largest: Array = fresh(ops.stop_gradient(as_value(np.max(abs(a), initial=0))))
+    largest: Array = held(np.max(abs(a), initial=0))
     scale = np.where((largest > 0) & np.isfinite(largest), largest, 1)
-    return la.norm(a / scale) * scale
+    return (la.norm(a / scale) * scale).item()
 
 
 def _pseudoinverse(a: Value, atol: Array, rtol: Array, return_rank: bool) -> Any:
@@ -215,7 +216,7 @@ def _pseudoinverse(a: Value, atol: Array, rtol: Array, return_rank: bool) -> Any
     cutoff = la.default_cutoff(a) if rtol is None else rtol
     if atol is None and not return_rank:
         return la.pseudoinverse(a, cutoff)
-    s = la.svdvals(fresh(ops.stop_gradient(a)))
+    s = la.svdvals(held(fresh(a)))
     if atol is not None:
         cutoff = cutoff + atol / np.maximum(np.max(s, -1, initial=0), np.finfo(s.dtype).tiny)
     inverse = la.pseudoinverse(a, cutoff)

@@ -17,16 +17,15 @@ from tracer.frontend.numpy import linalg as la
 from tracer.frontend.numpy.ufuncs import broadcast_shape
 from tracer.frontend.registry import Array, Function, Raw, implements
 from tracer.frontend.scipy.linalg.arguments import (
-    VERSION,
     columns,
     common_dtype,
     implements_lapack,
     like_columns,
     matrix,
-    require_finite,
     require_square,
     system,
 )
+from tracer.frontend.scipy.operands import VERSION, require_finite
 from tracer.ir import Value
 from tracer.recording.trace import raise_if
 

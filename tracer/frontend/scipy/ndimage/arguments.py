@@ -32,6 +32,11 @@ def padding_for(mode: Any) -> str:
     return _PADDING[mode]
 
 
+def period_of(n: int, padding: str) -> int:
+    """Of an axis that is padded without end; 0 if it does not repeat."""
+    return {"symmetric": 2 * n, "reflect": max(2 * n - 2, 1), "wrap": n}.get(padding, 0)
+
+
 def chosen_axes(axes: Any, x: Array) -> tuple[int, ...]:
     return normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
 

@@ -14,9 +14,15 @@ from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import fresh
 from tracer.base import dtypes
 from tracer.frontend.registry import Array, Function, Operand, Raw, implements_exactly
-from tracer.frontend.scipy.ndimage.arguments import Output, chosen_axes, for_each_axis, padding_for
+from tracer.frontend.scipy.ndimage.arguments import (
+    Output,
+    chosen_axes,
+    for_each_axis,
+    padding_for,
+    period_of,
+)
 from tracer.frontend.scipy.ndimage.linear import along_axis
-from tracer.frontend.scipy.refusing import refuse_where
+from tracer.frontend.scipy.operands import reject
 from tracer.frontend.scipy.stencils import extended, total
 from tracer.ir import Value
 
@@ -34,9 +40,7 @@ def _with_derivative(bell: Any, z: Any, sigma: Any, order: int) -> Any:
 
 def _within_one_period(offset: Value, n: int, padding: str) -> Value:
     """An offset of at most `n` that reads the same elements."""
-    periods = {"symmetric": 2 * n, "reflect": max(2 * n - 2, 1), "wrap": n}
-    if padding in periods:
-        period = periods[padding]
+    if period := period_of(n, padding):
         offset = ops.remainder(offset, period)
         return ops.select(
             offset > n, offset - period, ops.select(offset < -n, offset + period, offset)
@@ -75,7 +79,7 @@ def _along_axis(
         reach = as_array(truncate * sigma + 0.5)
         if not reach.is_known:
             is_valid = (reach > -1) & (reach < _LARGEST_RADIUS)
-            refuse_where(~is_valid, "the radius must be a nonnegative integer")
+            reject(~is_valid, "the radius must be a nonnegative integer")
             radius = as_value(np.where(is_valid, reach, 0), dtypes.int64)
             return _tap_by_tap(x, as_value(sigma), order, radius, axis, mode, cval)
         radius = int(reach)
@@ -116,7 +120,7 @@ def gaussian_filter1d(
     out, (axis,) = Output(output, input), chosen_axes(axis, input)
     if out.is_whole:
         return NotImplemented
-    refuse_where(sigma == 0, "sigma is zero", ZeroDivisionError)
+    reject(sigma == 0, "sigma is zero", ZeroDivisionError)
     x = _along_axis(out.prepared(input), axis, sigma, order, mode, radius, cval, truncate)
     return out.filled_with(x)
 

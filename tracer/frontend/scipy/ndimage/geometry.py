@@ -9,10 +9,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import ndimage, special
 
 from tracer.arrays.conversion import as_array
+from tracer.frontend.dispatch import call
 from tracer.frontend.registry import Array, Operand, Raw, implements_exactly
 from tracer.frontend.scipy.ndimage.arguments import Output, for_each_axis
 from tracer.frontend.scipy.ndimage.splines import Spline, prefiltered
-from tracer.frontend.scipy.refusing import refuse_where
+from tracer.frontend.scipy.operands import reject
 from tracer.frontend.scipy.stencils import total
 
 
@@ -149,7 +150,7 @@ def affine_transform(
         output_shape = (input if out.array is None else out.array).shape
     if matrix.shape == (rank + 1, rank + 1):
         is_projective = matrix[rank] != np.eye(rank + 1)[rank]
-        refuse_where(is_projective, "the last row of the matrix must be (0, ..., 0, 1)")
+        reject(is_projective, "the last row of the matrix must be (0, ..., 0, 1)")
     if matrix.shape in ((rank, rank + 1), (rank + 1, rank + 1)):
         matrix, offset = matrix[:rank, :rank], matrix[:rank, rank]
     if matrix.shape not in ((rank,), (rank, len(output_shape))):
@@ -160,17 +161,6 @@ def affine_transform(
     axes = zip(output_shape, matrix, offset, strict=True)
     grid = [(np.arange(n) + start / scale) * scale for n, scale, start in axes]
     return _rounded_into(out, spline.on_grid(grid))
-
-
-def _cosine_and_sine(degrees: Array) -> tuple[Any, Any]:
-    """Exact at right angles, where the edge of the image must stay inside."""
-    if degrees.is_known:
-        return special.cosdg(degrees.known()), special.sindg(degrees.known())
-    quarters = np.round(degrees / 90)
-    rest, turn = np.radians(degrees - 90 * quarters), quarters % 4
-    cosine, sine = np.cos(rest), np.sin(rest)
-    is_odd, sign = turn % 2 == 1, np.where(turn >= 2, -1, 1)
-    return sign * np.where(is_odd, -sine, cosine), sign * np.where(is_odd, cosine, sine)
 
 
 @implements_exactly(ndimage.rotate)
@@ -188,7 +178,8 @@ def rotate(
     if input.ndim < 2 or len(axes) != 2:
         raise ValueError("a rotation needs an array of at least two axes, and two of those")
     out, axes = Output(output, input), sorted(normalize_axis_tuple(axes, input.ndim))
-    cosine, sine = _cosine_and_sine(as_array(angle.astype(float)))
+    # These are exact at right angles, where the edge of the image must stay inside.
+    cosine, sine = (call(f, (angle.astype(float),), {}) for f in (special.cosdg, special.sindg))
     matrix = np.stack([cosine, sine, -sine, cosine]).reshape(2, 2)
     plane = shape = np.take(input.shape, axes)
     if reshape:

@@ -9,8 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from scipy import ndimage
 
 from tracer import ops
-from tracer.arrays.conversion import as_array, as_value
-from tracer.arrays.traced import fresh
+from tracer.arrays.conversion import as_array
 from tracer.frontend.registry import Array, Function, Operand, Raw, implements_exactly
 from tracer.frontend.scipy.ndimage.arguments import (
     Output,
@@ -20,6 +19,7 @@ from tracer.frontend.scipy.ndimage.arguments import (
     on_all_axes,
     with_margins,
 )
+from tracer.frontend.scipy.operands import held
 from tracer.frontend.scipy.stencils import correlated, total
 
 
@@ -44,7 +44,7 @@ def _without_tiny(weights: Array) -> Array:
     is_tiny = abs(weights) <= np.finfo(float).eps
     if weights.is_known:
         return np.where(is_tiny, 0, weights)
-    return weights - fresh(ops.stop_gradient(as_value(np.where(is_tiny, weights, 0))))
+    return weights - held(np.where(is_tiny, weights, 0))
 
 
 def _implement_products(one: Function, many: Function, flips: bool) -> None:

@@ -17,7 +17,7 @@ from tracer.arrays.traced import fresh
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
 from tracer.frontend.registry import Array, Operand
-from tracer.frontend.scipy.ndimage.arguments import padding_for
+from tracer.frontend.scipy.ndimage.arguments import padding_for, period_of
 from tracer.frontend.scipy.stencils import extended
 
 _LONGEST_BY_MATRIX = 128
@@ -39,10 +39,6 @@ def _pieces(order: int) -> NDArray:
     return table / math.factorial(order)
 
 
-def _period(n: int, padding: str) -> int:
-    return {"symmetric": 2 * n, "reflect": max(2 * n - 2, 1), "wrap": n}[padding]
-
-
 def prefiltered(x: Array, order: int, axis: int, mode: str) -> Array:
     """The coefficients of the spline through the samples along one axis."""
     if order < 2:
@@ -55,7 +51,7 @@ def prefiltered(x: Array, order: int, axis: int, mode: str) -> Array:
         return np.moveaxis(rows @ matrix.astype(x.dtype), -1, axis)
     # Extended to a whole period, the samples are a circular convolution of the coefficients.
     padding = _PREFILTER_PADDING.get(mode, "reflect")
-    period = _period(n, padding)
+    period = period_of(n, padding)
     forward, back = (
         (np.fft.fft, np.fft.ifft) if x.dtype.kind == "c" else (np.fft.rfft, np.fft.irfft)
     )
@@ -88,7 +84,7 @@ def _folded_index(i: Array, n: int, mode: str) -> Array:
     if mode in ("nearest", "grid-constant"):
         return np.clip(i, 0, n - 1)
     padding = _PREFILTER_PADDING.get(mode, "reflect")
-    period = _period(n, padding)
+    period = period_of(n, padding)
     i = i % period
     return i if padding == "wrap" else np.minimum(i, period - (padding == "symmetric") - i)
 

@@ -9,7 +9,7 @@ from scipy import signal
 
 from tracer.arrays.conversion import as_array
 from tracer.frontend.registry import Array, Function, Operand, Returns, implements
-from tracer.frontend.scipy.refusing import refuse_where
+from tracer.frontend.scipy.operands import reject
 
 _BANDS = {
     **dict.fromkeys(["l", "low", "lp", "lowpass"], (1, False)),
@@ -110,13 +110,13 @@ def iirfilter(
     if len(edges) != count or output not in ("ba", "zpk", "sos") or (analog and fs is not None):
         raise ValueError("invalid band type, number of frequencies, output form or use of fs")
     edges = edges if fs is None else edges / (fs / 2)
-    refuse_where(edges <= 0, "the critical frequencies must be positive")
-    refuse_where(~(np.diff(edges) > 0), "Wn[0] must be less than Wn[1]")
+    reject(edges <= 0, "the critical frequencies must be positive")
+    reject(~(np.diff(edges) > 0), "Wn[0] must be less than Wn[1]")
     prototype = _Roots(*signal.iirfilter(N, 1, rp, rs, "low", True, ftype, "zpk"))
     if analog:
         roots = _for_band(prototype, edges, is_stop)
     else:
-        refuse_where(edges >= 1, "the critical frequencies must be below half of the sampling rate")
+        reject(edges >= 1, "the critical frequencies must be below half of the sampling rate")
         roots = _for_band(prototype, np.tan(np.pi / 2 * edges), is_stop)
         roots = roots.mapped(lambda s: (1 + s) / (1 - s), [-1], roots.at(1))
     if output == "ba":

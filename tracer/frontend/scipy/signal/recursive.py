@@ -14,7 +14,7 @@ from tracer.arrays.traced import fresh
 from tracer.base.dtypes import DType
 from tracer.frontend.registry import Array, Arrays, Returns, implements
 from tracer.frontend.scipy.fft import resized
-from tracer.frontend.scipy.refusing import refuse_where
+from tracer.frontend.scipy.operands import reject
 from tracer.frontend.scipy.signal.convolution import directly
 from tracer.frontend.scipy.stencils import extended
 from tracer.ir import Value
@@ -67,7 +67,7 @@ def _coefficients(b: Array, a: Array) -> tuple[Array, Array]:
 
 
 def _monic(b: Array, a: Array) -> tuple[Array, Array]:
-    refuse_where(a[0] == 0, "the coefficient a[0] must not be zero")
+    reject(a[0] == 0, "the coefficient a[0] must not be zero")
     count = max(len(a), len(b))
     return resized(b / a[0], count), resized(a / a[0], count)
 
@@ -107,7 +107,7 @@ def _steady_delays(b: Array, a: Array) -> Array:
 @implements(signal.lfilter_zi)
 def lfilter_zi(b: Array, a: Array) -> Array:
     b, a = _monic(*_coefficients(b, a))
-    refuse_where(a.sum() == 0, "the filter has no steady state", np.linalg.LinAlgError)
+    reject(a.sum() == 0, "the filter has no steady state", np.linalg.LinAlgError)
     return _steady_delays(b, a)
 
 
@@ -115,7 +115,7 @@ def sections(sos: Array) -> Array:
     sos = as_array(np.atleast_2d(sos))
     if sos.ndim != 2 or sos.shape[1] != 6:
         raise ValueError("sos must have the shape (n_sections, 6)")
-    refuse_where(sos[:, 3] != 1, "sos[:, 3] should be all ones")
+    reject(sos[:, 3] != 1, "sos[:, 3] should be all ones")
     return sos
 
 
@@ -144,7 +144,7 @@ def sosfilt_zi(sos: Array) -> Array:
     if sos.ndim != 2 or sos.shape[1] != 6:
         raise ValueError("sos must have the shape (n_sections, 6)")
     b, a = sos[:, :3] / sos[:, 3:4], sos[:, 3:] / sos[:, 3:4]
-    refuse_where(a.sum(1) == 0, "the filter has no steady state", np.linalg.LinAlgError)
+    reject(a.sum(1) == 0, "the filter has no steady state", np.linalg.LinAlgError)
     gains = np.cumprod(b.sum(1) / a.sum(1))
     return _steady_delays(b, a) * extended(gains[:-1], 0, 1, 0, "constant", 1)[:, None]
 
@@ -160,7 +160,7 @@ def _both_ways(
         raise ValueError("padtype must be 'even', 'odd', 'constant' or None")
     x, edge = np.moveaxis(x, axis, -1), as_array(0 if padtype is None else edge)
     n = x.shape[-1]
-    refuse_where(edge >= n, "the input must be longer than padlen")
+    reject(edge >= n, "the input must be longer than padlen")
     most = max(int(edge), 0) if edge.is_known else min(most, n - 1)
     y = as_array(extended(x, -1, most, most, _PADDING[padtype]))
     for _ in range(2):

@@ -14,6 +14,7 @@ from scipy.spatial import distance
 from tracer.arrays.conversion import as_array, result_type
 from tracer.frontend.registry import Array, Operand, Raw, Returns, implements
 from tracer.frontend.scipy.operands import doubles, reject
+from tracer.frontend.scipy.precision import result_for_specimens
 from tracer.frontend.scipy.spatial import metrics
 
 Metric = Callable[..., Array]
@@ -23,7 +24,6 @@ _OF_TWO_VECTORS = {
     for metric in metrics.BY_NAME.values()
     if metric is not metrics.jensenshannon
 }
-_IN_DOUBLES = {metrics.braycurtis, metrics.canberra, metrics.seuclidean}
 _FROM_THE_DATA: dict[Metric, tuple[str, Metric]] = {
     metrics.seuclidean: ("V", lambda points: np.var(points, 0, ddof=1)),
     metrics.mahalanobis: ("VI", lambda points: np.linalg.inv(np.atleast_2d(np.cov(points.T)))),
@@ -45,16 +45,19 @@ def _checked(length: int, **given: Any) -> dict[str, Any]:
 def _implement_for_two_vectors(function: Metric, metric: Metric) -> None:
     names = metric.__code__.co_varnames[2 : metric.__code__.co_argcount]
 
-    @implements(function)
+    @implements(function, returns=Returns.EXACT)
     @functools.wraps(metric)
     def between(u: Array, v: Array, *args: Any, **kwargs: Any) -> Array:
         if u.ndim != 1 or v.ndim != 1:
             raise ValueError("Input vector should be 1-D.")
         if "c" in (u.dtype.kind, v.dtype.kind):
             return NotImplemented
-        dtype = np.dtype(float) if metric in _IN_DOUBLES else result_type(u, v, 1.0)
-        options = _checked(max(len(u), len(v)), **dict(zip(names, args, strict=False)), **kwargs)
-        return metric(u.astype(dtype), v.astype(dtype), **options)
+        given = dict(zip(names, args, strict=False)) | kwargs
+        options = _checked(max(len(u), len(v)), **given)
+        like = result_for_specimens(function, u, v, **given)  # some metrics give a Python float
+        dtype = np.result_type(like, result_type(u, v, 1.0))
+        found = as_array(metric(u.astype(dtype), v.astype(dtype), **options))
+        return found.item() if type(like) is float else found.astype(like.dtype)[()]
 
 
 for _function, _metric in _OF_TWO_VECTORS.items():

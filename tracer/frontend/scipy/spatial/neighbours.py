@@ -24,6 +24,8 @@ from tracer.frontend.scipy.spatial import metrics
 from tracer.ir import Tensor
 from tracer.recording.trace import active_scope
 
+_GIVE_INDICES = {"count_neighbors", "query_ball_point", "query_ball_tree", "query_pairs"}
+
 
 class TracedTree:
     """Takes the place of a tree of traced points, which is built anew for each query."""
@@ -45,7 +47,20 @@ class TracedTree:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(KDTree, name):
             raise AttributeError(name)
+        if name in _GIVE_INDICES and active_scope():
+            return functools.partial(self._search, name)
         return getattr(self.build(np.asarray(self.data)), name)
+
+    def _search(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """The number of results depends on the values, so those are needed now."""
+
+        def plain(x: Any) -> Any:
+            if type(x) is TracedTree:
+                return x.build(plain(x.data))
+            return as_array(x).concrete(f"`{name}` of a tree") if holds_traced(x) else x
+
+        options = {key: plain(x) for key, x in kwargs.items()}
+        return getattr(plain(self), name)(*map(plain, args), **options)
 
 
 def _implement_tree(cls: type, usual_leafsize: int) -> None:

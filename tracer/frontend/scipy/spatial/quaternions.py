@@ -13,7 +13,7 @@ import numpy as np
 
 from tracer.arrays.conversion import as_array
 from tracer.frontend.registry import Array
-from tracer.frontend.scipy.operands import held
+from tracer.frontend.scipy.operands import held, horner
 
 _SMALL = 1e-3
 """The square of an angle below which five terms of a series are exact."""
@@ -30,15 +30,11 @@ def _joined(vector: Array, scalar: Array) -> Array:
     return np.concatenate([vector, scalar], -1)
 
 
-def _near_zero(series: list[float], square: Array) -> Array:
-    return functools.reduce(lambda total, term: total * square + term, reversed(series))
-
-
 def _even(function: Callable[[Array], Array], series: list[float], square: Array) -> Array:
     """An even function of the root of `square`."""
     is_small = square < _SMALL
     elsewhere = function(np.sqrt(np.where(is_small, 1, square)))
-    return np.where(is_small, _near_zero(series, square), elsewhere)
+    return np.where(is_small, horner(series[::-1], square), elsewhere)
 
 
 def normalised(q: Array) -> Array:
@@ -71,7 +67,7 @@ def as_rotvec(q: Array) -> Array:
     v, w = q[..., :3], q[..., 3:]
     is_small = (square := _dot(v, v)) < _SMALL
     sine, cosine = np.sqrt(np.where(is_small, 1, square)), np.where(is_small, w, 1)
-    near = _near_zero(_ARCTAN_OVER_ARGUMENT, square / (cosine * cosine)) / cosine
+    near = horner(_ARCTAN_OVER_ARGUMENT[::-1], square / (cosine * cosine)) / cosine
     return 2 * v * np.where(is_small, near, np.arctan2(sine, w) / sine)
 
 

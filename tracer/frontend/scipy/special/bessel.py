@@ -11,7 +11,7 @@ from scipy import special
 
 from tracer import ops
 from tracer.frontend.kernels import Kernel
-from tracer.frontend.registry import Operand, Returns, implements, implements_exactly
+from tracer.frontend.registry import Array, Operand, Returns, implements, implements_exactly
 from tracer.frontend.scipy.special import tables
 from tracer.frontend.scipy.special.tables import as_complex, as_float, as_integer, as_scipy_would
 from tracer.ir import Op, Value
@@ -94,6 +94,13 @@ tables.differentiated_as(
 @implements_exactly(np.i0)
 def i0(x: Operand) -> Any:
     return as_scipy_would(np.i0, lambda x: _I0(as_float(x)), x)
+
+
+@implements(np.kaiser)
+def kaiser(M: int, beta: Array) -> Array:
+    places = np.linspace(-1, 1, M) if M > 1 else np.zeros(max(M, 0))
+    beta = beta.astype(float)
+    return np.i0(beta * np.sqrt(1 - places * places)) / np.i0(beta)
 
 
 def _implement_spherical(name: str) -> None:

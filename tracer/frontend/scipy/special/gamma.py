@@ -205,7 +205,9 @@ def _where_countable(formula: Kernel) -> Kernel:
 def comb(N: Operand, k: Operand, *, exact: bool = False, repetition: bool = False) -> Any:
     def formula(n: Value, k: Value) -> Value:
         n, k = as_float(n), as_float(k)
-        return _binomial(n + k - 1, k) if repetition else _where_countable(_binomial)(n, k)
+        is_continued = repetition and special.comb(0.5, 2, repetition=True)  # versions differ
+        count = _binomial if is_continued else _where_countable(_binomial)
+        return count(n + k - 1 if repetition else n, k)
 
     kernel = valued_by_scipy("comb", formula, repetition=repetition)
     return NotImplemented if exact else as_scipy_would(special.comb, kernel, N, k)

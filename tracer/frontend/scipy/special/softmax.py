@@ -10,7 +10,8 @@ from scipy import special
 from tracer import ops
 from tracer.arrays.alignment import elementwise
 from tracer.frontend.numpy.reductions import Axis, reduced_axes
-from tracer.frontend.registry import Array, implements, unsupported
+from tracer.frontend.registry import Array, implements
+from tracer.frontend.scipy.operands import held
 
 
 def _shifted(x: Array, axis: Axis, *, is_differentiated: bool = False) -> tuple[Array, Array]:
@@ -19,12 +20,10 @@ def _shifted(x: Array, axis: Axis, *, is_differentiated: bool = False) -> tuple[
     With one, the largest entry's slope `1 - p` comes out as the sum of the other probabilities,
     which does not round to zero.
     """
-    if x.dtype.kind == "c":
-        raise unsupported("a complex argument of `logsumexp` or `softmax`", "Pass real numbers.")
     x = x.astype(np.result_type(x.dtype, 1.0))
-    top = np.max(x, axis, keepdims=True, initial=-np.inf)
+    top = np.max(x.real, axis, keepdims=True, initial=-np.inf)
     top = np.where(np.isfinite(top), top, 0)
-    top = top if is_differentiated else elementwise(ops.stop_gradient, top)
+    top = top if is_differentiated else held(top)
     return x - top, top
 
 
@@ -32,6 +31,7 @@ def _shifted(x: Array, axis: Axis, *, is_differentiated: bool = False) -> tuple[
 def logsumexp(
     a: Array, axis: Axis = None, b: Array = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
+    a = a if a.ndim or np.ndim(b) else a[None]
     if b is None:
         shifted, top = _shifted(a, axis)
         terms = np.exp(shifted)

@@ -10,7 +10,8 @@ from scipy.stats._stats_py import LinregressResult, PearsonRResult
 
 from tracer.frontend.numpy.reductions import Axis
 from tracer.frontend.registry import Array
-from tracer.frontend.scipy.stats.numerics import double, function, reject, special
+from tracer.frontend.scipy.operands import reject
+from tracer.frontend.scipy.stats.numerics import double, function, special
 from tracer.frontend.scipy.stats.samples import Sample
 
 _TAILS = {"less": lambda r: r, "greater": lambda r: -r, "two-sided": lambda r: -abs(r)}

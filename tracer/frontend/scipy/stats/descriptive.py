@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.stats._stats_py import DescribeResult
 
 from tracer.frontend.numpy.reductions import Axis
-from tracer.frontend.registry import Array, Raw
+from tracer.frontend.registry import Array, Operand, Raw
 from tracer.frontend.scipy.stats.numerics import expm1_over, function, special
 from tracer.frontend.scipy.stats.samples import Sample, floating
 
@@ -63,7 +63,7 @@ def moment(
     axis: Axis = 0,
     nan_policy: str = "propagate",
     *,
-    center: Array = None,
+    center: Operand = None,
     keepdims: bool = False,
 ) -> Array:
     if np.any(np.round(order) != order):

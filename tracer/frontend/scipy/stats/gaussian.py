@@ -13,9 +13,10 @@ from scipy.stats._covariance import CovViaPSD
 from tracer.arrays.conversion import as_array
 from tracer.frontend import dispatch
 from tracer.frontend.registry import Array, Raw
+from tracer.frontend.scipy.operands import held, reject, require_finite
 from tracer.frontend.scipy.stats.incomplete import student_decay
 from tracer.frontend.scipy.stats.normal import ENTROPY
-from tracer.frontend.scipy.stats.numerics import LOG_2PI, double, held, method, reject, special
+from tracer.frontend.scipy.stats.numerics import LOG_2PI, double, method, special
 from tracer.recording.trace import prepared
 
 _Normal: Any = type(stats.multivariate_normal)
@@ -34,7 +35,7 @@ class Factored:
     """
 
     def __init__(self, matrix: Array, allow_singular: bool) -> None:
-        reject(~np.isfinite(matrix), "array must not contain infs or NaNs")
+        require_finite(True, matrix)
         self._M, identity = matrix, np.eye(len(matrix))
         spectrum = np.linalg.eigvalsh(held(matrix))
         self._cutoff = _CUTOFF * np.max(abs(spectrum))

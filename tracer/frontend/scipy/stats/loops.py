@@ -12,7 +12,8 @@ from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import fresh
 from tracer.base import dtypes
 from tracer.frontend.registry import Array
-from tracer.frontend.scipy.stats.numerics import double, held
+from tracer.frontend.scipy.operands import held
+from tracer.frontend.scipy.stats.numerics import double
 from tracer.ir import Value
 
 

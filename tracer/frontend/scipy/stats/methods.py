@@ -12,8 +12,9 @@ from scipy._lib._util import check_random_state
 
 from tracer.arrays.conversion import as_array, holds_traced
 from tracer.frontend.libraries import Entered
-from tracer.frontend.registry import Array, Function, Raw
-from tracer.frontend.scipy.stats.numerics import double, method, reject
+from tracer.frontend.registry import METHODS, Array, Function, Raw, declare_harmless
+from tracer.frontend.scipy.operands import reject
+from tracer.frontend.scipy.stats.numerics import double, method
 from tracer.frontend.scipy.stats.standard import Standard
 from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import active_trial, prepared
@@ -154,6 +155,11 @@ def entropy(self: Raw, *args: Raw, **kwargs: Any) -> Array:
     return variable.checked(variable.form("entropy") + np.log(variable.scale))
 
 
+@method(_Generic, "std")
+def deviation(self: Raw, *args: Raw, **kwargs: Any) -> Array:
+    return np.sqrt(summaries(self, *args, **kwargs, moments="v"))
+
+
 @method(_Generic, "support")
 def support(self: Raw, *args: Raw, **kwargs: Any) -> tuple[Array, ...]:
     variable = Variable.of(self, *args, **kwargs)
@@ -203,3 +209,9 @@ def rvs(self: Raw, *args: Raw, random_state: Raw = None, **kwargs: Any) -> Array
 def _blank(x: Any) -> Any:
     """A plain array of the same shape, if `x` is traced."""
     return np.zeros(as_array(x).shape) if holds_traced([x]) else x
+
+
+for _cls, _name in METHODS:
+    if issubclass(_cls, _Generic) and _name != "rvs":
+        declare_harmless(_cls, _name)
+declare_harmless(_Generic, "__call__", "interval", "mean", "median", "var")

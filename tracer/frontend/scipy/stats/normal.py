@@ -7,16 +7,9 @@ from numpy import inf, pi
 from scipy import stats
 
 from tracer.frontend.registry import Array
+from tracer.frontend.scipy.operands import held
 from tracer.frontend.scipy.stats.formulas import define, mapped, special_case, swapped, symmetric
-from tracer.frontend.scipy.stats.numerics import (
-    LOG_2,
-    LOG_2PI,
-    folded,
-    held,
-    integral,
-    log1mexp,
-    special,
-)
+from tracer.frontend.scipy.stats.numerics import LOG_2, LOG_2PI, folded, integral, log1mexp, special
 
 _ROOT_2 = 2**0.5
 ENTROPY = (LOG_2PI + 1) / 2

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from tracer import ops
-from tracer.arrays.alignment import elementwise, ignoring_padding
-from tracer.arrays.conversion import as_array, as_value
+from tracer.arrays.alignment import ignoring_padding
+from tracer.arrays.conversion import as_array
 from tracer.frontend import dispatch
 from tracer.frontend.registry import (
     Array,
@@ -23,7 +22,9 @@ from tracer.frontend.registry import (
     implements_method,
     unsupported,
 )
-from tracer.recording.trace import current_scope, raise_if
+from tracer.frontend.scipy.operands import horner
+from tracer.frontend.scipy.precision import in_dtypes_of
+from tracer.recording.trace import current_scope
 
 LOG_2, LOG_PI, LOG_2PI = math.log(2), math.log(math.pi), math.log(2 * math.pi)
 
@@ -52,7 +53,12 @@ def method(cls: type, *names: str, on_host: bool = False) -> Callable[[Function]
 
 
 def function(original: Function, on_host: bool = False) -> Callable[[Function], Function]:
-    return lambda f: implements(original, returns=Returns.EXACT, on_host=on_host)(_discarding()(f))
+    def register(f: Function) -> Function:
+        quiet = _discarding()(f)
+        implements(original, returns=Returns.EXACT, on_host=on_host)(in_dtypes_of(original)(quiet))
+        return quiet
+
+    return register
 
 
 def real(x: Any) -> Array:
@@ -65,19 +71,6 @@ def real(x: Any) -> Array:
 def double(x: Any) -> Array:
     """`x` in the precision in which SciPy evaluates every distribution."""
     return as_array(real(x).astype(np.float64, copy=False))
-
-
-def held(x: Any) -> Array:
-    """`x`, with no derivative."""
-    return x if as_array(x).is_known else elementwise(ops.stop_gradient, as_array(x))
-
-
-def reject(is_bad: Any, cause: str, error: type[Exception] = ValueError) -> None:
-    anywhere = as_array(np.any(is_bad))
-    if not anywhere.is_known:
-        raise_if(as_value(anywhere), error, cause)
-    elif anywhere.known():
-        raise error(cause)
 
 
 def folded(x: Array) -> Array:
@@ -95,8 +88,7 @@ def log_probability(p: Array, complement: Array) -> Array:
 
 def near_zero(x: Array, taylor: Sequence[float], elsewhere: Array) -> Array:
     """Bridge a removable singularity at 0 by a series, so that derivatives are right there too."""
-    series = functools.reduce(lambda total, c: total * x + c, reversed(taylor))
-    return np.where(abs(x) < 0.02, series, elsewhere)
+    return np.where(abs(x) < 0.02, horner(taylor[::-1], x), elsewhere)
 
 
 def log1p_over(c: Array, x: Array) -> Array:

@@ -11,7 +11,8 @@ from scipy.stats._stats_py import ModeResult
 
 from tracer.frontend.numpy.reductions import Axis
 from tracer.frontend.registry import Array, Function, Raw
-from tracer.frontend.scipy.stats.numerics import function, held, reject
+from tracer.frontend.scipy.operands import held, reject
+from tracer.frontend.scipy.stats.numerics import function
 from tracer.frontend.scipy.stats.samples import Sample, floating
 from tracer.recording.trace import prepared
 
@@ -65,7 +66,9 @@ def mode(a: Array, axis: Any = 0, nan_policy: str = "propagate", keepdims: bool 
     ordered = np.sort(_rows(a, axis), -1)
     _, start, stop = _runs(ordered)
     best = np.argmax(stop - start, -1, keepdims=True)
-    found = (np.take_along_axis(x, best, -1)[..., 0][()] for x in (ordered, stop - start))
+    like = stats.mode(np.zeros((1,) * a.ndim, a.dtype), axis)  # versions differ in the dtype
+    counts = (stop - start).astype(like.count.dtype)
+    found = (np.take_along_axis(x, best, -1)[..., 0][()] for x in (ordered, counts))
     axes = tuple(range(a.ndim)) if axis is None else axis
     return ModeResult(*(np.expand_dims(x, axes) if keepdims else x for x in found))
 

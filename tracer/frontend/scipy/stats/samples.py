@@ -8,7 +8,8 @@ import numpy as np
 
 from tracer.frontend.numpy.reductions import Axis, reduced_axes
 from tracer.frontend.registry import Array
-from tracer.frontend.scipy.stats.numerics import real, reject
+from tracer.frontend.scipy.operands import reject
+from tracer.frontend.scipy.stats.numerics import real
 
 
 def floating(x: Any) -> Array:

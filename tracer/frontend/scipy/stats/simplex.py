@@ -5,16 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import scipy
 from scipy import stats
 
+from tracer.arrays.conversion import as_array
 from tracer.frontend.registry import Array, Raw
-from tracer.frontend.scipy.stats.numerics import double, held, method, real, reject, special
+from tracer.frontend.scipy.operands import VERSION, held, reject
+from tracer.frontend.scipy.stats.numerics import double, method, real, special
 
 _Dirichlet: Any = type(stats.dirichlet)
 _Multinomial: Any = type(stats.multinomial)
 _FrozenMultinomial: Any = type(stats.multinomial(1, [1.0]))
-_INFERS_THE_LAST_PROBABILITY = np.lib.NumpyVersion(scipy.__version__) < "1.18.0"
+_INFERS_THE_LAST_PROBABILITY = VERSION < (1, 18)
 
 
 @method(_Dirichlet, "logpdf")
@@ -69,7 +70,7 @@ def _multinomial_log_mass(x: Any, n: Array, p: Array, is_invalid: Array) -> Arra
     terms = special.xlogy(whole, p) - special.gammaln(whole + 1)
     is_possible = np.all((whole == counts) & (whole >= 0), -1) & (np.sum(whole, -1) == n)
     y = np.where(is_possible, special.gammaln(n + 1.0) + np.sum(terms, -1), -np.inf)
-    return y * np.where(is_invalid, np.nan, 1.0)
+    return as_array(y * np.where(is_invalid, np.nan, 1.0))[...]
 
 
 @method(_Multinomial, "logpmf")
