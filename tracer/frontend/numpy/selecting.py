@@ -8,9 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tracer import ops
-from tracer.arrays.bounded import filled, is_bounded, padded_of
+from tracer.arrays.bounded import is_bounded, padded_of
 from tracer.arrays.conversion import as_array, as_operand, as_value, result_type
-from tracer.arrays.traced import fresh
 from tracer.frontend import native
 from tracer.frontend.numpy.indexing import within
 from tracer.frontend.numpy.rearranging import flat_or_axis
@@ -68,7 +67,7 @@ def place(arr: Array, mask: Array, vals: Array) -> None:
     is_chosen, count = mask != 0, np.sum(np.ones_like(vals := np.ravel(vals), int))
     raise_if(as_value(is_chosen & (count == 0)), ValueError, "Cannot insert from an empty array!")
     turns = (np.cumsum(is_chosen) - 1) % np.maximum(count, 1)
-    putmask(arr, mask, np.take(np.pad(fresh(filled(vals, 0)), (0, 1)), turns))
+    putmask(arr, mask, np.take(np.concatenate([vals, np.zeros(1, vals.dtype)]), turns))
 
 
 def _implement_search(function: Function) -> None:

@@ -283,7 +283,7 @@ def test_banded_solves_in_a_loop_need_no_host():
 def test_bands_of_any_shape_in_a_loop(sides, n):
     def f(bands, x):
         for _ in range(20):
-            x = 1 / (3 + abs(sl.solve_banded(sides, bands, x)))
+            x = 1 / (3 + abs(sl.solve_banded(sides, bands, x + 0j)))
         return weighted(x)
 
     bands, x = wave(sum(sides) + 1, n, dtype=complex), wave(n, 2)

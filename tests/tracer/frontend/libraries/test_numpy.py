@@ -185,3 +185,14 @@ def test_a_named_rule_for_the_bins():
 def test_refusals(f, error, words):
     with pytest.raises(error, match=words):
         interpreted(f, M)(M)
+
+
+def test_place_takes_what_extract_gives():
+    def f(x):
+        y = np.ones(7)
+        for mask in (x > 0, x > 9):
+            np.place(y, mask, np.extract(mask, x) ** 2)
+        np.place(y, x > 9, [])
+        return y
+
+    check_rule(f, wave(7))

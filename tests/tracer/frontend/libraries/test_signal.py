@@ -136,7 +136,7 @@ OTHERS = [
     case(ndimage.rotate, CUBE, 100.0, (2, 0), False, order=1),
     case(ndimage.rotate, IMAGE, 90),
     case(ndimage.affine_transform, IMAGE, KERNEL, output_shape=(2, 3), order=2, mode="wrap"),
-    case(ndimage.affine_transform, X, B[:1], 0.3, order=0),
+    case(ndimage.affine_transform, X, B[:1], 0.23, order=0),
     case(ndimage.fourier_shift, WAVES, B, 8),
     *(case(f, X, 0.8) for f in (ndimage.fourier_gaussian, ndimage.fourier_uniform)),
     case(ndimage.center_of_mass, IMAGE + 1),

@@ -88,9 +88,9 @@ xlogy xlog1py: z, z + 3
 expm1 log1p: z
 cbrt exp2 exp10 cosm1 exprel round softplus: x
 sindg cosdg tandg cotdg: 100 * x
-np.kaiser: 5, a[0]
+np.kaiser: 5, np.sum(a)
 logsumexp softmax log_softmax: z
-logsumexp: x[0], keepdims=True
+logsumexp: np.sum(x), keepdims=True
 diric: 3 * x, 4
 radian: a, b, x
 """

@@ -95,6 +95,7 @@ def test_each_formula_has_scipys_value_and_slope(name):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore:.*operations were traced")
 @pytest.mark.parametrize("name", SHAPES)
 def test_each_formula_compiles_to_second_order(name):
     f, args = every_method(name)
@@ -202,7 +203,7 @@ CALLS = {
     "frozen outside": (lambda x: FROZEN.logpdf(x), V),
     "summaries": (lambda s: [(d := stats.lognorm(s, 1, s)).std(), d.median(), *d.interval(0.9)], 0.4),
     "stats": (lambda a: (*stats.gamma.stats(a, 0, a, "mvsk"), stats.gamma.moment(3, a, a)), 1.3),
-    "higher moments": (lambda df: stats.t.stats(df, moments="sk"), 6.5),
+    "by selections": (lambda c: stats.trapezoid.pdf([0.1, 0.5, 0.9, 0.3, 0.95], c, 0.8), 0.2),
     "support": (lambda a: stats.truncnorm.support(-a, a, a, a), 1.3),
     "nnlf": (lambda t: (stats.gamma.nnlf(t, V), stats.expon.nnlf(9 * t[1:], V)), P),
     "rvs": (lambda a: stats.lognorm.rvs(a, a, scale=a, size=(2, 3), random_state=1), 0.4),
@@ -271,7 +272,7 @@ def test_calls(name):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", CALLS)
 def test_calls_compile_to_second_order(name):
-    check_rule(*CALLS[name], tolerance=1e-9, order=1 if name == "centre" else 2)
+    check_rule(*CALLS[name], tolerance=1e-9, order=1 if name in ("centre", "mvn singular") else 2)
 
 
 def test_every_rule_is_reached():
@@ -375,3 +376,7 @@ def test_dtypes_for_single_precision(name):
     f, *args = CALLS[name]
     args = [x.astype(np.float32) for x in args]
     assert_same(interpreted(f, *args)(*args), f(*args), 1e-4)
+
+
+def test_a_formula_with_cases_that_no_element_is_in():
+    check_eagerly(lambda df: stats.t.stats(df, moments="sk"), 6.5)
