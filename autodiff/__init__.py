@@ -19,10 +19,12 @@ from autodiff.api.training import TrainState, train_step
 from autodiff.api.vmap import vmap
 from autodiff.api.zygote import grad, gradient, pullback, pushforward, value_and_grad, withgradient
 from autodiff.engine import loops as _loops  # noqa: F401  (registers their rules)
+from autodiff.engine import roots as _roots  # noqa: F401
 from autodiff.interop import optax as _optax  # noqa: F401  (registers its adapter)
 from autodiff.interop.from_jax import from_jax
 from autodiff.interop.modules import differentiate_hlo, export, hlo_call
 from autodiff.interop.to_jax import to_jax
+from autodiff.solvers.implicit import implicit
 from lowering.runtime.cache import cache_info, clear_cache
 from lowering.runtime.compiled import compile
 from lowering.runtime.device_array import DeviceArray
@@ -88,6 +90,7 @@ __all__ = [
     "hlo_call",
     "host_call",
     "hvp",
+    "implicit",
     "init_distributed",
     "jacobian",
     "nn",
