@@ -11,7 +11,6 @@ from scipy import optimize
 
 from autodiff.solvers.functions import Adapter, Callback, Untraceable, refusal, traced
 from autodiff.solvers.hosting import on_the_host
-from tracer.arrays.conversion import as_array
 from tracer.arrays.result_tree import ResultTree
 from tracer.arrays.traced import fresh
 from tracer.frontend import native
@@ -27,6 +26,7 @@ from tracer.frontend.registry import (
     name_of,
     unsupported,
 )
+from tracer.frontend.scipy.operands import doubles
 
 MESSAGE_OF_A_PROGRAM = "See `success` and `status`: a compiled program has no message."
 
@@ -44,11 +44,6 @@ _INNER_STATE = {
     *("allvecs", "cov_x", "direc", "final_simplex", "fjac", "grad", "hess", "hess_inv", "ipvt"),
     *("nhev", "njev", "nlu", "qtf", "r"),
 }
-
-
-def double(x: Any) -> Array:
-    array: Array = as_array(x)
-    return array.astype(complex if array.dtype.kind == "c" else float)
 
 
 class Call:
@@ -88,7 +83,7 @@ class Call:
         return self.functions[name]
 
     def plainly(self, f: Function, *arrays: Array) -> Array:
-        return double(f(*arrays, *self.extras))
+        return doubles(f(*arrays, *self.extras))
 
     def trace_derivatives(self, names: Sequence[str], example: Array) -> None:
         """They steer SciPy's iteration. Our own derivatives come from the function itself."""

@@ -12,7 +12,7 @@ import numpy as np
 from autodiff.solvers import staging
 from autodiff.solvers.functions import Callback, Untraceable, array_of, traced
 from autodiff.solvers.hosting import on_the_host
-from autodiff.solvers.staging import as_reals, from_reals, held
+from autodiff.solvers.staging import as_reals, from_reals
 from tracer import ops
 from tracer.arrays.conversion import as_array, as_value, python_kind_of
 from tracer.arrays.layout import C_ORDER
@@ -22,6 +22,7 @@ from tracer.base.dtypes import NDArray
 from tracer.base.errors import DifferentiationError, TracingTypeError, message_at
 from tracer.base.source import user_line
 from tracer.frontend.registry import Array, Function
+from tracer.frontend.scipy.operands import held
 from tracer.ir import build_region
 from tracer.recording.trace import active_scope
 
@@ -44,11 +45,11 @@ def _size(x: Array) -> Array:
     return np.max(np.abs(x))
 
 
-def _condition(matrix: Array, inverse: Array) -> Array:
-    """Bauer's number, which the units of the unknowns and of the equations do not change."""
-    v = np.ones(len(matrix), matrix.dtype)
+def _spectral_radius(product: Function, like: Array) -> Array:
+    """Roughly. Unlike a norm, it does not depend on the units of the unknowns and equations."""
+    v = (2 + np.cos(np.arange(len(like)) ** 1.5)).astype(like.dtype)
     for _ in range(3):
-        v = np.abs(inverse) @ (np.abs(matrix) @ (v / _size(v)))
+        v = product(v / np.maximum(_size(v), np.finfo(like.dtype).tiny))
     return _size(v)
 
 
@@ -58,17 +59,15 @@ def _with_dense_jacobian(residual: Function, z: Array) -> tuple[Array, Solve, Ar
     def newton(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         point = state[0] - state[1]
         matrix = held(staging.jacobian(residual, point))
-        inverse, r = array_of(ops.inverse(as_value(matrix))), held(residual(point))
-        return point, inverse @ r, r, state[2], matrix, inverse
+        inverse = array_of(ops.inverse(as_value(matrix)))
+        return point, inverse @ held(residual(point)), inverse, matrix, state[3]
 
-    zero, square = np.zeros_like(z), np.zeros_like(z, shape=(len(z), len(z)))
-    point, _, _, first, matrix, inverse = staging.repeat(
-        2, newton, (z, zero, zero, zero, square, square)
-    )
-    # Near a multiple root, even the shortest step changes the Jacobian by a half or more.
-    step, eps = z - point, np.finfo(z.dtype).eps
-    is_simple = _size(inverse @ first - step) <= 0.1 * _size(step) + 2 * eps * _size(z)
-    is_regular = is_simple & (_condition(matrix, inverse) * eps < 0.01)
+    blanks = np.zeros_like(z), *[np.zeros_like(z, shape=(len(z), len(z)))] * 3
+    point, _, inverse, matrix, earlier = staging.repeat(2, newton, (z, *blanks))
+    # Near a singular point, even the shortest step changes the Jacobian by a half or more.
+    change = _spectral_radius(lambda v: inverse @ (earlier @ v) - v, z)
+    condition = _spectral_radius(lambda v: np.abs(inverse) @ (np.abs(matrix) @ v), z)
+    is_regular = (change < 0.1) & (condition * np.finfo(z.dtype).eps < 0.01)
     inverse = np.where(is_regular, inverse, np.eye(len(z), dtype=z.dtype))
     return point, lambda v, transposed: (inverse.T if transposed else inverse) @ v, is_regular
 
@@ -118,7 +117,7 @@ def solution_of(residual: Function, found: Array, tolerance: Array = 1e-3) -> Ar
     failed = ~(is_regular & is_close)
     root = staging.as_root(np.where(failed, start, point), equation, solve)
     root = staging.with_slopes_of(from_reals(root, found), found)
-    return staging.without_slopes_if(failed, root, DifferentiationError, _NO_DERIVATIVE)
+    return staging.without_slopes_if(failed, root, _NO_DERIVATIVE)
 
 
 def _joined(tree: Any) -> Array:

@@ -9,11 +9,12 @@ import numpy as np
 from scipy import optimize
 
 from autodiff.solvers import staging
-from autodiff.solvers.calls import Call, Result, double, solves
+from autodiff.solvers.calls import Call, Result, solves
 from autodiff.solvers.functions import Callback
 from autodiff.solvers.implicit import is_differentiating, solution_of
 from autodiff.solvers.root_finders import tolerance_for
 from tracer.frontend.registry import Array, Function, unsupported
+from tracer.frontend.scipy.operands import doubles
 
 _COUNT, _FLAG = np.int64(0), np.False_
 _LOSSES: dict[str, Function] = {
@@ -34,15 +35,15 @@ class Box(NamedTuple):
     def of(bounds: Any, *, are_pairs: bool = False) -> Box | None:
         """`bounds` are the two ends, or with `are_pairs` those of each unknown in turn."""
         if isinstance(bounds, optimize.Bounds):
-            return Box(double(bounds.lb), double(bounds.ub))
+            return Box(doubles(bounds.lb), doubles(bounds.ub))
         if bounds is None:
             return None
         if not are_pairs:
-            return Box(*map(double, bounds))
+            return Box(*map(doubles, bounds))
         low, high = zip(*bounds, strict=True)
         return Box(
-            double([-np.inf if x is None else x for x in low]),
-            double([np.inf if x is None else x for x in high]),
+            doubles([-np.inf if x is None else x for x in low]),
+            doubles([np.inf if x is None else x for x in high]),
         )
 
     def sides(self, gradient: Function, x: Array) -> Array:
@@ -74,7 +75,7 @@ def _objective(call: Call, example: Array) -> Callback:
 
     def adapter(f: Function, x: Array) -> Any:
         y = f(x, *call.extras)
-        value, *gradient = map(double, y if call["jac"] is True else [y])
+        value, *gradient = map(doubles, y if call["jac"] is True else [y])
         if value.size != 1:
             raise ValueError("the objective function must return a scalar")
         return value.reshape(())[()], *gradient
@@ -97,7 +98,7 @@ _COUNTS = "status", "nit", "nfev"
 
 @solves(optimize.minimize)
 def minimize(call: Call) -> Result:
-    start, box = np.atleast_1d(double(call["x0"])), Box.of(call["bounds"], are_pairs=True)
+    start, box = np.atleast_1d(doubles(call["x0"])), Box.of(call["bounds"], are_pairs=True)
     if box and str(call["method"]).lower() in ("bfgs", "cg", "newton-cg", "dogleg"):
         raise unsupported("`bounds` with a method that ignores them", "Omit one or the other.")
     f = _objective(call, start)
@@ -111,7 +112,7 @@ def minimize(call: Call) -> Result:
 @solves(optimize.minimize_scalar)
 def minimize_scalar(call: Call) -> Result:
     box, guesses = Box.of(call["bounds"]), call["bracket"] or call["bounds"] or [0.0]
-    f = _objective(call, start := double(guesses[0])[()])
+    f = _objective(call, start := doubles(guesses[0])[()])
     found, result = _report(call, start)
     x = _minimum(f.unchecked(), found, result.success, box)
     f.leave_at(x)
@@ -122,7 +123,7 @@ def minimize_scalar(call: Call) -> Result:
 def older_interface(call: Call) -> Array:
     call.refuse("full_output", "retall")
     box = Box.of((call["x1"], call["x2"])) if call["x0"] is None else None
-    f = _objective(call, start := box.low[()] if box else double(call["x0"]).flatten())
+    f = _objective(call, start := box.low[()] if box else doubles(call["x0"]).flatten())
     (found,) = call.run(lambda x: [x], [start])
     x = _minimum(f.unchecked(), found, True, box)
     f.leave_at(x)
@@ -140,7 +141,7 @@ def _residuals(call: Call, start: Array, derivative: str) -> Callback:
     call.refuse("callback", "workers")
 
     def adapter(f: Function, x: Array) -> Array:
-        return np.atleast_1d(double(f(x, *call.extras, **(call["kwargs"] or {}))))
+        return np.atleast_1d(doubles(f(x, *call.extras, **(call["kwargs"] or {}))))
 
     if callable(call[derivative]):
         call.trace(derivative, adapter, start)
@@ -153,7 +154,7 @@ def _ends(call: Call) -> dict[str, Any]:
 
 @solves(optimize.least_squares)
 def least_squares(call: Call) -> Result:
-    start, box = np.atleast_1d(double(call["x0"])), Box.of(call.given.get("bounds"))
+    start, box = np.atleast_1d(doubles(call["x0"])), Box.of(call.given.get("bounds"))
     call.given["args"] = tuple(call["args"])
     f = _residuals(call, start, "jac")
     cost = _cost(call, f.unchecked())
@@ -169,7 +170,7 @@ def least_squares(call: Call) -> Result:
 @solves(optimize.leastsq)
 def leastsq(call: Call) -> tuple[Array, Array]:
     call.refuse("full_output")
-    f = _residuals(call, start := double(call["x0"]).flatten(), "Dfun")
+    f = _residuals(call, start := doubles(call["x0"]).flatten(), "Dfun")
     found, status = call.run(tuple, [start, _COUNT])
     x = _minimum(_cost(call, f.unchecked()), found, (status >= 1) & (status <= 4), None)
     f.leave_at(x)
@@ -179,13 +180,13 @@ def leastsq(call: Call) -> tuple[Array, Array]:
 @solves(optimize.curve_fit)
 def curve_fit(call: Call) -> tuple[Array, Array]:
     call.refuse("full_output", "nan_policy")
-    points, data, box = call["xdata"], double(call["ydata"]), Box.of(call.given.get("bounds"))
-    points = double(points) if isinstance(points, (list, tuple, np.ndarray)) else points
-    sigma = double(1.0 if call["sigma"] is None else call["sigma"])
+    points, data, box = call["xdata"], doubles(call["ydata"]), Box.of(call.given.get("bounds"))
+    points = doubles(points) if isinstance(points, (list, tuple, np.ndarray)) else points
+    sigma = doubles(1.0 if call["sigma"] is None else call["sigma"])
     start = _first_guess(call, box)
 
     def adapter(f: Function, p: Array) -> Array:
-        return double(f(points, *p))
+        return doubles(f(points, *p))
 
     def residuals(p: Array) -> Array:
         r = model.unchecked()(p) - data
@@ -218,13 +219,13 @@ def _fit(f: Function, jac: Any = None, **options: Any) -> Any:
 
 def _first_guess(call: Call, box: Box | None) -> Array:
     if call["p0"] is not None:
-        return np.atleast_1d(double(call["p0"]))
+        return np.atleast_1d(doubles(call["p0"]))
     positional = (
         p
         for p in inspect.signature(call["f"]).parameters.values()
         if p.kind <= p.POSITIONAL_OR_KEYWORD
     )
-    ones = double(np.ones(len(list(positional)) - 1))
+    ones = doubles(np.ones(len(list(positional)) - 1))
     if box is None:
         return ones
     has_low, has_high = map(np.isfinite, box)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import integrate
 
 from autodiff.solvers import staging
-from autodiff.solvers.calls import Call, Result, double, solves
+from autodiff.solvers.calls import Call, Result, solves
 from autodiff.solvers.functions import Callback, array_of
 from autodiff.solvers.implicit import is_differentiating
 from autodiff.solvers.odes.jumps import may_jump
@@ -22,11 +22,10 @@ from autodiff.solvers.odes.methods import DOP853
 from autodiff.solvers.odes.planning import Planner
 from autodiff.solvers.odes.problem import Problem
 from autodiff.solvers.odes.shadowing import followed, shadowed
-from autodiff.solvers.staging import held
 from tracer.arrays.conversion import as_array, as_value
-from tracer.base.errors import DifferentiationError
 from tracer.frontend import dispatch
 from tracer.frontend.registry import Array, Function, unsupported
+from tracer.frontend.scipy.operands import doubles, held
 from tracer.ir import Value, build_region
 from tracer.recording.trace import prepared
 
@@ -82,11 +81,11 @@ def _piece(
 
 
 def _with_derivatives(call: Call, f: Callback, value: Array, error: Array) -> Array:
-    a, b = (double(call[name]).reshape(())[()] for name in "ab")
+    a, b = (doubles(call[name]).reshape(())[()] for name in "ab")
     are_infinite = _is_infinite(as_array(call["a"])), _is_infinite(as_array(call["b"]))
     if call["weight"] not in _WEIGHTS or (call["weight"] and any(are_infinite)):
         raise unsupported("this `weight` of `quad`", "Put the weight into the integrand.")
-    wvar = None if call["wvar"] is None else double(call["wvar"])
+    wvar = None if call["wvar"] is None else doubles(call["wvar"])
 
     def integrand(t: Array) -> Array:
         return f(t) * _WEIGHTS[call["weight"]](t, a, b, wvar)
@@ -100,12 +99,12 @@ def _with_derivatives(call: Call, f: Callback, value: Array, error: Array) -> Ar
     ends: Array = as_array(np.stack([a, b]))
     sign: Array = 1.0
     if call["points"] is not None:
-        inner = np.clip(double(call["points"]).ravel(), np.minimum(a, b), np.maximum(a, b))
+        inner = np.clip(doubles(call["points"]).ravel(), np.minimum(a, b), np.maximum(a, b))
         ends, sign = np.sort(np.concatenate([ends, inner])), np.where(b < a, -1.0, 1.0)
     total, status = staging.repeat(len(ends) - 1, add, (np.zeros_like(value), np.int64(0)))
     is_off = ~(abs(sign * total - value) <= 1e-5 * abs(value) + np.minimum(1e3 * abs(error), 1e-6))
-    value = shadowed(value, sign * total, status)
-    return staging.without_slopes_if(is_off & (status == 0), value, DifferentiationError, _DISAGREE)
+    value = shadowed(value, sign * total, status, f)
+    return staging.without_slopes_if(is_off & (status == 0), value, _DISAGREE)
 
 
 @solves(integrate.quad)
@@ -146,7 +145,7 @@ def nquad(call: Call) -> Any:
     options = [options] * len(ranges) if isinstance(options, dict) else options
     if any(map(callable, options)):
         raise unsupported("a function among `opts`", "Nest calls of `quad`.")
-    return _nested(call["func"], ranges, options, *(call["args"] or ()))
+    return _nested(call["func"], ranges, options, *(() if call["args"] is None else call["args"]))
 
 
 @solves(integrate.dblquad, integrate.tplquad)

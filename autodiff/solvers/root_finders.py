@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
-from autodiff.solvers.calls import Call, Result, double, solves
+from autodiff.solvers.calls import Call, Result, solves
 from autodiff.solvers.functions import Callback
 from autodiff.solvers.implicit import solution_of
 from tracer.frontend.registry import Array, Function
+from tracer.frontend.scipy.operands import doubles
 
 _COUNT, _FLAG = np.int64(0), np.False_
 
@@ -31,7 +32,7 @@ def _equations(call: Call, example: Array, has_derivatives: bool = False) -> Cal
 
     def adapter(f: Function, x: Array) -> Any:
         y = f(x, *call.extras)
-        value, *others = map(double, y if has_derivatives else [y])
+        value, *others = map(doubles, y if has_derivatives else [y])
         if value.size != x.size:
             raise ValueError(f"the function has {value.size} results for {x.size} unknowns")
         return value.reshape(x.shape)[()], *others
@@ -64,12 +65,12 @@ def _root_or_both(call: Call, example: Array) -> Any:
 
 @solves(optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748)
 def bracketing(call: Call) -> Any:
-    return _root_or_both(call, double(call["a"]).reshape(())[()])
+    return _root_or_both(call, doubles(call["a"]).reshape(())[()])
 
 
 @solves(optimize.newton)
 def newton(call: Call) -> Any:
-    start = double(call["x0"])
+    start = doubles(call["x0"])
     if start.size == 1:
         return _root_or_both(call, start[()])
     f = _equations(call, start)
@@ -89,12 +90,12 @@ class Elements(NamedTuple):
 @solves(optimize.root_scalar)
 def root_scalar(call: Call) -> Any:
     start = call["x0"] if call["bracket"] is None else call["bracket"][0]
-    return _scalar(call, double(0.0 if start is None else start)[()])
+    return _scalar(call, doubles(0.0 if start is None else start)[()])
 
 
 @solves(optimize.fixed_point)
 def fixed_point(call: Call) -> Array:
-    start = double(call["x0"])[()]
+    start = doubles(call["x0"])[()]
     f = _equations(call, start)
     (found,) = call.run(lambda x: [x], [start])
     root = solution_of(lambda x: f.unchecked()(x) - x, found, tolerance_for(True))
@@ -104,7 +105,7 @@ def fixed_point(call: Call) -> Array:
 
 @solves(optimize.fsolve)
 def fsolve(call: Call) -> Any:
-    start = double(call["x0"]).flatten()
+    start = doubles(call["x0"]).flatten()
     f = _equations(call, start)
     call.trace_derivatives(["fprime"], start)
     found, status, calls = call.run(
@@ -121,7 +122,7 @@ def fsolve(call: Call) -> Any:
 @solves(optimize.root)
 def root(call: Call) -> Result:
     call.refuse("callback")
-    start = double(call["x0"])[()]
+    start = doubles(call["x0"])[()]
     start = start.flatten() if call["method"].lower() in ("hybr", "lm") else start
     f = _equations(call, start, call["jac"] is True)
     call.trace_derivatives(["jac"], start)

@@ -18,6 +18,7 @@ from lowering.passes.batching.transform import mapped
 from tracer import ops
 from tracer.arrays.conversion import as_value
 from tracer.base import dtypes, trees
+from tracer.base.errors import DifferentiationError
 from tracer.base.source import user_line
 from tracer.frontend.registry import Array, Function
 from tracer.ir import Value, build_region
@@ -90,17 +91,13 @@ def constant(table: Any) -> Array:
     return array_of(ops.constant(array := np.asarray(table), array.dtype))
 
 
-def held(x: Array) -> Array:
-    return array_of(ops.stop_gradient(as_value(x)))
-
-
 def with_slopes_of(surrogate: Array, value: Array) -> Array:
     return array_of(ops.with_slopes_of(as_value(surrogate), as_value(value)))
 
 
-def without_slopes_if(failed: Array, x: Array, error: type[Exception], cause: str) -> Array:
-    failure = ops.Failure(error, cause, user_line())
-    return array_of(ops.without_slopes_if(as_value(failed), as_value(x), failure))
+def without_slopes_if(failed: Array, x: Array, cause: str, others: Sequence[Value] = ()) -> Array:
+    failure = ops.Failure(DifferentiationError, cause, user_line())
+    return array_of(ops.without_slopes_if(as_value(failed), as_value(x), failure, others))
 
 
 def _region_of(f: Function, values: Sequence[Value]) -> Any:

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from autodiff.solvers.calls import Call, Result, double, solves
+from autodiff.solvers.calls import Call, Result, solves
 from autodiff.solvers.functions import traced
 from autodiff.solvers.odes import methods
 from autodiff.solvers.odes.integration import FAILED, Record
 from autodiff.solvers.odes.problem import FEWEST_STEPS, Event, Problem
 from autodiff.solvers.odes.solution import solved
-from autodiff.solvers.staging import as_reals, held
+from autodiff.solvers.staging import as_reals
 from tracer.arrays.bounded import as_new
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.extents import Run, fixed
 from tracer.base.errors import TracingError
 from tracer.base.settings import config
 from tracer.frontend.registry import Array, Function, unsupported
-from tracer.frontend.scipy.operands import reject
+from tracer.frontend.scipy.operands import doubles, held, reject
 
 _METHODS = {"RK23": methods.RK23, "RK45": methods.RK45, "DOP853": methods.DOP853}
 _METHODS |= dict.fromkeys(("Radau", "BDF", "LSODA"), methods.RODAS5P)
@@ -63,7 +63,7 @@ class _System:
 
     def event(self, function: Function, start: Array) -> Event:
         def adapter(f: Function, t: Array, y: Array) -> Array:
-            return double(f(t, self.unpacked(y), *self._extras)).reshape(())
+            return doubles(f(t, self.unpacked(y), *self._extras)).reshape(())
 
         limit = getattr(function, "terminal", None) or None
         if limit is not None and (limit < 0 or limit != int(limit)):
@@ -73,11 +73,11 @@ class _System:
         return Event(callback, getattr(function, "direction", 0), limit, limit or _MOST_OCCURRENCES)
 
     def problem(self, f: Any, span: Any, rtol: Any, atol: Any, **options: Any) -> Problem:
-        start, end = (double(t).reshape(())[()] for t in span)
-        rtol, atol = held(double(rtol)), held(double(atol))
+        start, end = (doubles(t).reshape(())[()] for t in span)
+        rtol, atol = held(doubles(rtol)), held(doubles(atol))
         reject(atol < 0, "`atol` must be positive.")
         reject(~np.isfinite(self._like), "All components of the initial state must be finite.")
-        options = {k: held(double(x)) for k, x in options.items() if x is not None}
+        options = {k: held(doubles(x)) for k, x in options.items() if x is not None}
         for name in options.keys() & {"max_step", "first_step"}:
             reject(options[name] <= 0, f"`{name}` must be positive.")
         if self.method is methods.RODAS5P:  # so that SciPy's error is nearly all of the difference
@@ -107,7 +107,7 @@ def _continuous(system: _System, p: Problem, end: Array) -> Function:
     """Steps do not depend on the times that are asked for, so each call simply solves again."""
 
     def sol(t: Any) -> Array:
-        times = double(t)
+        times = doubles(t)
         if times.ndim > 1:
             raise ValueError("`t` must be a float or a 1-D array.")
         order = np.argsort(times.ravel() * np.where(end < p.start, -1, 1))
@@ -126,7 +126,7 @@ def solve_ivp(call: Call) -> Result:
             raise ValueError(f"`method` must be one of SciPy's, not {call['method']!r}.")
         raise unsupported("a solver class of your own", "Use one of SciPy's methods.")
     system = _System(
-        double(call["y0"]), method, () if call["args"] is None else tuple(call["args"])
+        doubles(call["y0"]), method, () if call["args"] is None else tuple(call["args"])
     )
     f = system.slope(call["fun"], is_vectorised=call["vectorized"])
     tolerances = (call.given.get(*option) for option in (("rtol", 1e-3), ("atol", 1e-6)))
@@ -136,7 +136,7 @@ def solve_ivp(call: Call) -> Result:
     events = [call["events"]] if callable(call["events"]) else call["events"] or ()
     events = [system.event(event, p.start) for event in events]
     p = p._replace(events=events, may_be_explicit=call["method"] in ("LSODA", integrate.LSODA))
-    times = None if call["t_eval"] is None else _checked_times(double(call["t_eval"]), p)
+    times = None if call["t_eval"] is None else _checked_times(doubles(call["t_eval"]), p)
     solution = solved(p, times, _most_steps(p.y) if times is None else len(times))
     count, t, states = outputs = solution.outputs
     if f.workspaces:
@@ -177,7 +177,7 @@ def _checked_times(times: Array, p: Problem) -> Array:
 
 @solves(integrate.odeint, on_host=False)
 def odeint(call: Call) -> Any:
-    times, y = double(call["t"]), np.atleast_1d(double(call["y0"]))
+    times, y = doubles(call["t"]), np.atleast_1d(doubles(call["y0"]))
     if y.dtype.kind == "c" or not isinstance(call["args"], tuple):
         raise TypeError("`odeint` takes a real state, and its extra arguments in a tuple.")
     gaps = np.diff(times)
@@ -185,7 +185,7 @@ def odeint(call: Call) -> Any:
     system = _System(y, methods.RODAS5P, call["args"])
     f = system.slope(call["func"], 1 if call["tfirst"] else -1)
     tolerances = (1.49012e-8 if call[name] is None else call[name] for name in ("rtol", "atol"))
-    longest = np.where(double(call["hmax"]) > 0, call["hmax"], np.inf)
+    longest = np.where(doubles(call["hmax"]) > 0, call["hmax"], np.inf)
     p = system.problem(f, (times[0], times[-1]), *tolerances, max_step=longest, stops=call["tcrit"])
     states = solved(p._replace(may_be_explicit=True), times, len(times)).outputs.states
     f.leave_at(times[-1], states[-1])

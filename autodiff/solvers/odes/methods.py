@@ -10,11 +10,12 @@ from scipy import integrate
 
 from autodiff.solvers import staging
 from autodiff.solvers.functions import array_of
-from autodiff.solvers.staging import constant, held
+from autodiff.solvers.staging import constant
 from tracer import ops
 from tracer.arrays.conversion import as_value
 from tracer.base.dtypes import NDArray
 from tracer.frontend.registry import Array, Function
+from tracer.frontend.scipy.operands import held
 
 
 class Method(NamedTuple):

@@ -15,11 +15,11 @@ from autodiff.solvers import staging
 from autodiff.solvers.functions import array_of, may_carry_derivative
 from autodiff.solvers.odes.jumps import has_moving_jump, may_jump
 from autodiff.solvers.odes.problem import FEWEST_STEPS, Problem, shortest_step
-from autodiff.solvers.staging import held
 from tracer import ops
 from tracer.arrays.conversion import as_value
 from tracer.base.settings import config
 from tracer.frontend.registry import Array
+from tracer.frontend.scipy.operands import held
 from tracer.recording.trace import current_scope
 
 FINE, STALLED, JUMPED, TOO_LONG = range(4)

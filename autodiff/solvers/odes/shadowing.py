@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from autodiff.solvers import staging
+from autodiff.solvers.functions import Callback
+from autodiff.solvers.odes.jumps import may_jump
 from autodiff.solvers.odes.planning import JUMPED, STALLED, TOO_LONG, Plan
 from autodiff.solvers.odes.problem import Event, Problem
-from autodiff.solvers.staging import held
-from tracer.base.errors import DifferentiationError
 from tracer.frontend.registry import Array
+from tracer.frontend.scipy.operands import held
 
 _CAUSES = {
     STALLED: "this solution has no derivative, since the solver fails on its way there.",
@@ -65,9 +66,10 @@ def followed(
     return staging.repeat(count, output, first, len(times))[3:]
 
 
-def shadowed(value: Array, surrogate: Array, status: Array) -> Array:
+def shadowed(value: Array, surrogate: Array, status: Array, f: Callback) -> Array:
     """`value`, with the derivatives of its shadow, unless that has failed."""
     x = staging.with_slopes_of(surrogate, value)
     for code, cause in _CAUSES.items():
-        x = staging.without_slopes_if(status == code, x, DifferentiationError, cause)
+        switches = f.variables if code == JUMPED and may_jump(f.region) else ()
+        x = staging.without_slopes_if(status == code, x, cause, switches)
     return x

@@ -10,13 +10,13 @@ import numpy as np
 
 from autodiff.solvers import staging
 from autodiff.solvers.implicit import is_differentiating
-from autodiff.solvers.odes.integration import FAILED, STOPPED_BY_EVENT, Record, integrated
+from autodiff.solvers.odes.integration import FAILED, FINISHED, Record, integrated
 from autodiff.solvers.odes.methods import RK23, RK45
 from autodiff.solvers.odes.planning import Planner
 from autodiff.solvers.odes.problem import Problem
 from autodiff.solvers.odes.shadowing import followed, shadowed
-from autodiff.solvers.staging import held
 from tracer.frontend.registry import Array
+from tracer.frontend.scipy.operands import held
 
 _LOOSEST, _TIGHTEST = 1e-6, 1e-12
 """The relative tolerance of a shadow."""
@@ -87,20 +87,27 @@ def _with_derivatives(p: Problem, solution: Solution, is_each_step: bool) -> Sol
         *surrogates, status = followed(shadow, plan, times, count, event)
         status = np.maximum(status, has_failed)
         found, states = (
-            shadowed(*pair, status) for pair in zip(record[1:], surrogates, strict=True)
+            shadowed(x, own, status, p.f) for x, own in zip(record[1:], surrogates, strict=True)
         )
         return Record(record.count, found if event else times, states)
 
     pairs = zip(solution.occurrences, p.events, strict=True)
     occurrences = [joined(record, record.times, event) for record, event in pairs]
-    end: Array = np.where(solution.status == STOPPED_BY_EVENT, solution.end, p.end)
-    for event, record in zip(p.events, occurrences, strict=True):
-        if event.limit:
-            end = np.where(record.count == event.limit, record.times[-1], end)
-    times = solution.outputs.times
-    if is_each_step:  # the times between the ends are constants
-        rows = np.arange(len(times))
-        is_last = (rows == solution.outputs.count - 1) & ~has_failed
-        times = np.where(rows == 0, p.start, np.where(is_last, end, times))
-    outputs = joined(solution.outputs, times)
+    endings = [
+        (x.count == e.limit, x) for e, x in zip(p.events, occurrences, strict=True) if e.limit
+    ]
+    end: Array = np.where(solution.status == FINISHED, p.end, solution.end)
+    for has_ended, record in endings:
+        end = np.where(has_ended, record.times[-1], end)
+    count, times, _ = solution.outputs
+    if not is_each_step:
+        return solution._replace(
+            outputs=joined(solution.outputs, times), occurrences=occurrences, end=end[()]
+        )
+    # The times between the ends are constants.
+    is_first, is_last = np.arange(len(times)) == 0, np.arange(len(times)) == count - 1
+    outputs = joined(solution.outputs, np.where(is_first, p.start, np.where(is_last, end, times)))
+    for has_ended, record in endings:
+        states = np.where((is_last & has_ended)[:, None], record.states[-1], outputs.states)
+        outputs = outputs._replace(states=states)
     return solution._replace(outputs=outputs, occurrences=occurrences, end=end[()])

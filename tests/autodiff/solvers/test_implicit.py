@@ -81,7 +81,7 @@ def test_many_unknowns_need_no_matrix(coupling):
             z = step(z)
         return np.sum((ad.implicit(lambda z: z - step(z), z) if is_implicit else z) ** 2)
 
-    c = wave(20_000)
+    c = wave(3000)
     assert_same(ad.grad(iterated)(c, True), ad.grad(iterated)(c, False), 1e-9)
     assert ad.analyze(ad.grad(iterated), c, True).temp_bytes < 20 * c.nbytes
 

@@ -165,6 +165,8 @@ def test_a_jump_is_right_if_it_is_fixed_and_refused_if_it_moves():
     assert_same(slope(X, False), expected, 1e-4)
     with pytest.raises(ad.DifferentiationError, match=r"test_odes.py.*jumps"):
         interpreted(slope.__wrapped__, X, True)(X, True)
+    only_the_switch = interpreted(lambda end: ad.pushforward(lambda t: pulsed(X, t), end)(1.0), 1.3)
+    assert np.isnan(only_the_switch(1.3))
 
 
 def test_a_solve_that_fails_says_so_and_has_no_gradient():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tracer.base import dtypes
 from tracer.ir import Region, Value, build_region, replay
@@ -12,32 +12,40 @@ from tracer.ops.checks import Failure, check
 from tracer.ops.constants import full_like, integer
 from tracer.ops.custom import custom_adjoint, root
 from tracer.ops.idioms.arranging import broadcast_to
-from tracer.ops.idioms.common import any_true, not_equal
+from tracer.ops.idioms.common import any_true, cast, not_equal
 from tracer.ops.pointwise import select, stop_gradient, strong_multiply
+from tracer.ops.reductions import reduce_sum
 
 
-def _with_adjoint(value: Value, source: Value, adjoint: Callable[[Value], Value]) -> Value:
-    back = build_region([value.type] * 2, lambda d, y: [adjoint(d)])
-    return custom_adjoint.emit(stop_gradient(value), source, regions=(back,), count=1)[0]
+def _with_adjoint(
+    value: Value, sources: Sequence[Value], adjoint: Callable[[Value], list[Value]]
+) -> Value:
+    back = build_region([value.type] * 2, lambda d, y: adjoint(d))
+    return custom_adjoint.emit(stop_gradient(value), *sources, regions=(back,), count=1)[0]
 
 
 def with_slopes_of(surrogate: Value, value: Value) -> Value:
     """`value`, differentiated as `surrogate`, which equals it but for small errors."""
-    return _with_adjoint(value, surrogate, lambda d: d)
+    return _with_adjoint(value, [surrogate], lambda d: [d])
 
 
-def without_slopes_if(failed: Value, x: Value, failure: Failure) -> Value:
+def without_slopes_if(
+    failed: Value, x: Value, failure: Failure, others: Sequence[Value] = ()
+) -> Value:
     """`x`. If it has `failed`, a derivative that passes through it raises, or else is NaN.
 
-    It is NaN in forward mode, which cannot know whether the tangent will be used.
+    It is NaN in forward mode, which cannot know whether the tangent will be used. A failed `x` also
+    depends on the `others`, though no derivative leads there.
     """
 
-    def adjoint(d: Value) -> Value:
+    def adjoint(d: Value) -> list[Value]:
         flags = broadcast_to(failed, d.shape)
         check.emit(any_true(flags & not_equal(d, 0)), integer(0), failure=failure)
-        return strong_multiply(d, select(flags, math.nan, full_like(d, 1)))
+        own, spoilt = (strong_multiply(d, select(flags, math.nan, full_like(d, k))) for k in (1, 0))
+        total = reduce_sum(spoilt, dimensions=tuple(range(d.ndim)))
+        return [own, *(broadcast_to(cast(total, y.dtype), y.shape) for y in others)]
 
-    return _with_adjoint(x, x, adjoint)
+    return _with_adjoint(x, [x, *others], adjoint)
 
 
 def inexact_captures(region: Region) -> list[Value]:
