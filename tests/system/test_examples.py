@@ -52,6 +52,10 @@ def test_the_orbit_is_fitted_through_the_solver(run):
     assert figure(output, "Largest error") < 0.03
 
 
+def test_an_ode_model_is_fitted(run):
+    assert figure(run("outbreak.py", plots=True), "Largest relative error") < 0.1
+
+
 def test_a_tiny_gpt2_learns_its_text_without_the_extra(run, monkeypatch):
     for package in ("huggingface_hub", "safetensors", "tokenizers"):
         monkeypatch.setitem(sys.modules, package, None)

@@ -161,6 +161,8 @@ def integrated(p: Problem, times: Array, capacity: int) -> Progress:
 
     def step(old: Progress) -> tuple[Array, Progress]:
         h, attempts, is_accepted, t, k = _accepted_step(p, old, direction)
+        # A check of a traced argument raises only after the loop, which must therefore end.
+        is_accepted &= (p.max_step >= shortest_step(old.t)) & ~np.isnan(p.end)
         if p.most_attempts:
             is_accepted &= old.attempts < p.most_attempts
         state_at = p.method.between(old.t, old.y, t - old.t, k)

@@ -93,21 +93,19 @@ def _with_derivatives(p: Problem, solution: Solution, is_each_step: bool) -> Sol
 
     pairs = zip(solution.occurrences, p.events, strict=True)
     occurrences = [joined(record, record.times, event) for record, event in pairs]
-    endings = [
-        (x.count == e.limit, x) for e, x in zip(p.events, occurrences, strict=True) if e.limit
-    ]
+    pairs = zip(occurrences, p.events, strict=True)
+    endings = [(record.count == event.limit, record) for record, event in pairs if event.limit]
     end: Array = np.where(solution.status == FINISHED, p.end, solution.end)
     for has_ended, record in endings:
         end = np.where(has_ended, record.times[-1], end)
+    solution = solution._replace(occurrences=occurrences, end=end[()])
     count, times, _ = solution.outputs
     if not is_each_step:
-        return solution._replace(
-            outputs=joined(solution.outputs, times), occurrences=occurrences, end=end[()]
-        )
+        return solution._replace(outputs=joined(solution.outputs, times))
     # The times between the ends are constants.
     is_first, is_last = np.arange(len(times)) == 0, np.arange(len(times)) == count - 1
-    outputs = joined(solution.outputs, np.where(is_first, p.start, np.where(is_last, end, times)))
+    times = np.where(is_first, p.start, np.where(is_last, end, times))
+    states = joined(solution.outputs, times).states
     for has_ended, record in endings:
-        states = np.where((is_last & has_ended)[:, None], record.states[-1], outputs.states)
-        outputs = outputs._replace(states=states)
-    return solution._replace(outputs=outputs, occurrences=occurrences, end=end[()])
+        states = np.where((is_last & has_ended)[:, None], record.states[-1], states)
+    return solution._replace(outputs=Record(count, times, states))

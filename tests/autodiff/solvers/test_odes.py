@@ -193,6 +193,14 @@ def test_what_scipy_rejects_is_rejected(options):
             run(1.0)
 
 
+def test_a_traced_argument_that_is_invalid_cannot_hang_the_loop():
+    def f(h):
+        return solve_ivp(lambda t, y: -y, (0, 4), [1.0], max_step=h).y[0, -1]
+
+    with pytest.raises(ValueError, match="max_step"):
+        ad.compile(f)(0.0)
+
+
 def test_more_steps_than_there_is_room_for():
     def f(k):
         return solve_ivp(lambda t, y: -k * y, (0, 1), [1.0], max_step=0.01).y[0, -1]
