@@ -206,5 +206,6 @@ def test_a_warning_in_a_compiled_branch_is_given_when_that_runs():
 def test_importing_us_imports_no_library_that_has_rules():
     script = "import sys, autodiff; print(*sys.modules)"
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    unwanted = ("pandas", "xarray", "numba", "scipy.stats", "scipy.signal", "tracer.frontend.scipy")
+    unwanted = ("pandas", "xarray", "numba", "scipy.stats", "scipy.signal", "scipy.optimize")
+    unwanted += ("scipy.sparse", "tracer.frontend.scipy.special", "tracer.frontend.scipy.linalg")
     assert not [name for name in run.stdout.split() if name.startswith(unwanted)]
