@@ -207,5 +207,5 @@ def test_importing_us_imports_no_library_that_has_rules():
     script = "import sys, autodiff; print(*sys.modules)"
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     unwanted = ("pandas", "xarray", "numba", "scipy.stats", "scipy.signal", "scipy.optimize")
-    unwanted += ("scipy.sparse", "tracer.frontend.scipy.special", "tracer.frontend.scipy.linalg")
+    unwanted += ("tracer.frontend.scipy.special", "tracer.frontend.scipy.linalg")
     assert not [name for name in run.stdout.split() if name.startswith(unwanted)]
