@@ -108,6 +108,7 @@ np.where(m > 0, m, x), np.where(u, 1, 2), np.where(single > 0, single, 0.5) > 0
 np.clip(v, -0.5, x), v.clip(max=0.2), np.clip(small, -1000, 5), np.round(10 * v, 1), np.around(z)
 np.nan_to_num(gaps, nan=x), np.nan_to_num(z), np.fix(9 * v), np.isposinf(v), np.isneginf(v)
 np.isreal(z), np.iscomplex(z), np.isclose(v, v + 1e-9), np.allclose(v, w), np.array_equal(v, v)
+np.i0(v), np.kaiser(5, v[0])
 np.sinc(v), np.sinc(0.01 * v), np.sinc(z), np.unwrap(9 * v), np.unwrap(9 * m, axis=0, period=4)
 np.sum(t), t.sum((0, -1), keepdims=True), np.sum(m, 0, initial=x, where=m > 0), np.sum(empty, 0)
 np.sum(small), np.sum(mask), small.sum(dtype=np.int8), np.prod(small, 1), np.sum([x, y])

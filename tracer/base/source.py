@@ -162,7 +162,7 @@ def library_call() -> LibraryCall | None:
         names = frame.f_globals
         if treatment_of(names).is_blamed and not is_installed(names):
             caller = Source(frame.f_code.co_filename, frame.f_lineno)
-            return LibraryCall(_public_name(entry), caller) if entry and _is_traced(frame) else None
+            return LibraryCall(public_name(entry), caller) if entry and _is_traced(frame) else None
         entry = entry if is_ours(names) or is_standard_library(names) else frame
         frame = frame.f_back
     return None
@@ -173,7 +173,7 @@ def _is_traced(frame: FrameType) -> bool:
     return any(x.f_code.co_name == "call_user_function" for x, _ in traceback.walk_stack(frame))
 
 
-def _public_name(frame: FrameType) -> str:
+def public_name(frame: FrameType) -> str:
     """A decorator's wrapper goes by the name of the function that it holds."""
     module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_qualname
     held = (frame.f_locals.get(variable) for variable in frame.f_code.co_freevars)

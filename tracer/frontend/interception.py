@@ -33,6 +33,7 @@ from tracer.base.transformed import Transformed
 from tracer.frontend import dispatch
 from tracer.frontend.builtin_functions import traced_form
 from tracer.frontend.labelled.hooks import HOOKS
+from tracer.frontend.libraries import misfits_explained
 from tracer.frontend.loading import LOADED, load_rules
 from tracer.frontend.module_patches import (
     COVERAGE,
@@ -233,7 +234,7 @@ def intercept_for_plain_code(function: object) -> None:
 
 def run_traced(function: Function, *args: Any, **kwargs: Any) -> Any:
     """Run the user's `function` on traced arguments."""
-    with intercepting(function), refusals_kept():
+    with intercepting(function), refusals_kept(), misfits_explained():
         wrapper = intercepted(function)
         if isinstance(wrapper, Wrapper):  # `gradient(math.sin, x)` has no user code to intercept
             return dispatch.call(wrapper.__wrapped__, args, kwargs)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import sys
+import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator
 from types import FunctionType
@@ -21,7 +22,7 @@ from tracer.base.caching import cached_by_class
 from tracer.base.errors import OWN_RULE, Error, TracingTypeError
 from tracer.base.places import attributes_of
 from tracer.base.reach import ATOMS, contents_of, is_a_librarys
-from tracer.base.source import treatment_of
+from tracer.base.source import Source, public_name, treatment_of
 from tracer.frontend.registry import Function
 from tracer.recording.trace import lacks_values
 
@@ -92,5 +93,28 @@ def misfits_refused(name: str) -> Iterator[None]:
     except (AttributeError, TypeError) as error:
         if isinstance(error, Error):
             raise
-        cause = f"`{name}` has no rule, and with a traced value its code raises {error!r}."
-        raise TracingTypeError.at_line(cause, OWN_RULE) from error
+        raise _misfit(name, error) from error
+
+
+@contextlib.contextmanager
+def misfits_explained() -> Iterator[None]:
+    """The same for code that is not rewritten, whose calls are seen only in the traceback."""
+    try:
+        yield
+    except (AttributeError, TypeError) as error:
+        steps = list(traceback.walk_tb(error.__traceback__))
+        blamed = [
+            i for i, (frame, _) in enumerate(steps) if treatment_of(frame.f_globals).is_blamed
+        ]
+        if isinstance(error, Error) or not blamed or blamed[-1] == len(steps) - 1:
+            raise
+        (caller, line), (entry, _) = steps[blamed[-1] : blamed[-1] + 2]
+        is_library = treatment_of(entry.f_globals).is_entered_on_demand
+        if not (is_library and holds_traced(*entry.f_locals.values())):
+            raise
+        raise _misfit(public_name(entry), error, Source(caller.f_code.co_filename, line)) from error
+
+
+def _misfit(name: str, error: Exception, source: Source | None = None) -> TracingTypeError:
+    cause = f"`{name}` has no rule, and with a traced value its code raises {error!r}."
+    return TracingTypeError.at_line(cause, OWN_RULE, source)

@@ -10,6 +10,7 @@ a call, by returning NotImplemented.
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 import types
 import typing
@@ -24,6 +25,7 @@ from tracer.arrays.base import ArrayLike
 from tracer.arrays.conversion import as_array, as_operand, as_value
 from tracer.base.errors import TracingError
 from tracer.ir import Value
+from tracer.recording.trace import current_scope
 
 Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -150,8 +152,14 @@ def implements_method(cls: type, *names: str, on_host: bool = False) -> Callable
     HOST_CALLS.update((cls, name) for name in names if on_host)
 
     def register(implementation: F) -> F:
+        @functools.wraps(implementation)
+        def unchecked(*args: Any, **kwargs: Any) -> Any:
+            """As for a function, `debug_nans` must overlook the NaNs that it makes and drops."""
+            with current_scope().trace.within(in_library_call=True):
+                return implementation(*args, **kwargs)
+
         for name in names:
-            METHODS[cls, name] = Implementation(implementation, Returns.EXACT, False)
+            METHODS[cls, name] = Implementation(unchecked, Returns.EXACT, False)
         return implementation
 
     return register

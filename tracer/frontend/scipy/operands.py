@@ -13,6 +13,7 @@ from tracer import ops
 from tracer.arrays.alignment import elementwise
 from tracer.arrays.conversion import as_array, as_value
 from tracer.arrays.traced import fresh
+from tracer.frontend.dispatch import call
 from tracer.frontend.registry import Array
 from tracer.ir import Tensor
 from tracer.recording.trace import current_scope, raise_if
@@ -24,6 +25,12 @@ def doubles(x: Any) -> Array:
     """A copy of `x` in the precision in which SciPy's compiled code works."""
     array: Array = as_array(x)[...]
     return array.astype(complex if array.dtype.kind == "c" else float)
+
+
+def kept(x: Any) -> Array:
+    """As `doubles`, but `x` itself where SciPy's objects keep it, and so see later writes."""
+    array = as_array(x)
+    return call(np.ascontiguousarray, (array, complex if array.dtype.kind == "c" else float), {})
 
 
 def reject(failed: Any, cause: str, error: type[Exception] = ValueError) -> None:

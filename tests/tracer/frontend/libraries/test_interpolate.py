@@ -18,7 +18,7 @@ from scipy.interpolate import (
 from scipy.sparse.linalg import spsolve
 
 import autodiff as ad
-from tests.support.references import assert_same, finite_differences
+from tests.support.references import assert_same, finite_differences, wave
 from tests.support.rules import check_rule, implementations_reached, interpreted, registered_by
 
 RNG = np.random.default_rng(1)
@@ -318,3 +318,34 @@ def test_splines_in_a_compiled_loop():
     found = ad.compile(lambda *xs: ad.gradient(f, *xs))(Y, 1.0)
     for got, expected in zip(found, finite_differences(f, (Y, 1.0)), strict=True):
         np.testing.assert_allclose(got, expected, 1e-6, 1e-8)
+
+
+def test_objects_see_later_writes_to_the_arrays_that_they_keep():
+    def f(c):
+        table, blank = np.outer(c[:2], c), np.zeros(6)
+        curves = (
+            interpolate.BSpline(np.arange(10.0), c, 3),
+            interpolate.make_interp_spline(np.arange(6.0), c, k=1),
+            interpolate.PPoly(table, np.arange(7.0)),
+            interpolate.BSpline(np.arange(10.0) + c[0] / 9, blank, 3),
+            CubicSpline(np.arange(6.0), c),
+        )
+        c[3] = table[1, 3] = blank[2] = c[0] ** 2
+        return [curve(3.4) for curve in curves]
+
+    check_rule(f, wave(6), order=1)
+
+
+def test_debug_nans_overlooks_a_fill_value_that_is_not_used():
+    with ad.with_config(debug_nans=True):
+        slope = ad.grad(lambda y: interpolate.interp1d([0, 2], y)(0.5))
+        assert_same(interpreted(slope, np.ones(2))(np.ones(2)), np.array([0.75, 0.25]))
+
+
+@pytest.mark.parametrize("is_overlaid", [True, False])
+def test_compiled_code_that_gets_a_stand_in_is_explained(is_overlaid):
+    with (
+        ad.with_config(overlay_zygote_calls=is_overlaid),
+        pytest.raises(ad.TracingError, match=r"(?s)test_interpolate\.py.*roots.*host_call"),
+    ):
+        ad.gradient(lambda y: CubicSpline(np.arange(6), y).roots().sum(), wave(6))

@@ -339,3 +339,7 @@ def test_the_norm_of_a_vector_is_a_python_float_that_does_not_overflow():
     for x in (np.float32([3e30, 4e30]), np.array([3e-200, 4e-200])):
         assert run(sl.norm, x) == pytest.approx(sl.norm(x), rel=1e-6, abs=0)
         assert type(run(sl.norm, x)) is type(sl.norm(x))
+
+
+def test_a_constant_that_scipys_python_makes_keeps_a_branch_compiled():
+    check_rule(lambda x: sl.hilbert(3) @ x if x[0] < 9 else x, INPUTS["u"], order=1)

@@ -225,3 +225,8 @@ def test_distances_in_single_precision():
 
     args = [x.astype(np.float32) for x in (wave(3), wave(3, phase=1), np.eye(3))]
     assert_same(interpreted(f, *args)(*args), f(*args), 1e-6)
+
+
+def test_the_diagonal_of_pdist_needs_no_strong_zeros():
+    with ad.with_config(strong_zero=False):
+        check_rule(distance.pdist, wave(4, 2), order=1)

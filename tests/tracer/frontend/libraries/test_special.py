@@ -261,3 +261,8 @@ def test_refusals(f, error, words):
 def test_an_order_that_is_traced_but_not_differentiated():
     slope = ad.grad(lambda x, v: special.jv(v, x))
     assert interpreted(slope, 2.0, 0.5)(2.0, 0.5) == pytest.approx(special.jvp(0.5, 2))
+
+
+def test_a_formula_that_is_not_chosen_needs_no_strong_zeros():
+    with ad.with_config(strong_zero=False):
+        check_rule(lambda x: special.log_ndtr(x) + special.pseudo_huber(x * x, 0), -50.0, order=1)

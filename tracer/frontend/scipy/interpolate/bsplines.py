@@ -15,7 +15,7 @@ from tracer.frontend.registry import Array, Raw, Returns, implements, implements
 from tracer.frontend.scipy.interpolate import basis, collocation, fields
 from tracer.frontend.scipy.interpolate.basis import Spline, padded
 from tracer.frontend.scipy.interpolate.collocation import Conditions
-from tracer.frontend.scipy.operands import doubles, reject, require_finite
+from tracer.frontend.scipy.operands import doubles, kept, reject, require_finite
 
 
 def assemble(spline: Spline, extrapolate: Any = True, axis: int = 0, self: Any = None) -> Any:
@@ -41,7 +41,7 @@ def initialise(
 ) -> None:
     checked = BSpline(np.arange(t.size).reshape(t.shape), np.zeros(c.shape), k, axis=axis)
     _require_knots(t, k)
-    spline = doubles(t), np.moveaxis(doubles(c), axis, 0), checked.k
+    spline = kept(t), kept(np.moveaxis(c, axis, 0)), checked.k
     assemble(spline, extrapolate, checked.axis, self)
 
 
@@ -88,7 +88,7 @@ def _conditions(end: Any, y: Array, k: int) -> Conditions:
 
 def samples(x: Array, y: Array, axis: int = 0, check_finite: bool = False) -> tuple[Array, Array]:
     """Checked, and with `axis` first."""
-    x, y = doubles(x), np.moveaxis(doubles(y), axis, 0)
+    x, y = doubles(x), kept(np.moveaxis(y, axis, 0))
     if x.shape != y.shape[:1]:
         raise ValueError(f"Shapes of x {x.shape} and y {y.shape} are incompatible")
     require_finite(check_finite, x, y)
@@ -176,7 +176,7 @@ def tensor_product(t: Any, c: Array, k: Any, extrapolate: Any = None) -> NdBSpli
     for knots, degree in zip(t, self.k, strict=True):
         _require_knots(knots, int(degree))
     rows = [np.pad(x, (0, max(map(len, t)) - len(x)), constant_values=np.nan) for x in t]
-    return fields.write(self, t=np.stack(rows), c=doubles(c))
+    return fields.write(self, t=np.stack(rows), c=kept(c))
 
 
 @implements_method(NdBSpline, "__init__")

@@ -10,6 +10,9 @@ from tracer.base.places import attributes_of
 from tracer.frontend.interception import intercept_libraries
 from tracer.frontend.registry import Array
 
+_SHARED = {"c", "values"}
+"""These may be the user's own arrays, which may yet get traced values."""
+
 
 def _place(owner: Any, name: str) -> tuple[Any, str]:
     owner = getattr(owner, "_delegate_to", owner)
@@ -31,7 +34,7 @@ def write(owner: Any, **fields: Any) -> Any:
     """`owner`, with these fields replaced or added."""
     intercept_libraries()  # SciPy's properties pass what they return through `np.asarray`
     for name, x in fields.items():
-        setattr(*_place(owner, name), _plain_if_known(x))
+        setattr(*_place(owner, name), x if name in _SHARED else _plain_if_known(x))
     return owner
 
 

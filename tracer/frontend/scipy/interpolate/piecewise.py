@@ -11,7 +11,7 @@ from scipy.interpolate import PPoly
 from tracer.frontend.registry import Array, implements_method
 from tracer.frontend.scipy.interpolate import basis, fields
 from tracer.frontend.scipy.interpolate.basis import padded, power_sum
-from tracer.frontend.scipy.operands import doubles, reject
+from tracer.frontend.scipy.operands import doubles, kept, reject
 
 
 def assemble(self: Any, c: Array, breaks: Array, extrapolate: Any, axis: int) -> Any:
@@ -58,7 +58,7 @@ def initialise(self: Any, c: Array, x: Array, extrapolate: Any = None, axis: int
     PPoly(np.zeros(c.shape), np.zeros(x.shape), extrapolate, axis)  # for its errors
     steps = np.diff(x)
     reject(~(np.all(steps >= 0) | np.all(steps <= 0)), "`x` must be increasing or decreasing.")
-    assemble(self, np.moveaxis(doubles(c), (axis, axis + 1), (0, 1)), doubles(x), extrapolate, axis)
+    assemble(self, kept(np.moveaxis(c, (axis, axis + 1), (0, 1))), kept(x), extrapolate, axis)
 
 
 @implements_method(PPoly, "__call__")

@@ -12,7 +12,7 @@ from scipy.interpolate import RBFInterpolator
 from tracer.arrays.conversion import as_array
 from tracer.frontend.registry import Array, Operand, implements_method, unsupported
 from tracer.frontend.scipy.interpolate import fields
-from tracer.frontend.scipy.operands import doubles, held
+from tracer.frontend.scipy.operands import doubles, held, kept
 
 
 class _Kernel(NamedTuple):
@@ -82,7 +82,7 @@ def initialise(
     powers = _powers(y.shape[1], _KERNELS[template.kernel].degree if degree is None else degree)
     if len(powers) > len(y):
         raise ValueError(f"At least {len(powers)} data points are required for this degree")
-    y, smoothing = doubles(y), np.broadcast_to(doubles(smoothing), len(y))
+    y, smoothing = kept(y), np.broadcast_to(doubles(smoothing), len(y))
     # The monomials span the same space however they are scaled.
     low, high = held(np.min(y, 0)), held(np.max(y, 0))
     frame = {"_shift": (low + high) / 2, "_scale": np.where(low == high, 1, (high - low) / 2)}

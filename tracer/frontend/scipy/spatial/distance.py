@@ -11,6 +11,7 @@ import numpy as np
 from scipy import spatial
 from scipy.spatial import distance
 
+from tracer.arrays.alignment import ignoring_padding
 from tracer.arrays.conversion import as_array, result_type
 from tracer.frontend.registry import Array, Operand, Raw, Returns, implements
 from tracer.frontend.scipy.operands import doubles, reject
@@ -90,7 +91,8 @@ def _table(sets: list[Array], metric: Any, **given: Any) -> Array:
         if measure is metrics.mahalanobis and len(points) <= points.shape[1]:
             raise ValueError("there are too few observations: the covariance matrix is singular")
         options[default[0]] = default[1](points)
-    return measure(sets[0][:, None], sets[-1][None], **options)
+    with ignoring_padding():  # the diagonal of `pdist` is discarded, with its infinite slopes
+        return measure(sets[0][:, None], sets[-1][None], **options)
 
 
 @implements(distance.cdist)

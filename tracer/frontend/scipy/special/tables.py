@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from tracer import ops
-from tracer.arrays.alignment import elementwise
+from tracer.arrays.alignment import elementwise, ignoring_padding
 from tracer.arrays.base import PythonKind
 from tracer.arrays.conversion import as_array, as_operand
 from tracer.arrays.traced import PYTHON_TYPES, Traced
@@ -76,8 +76,18 @@ def _outer_of(ufunc: np.ufunc) -> Function:
     return outer
 
 
+def _in_cases(kernel: Kernel) -> Kernel:
+    """Most kernels choose among formulas, and one that is not chosen may have no finite slope."""
+
+    def guarded(*operands: Value) -> Any:
+        with ignoring_padding():
+            return kernel(*operands)
+
+    return guarded
+
+
 def in_own_precision(kernels: Mapping[str, Kernel], *, on_host: bool = False) -> None:
-    ufuncs = {getattr(special, name): kernel for name, kernel in kernels.items()}
+    ufuncs = {getattr(special, name): _in_cases(kernel) for name, kernel in kernels.items()}
     add_ufuncs(ufuncs, on_host=on_host)
     for ufunc in map(inspect.unwrap, ufuncs):
         if ufunc.nin == 2:

@@ -24,7 +24,6 @@ from tracer.frontend.registry import (
 )
 from tracer.frontend.scipy.operands import horner
 from tracer.frontend.scipy.precision import in_dtypes_of
-from tracer.recording.trace import current_scope
 
 LOG_2, LOG_PI, LOG_2PI = math.log(2), math.log(math.pi), math.log(2 * math.pi)
 
@@ -43,8 +42,7 @@ special = _Special()
 @contextlib.contextmanager
 def _discarding() -> Iterator[None]:
     """For formulas that also run where they do not hold, and whose NaN a `where` then drops."""
-    scope = current_scope()
-    with np.errstate(all="ignore"), ignoring_padding(), scope.trace.within(in_library_call=True):
+    with np.errstate(all="ignore"), ignoring_padding():
         yield
 
 
