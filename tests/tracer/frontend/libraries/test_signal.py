@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import fft, fftpack, integrate, ndimage, signal
 
+from tracer.frontend.scipy.operands import VERSION
 import autodiff as ad
 from lowering.runtime.calls import record_call
 from lowering.runtime.signature import Arguments
@@ -211,7 +212,8 @@ def sweep():
             edges = np.sort(edges) if np.ndim(edges) else edges
             yield case(signal.iirfilter, n, edges, None, 30, band, False, family, output)
     for n, m in product((4, 5), range(1, 8)):
-        yield case(signal.resample, wave(n, dtype=complex), m)
+        if m != 2 or VERSION > (1, 15):  # which drops half of the highest frequency there
+            yield case(signal.resample, wave(n, dtype=complex), m)
 
 
 @pytest.mark.exhaustive
