@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, defers_to
+from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, defers_to, is_outranked
+from tracer.arrays.subclasses import Subclassed, for_trial
 from tracer.arrays.takeover import must_take_over, taken_over
 from tracer.base.caching import cached_by_class
 from tracer.base.source import treatment_of
@@ -19,7 +20,7 @@ from tracer.control.stores import consumed, note_created, require_local, require
 from tracer.frontend.interception import intercept_libraries
 from tracer.frontend.libraries import is_entered_on_demand
 from tracer.frontend.wrappers import original
-from tracer.recording.trace import active_scope, current_scope
+from tracer.recording.trace import active_scope, active_trial, current_scope
 
 Function = Callable[..., Any]
 
@@ -41,7 +42,7 @@ def is_rewritable(function: Any) -> bool:
 
 
 @cached_by_class
-def _is_a_librarys(cls: Any) -> bool:
+def is_of_a_library(cls: Any) -> bool:
     return any(is_entered_on_demand(x) for base in cls.__mro__ for x in vars(base).values())
 
 
@@ -63,10 +64,11 @@ def own_method(x: Any, name: str) -> Function | None:
 def _binary(name: str, a: Any, b: Any) -> Any:
     """Python's protocol, as far as it leads to methods of the user's."""
     forward, reflected = own_method(a, name), own_method(b, _REFLECTED[name])
-    if type(a) is not type(b) and issubclass(type(b), type(a)) and reflected:
-        methods = (special(type(x), f"__{_REFLECTED[name]}__") for x in (a, b))
-        if name in _MIRRORED or len(set(methods)) > 1:  # then the subclass goes first
-            return _FUNCTIONS[name](a, b)
+    if reflected and is_outranked(a, b) and _is_replaced(name, a.__class__, b.__class__):
+        if (result := reflected(a)) is not NotImplemented:
+            return result
+    elif reflected and _is_replaced(name, type(a), type(b)):
+        return _FUNCTIONS[name](a, b)
     if forward and (result := forward(b)) is not NotImplemented:
         return result
     if reflected and not forward and _gives_way(a, b):
@@ -77,6 +79,14 @@ def _binary(name: str, a: Any, b: Any) -> Any:
     if reflected and may_reflect and (result := reflected(a)) is not NotImplemented:
         return result
     return _FUNCTIONS[name](a, b)  # for Python's own default, or its error
+
+
+def _is_replaced(name: str, base: type, subclass: type) -> bool:
+    """Whether it is a subclass, and its reflected operator goes first."""
+    if base is subclass or not issubclass(subclass, base):
+        return False
+    methods = {special(cls, f"__{_REFLECTED[name]}__") for cls in (base, subclass)}
+    return name in _MIRRORED or len(methods) > 1
 
 
 def _gives_way(a: Any, b: Any) -> bool:
@@ -99,7 +109,7 @@ def _in_place(name: str, a: Any, b: Any) -> Any:
     if type(a) is np.ndarray:
         current_scope().trace.escapes.note_store(a)
         a = taken_over(a) if must_take_over(b) else a
-    return _FUNCTIONS[name](require_local(a), consumed(b))
+    return _FUNCTIONS[name](a if isinstance(a, Subclassed) else require_local(a), consumed(b))
 
 
 def operation(name: str, a: Any, *others: Any) -> Callable[[], Any]:
@@ -108,7 +118,7 @@ def operation(name: str, a: Any, *others: Any) -> Callable[[], Any]:
     cls = type(a)
     if active_scope() is None:
         return functools.partial(_FUNCTIONS[name], *operands)
-    if any(map(_is_a_librarys, map(type, operands))):
+    if any(map(is_of_a_library, map(type, operands))):
         intercept_libraries()
     if name in _IN_PLACE and not issubclass(cls, ArrayLike):
         return functools.partial(_in_place, name, *operands)
@@ -117,12 +127,14 @@ def operation(name: str, a: Any, *others: Any) -> Callable[[], Any]:
     if name in _ON_TEXT and _ON_TEXT[name]([isinstance(x, str) for x in operands]):
         return functools.partial(deferred.text, _FUNCTIONS[name], *operands)
     if not others:
-        return own_method(a, name) or functools.partial(_FUNCTIONS[name], *operands)
+        return own_method(a, name) or functools.partial(_FUNCTIONS[name], for_trial(operands[0]))
     if name in _REFLECTED and (own_method(a, name) or own_method(others[0], _REFLECTED[name])):
         return functools.partial(_binary, name, *operands)
     if name in ("add", "mul") and cls is list:
         return lambda: _noted(_FUNCTIONS[name](*operands))
-    return functools.partial(_FUNCTIONS[name], *operands)
+    if name in _IN_PLACE or not active_trial():
+        return functools.partial(_FUNCTIONS[name], *operands)
+    return functools.partial(_FUNCTIONS[name], *map(for_trial, operands))
 
 
 def _noted(x: Any) -> Any:
