@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from scipy import fft, fftpack, integrate, ndimage, signal
 
-from tracer.frontend.scipy.operands import VERSION
 import autodiff as ad
 from lowering.runtime.calls import record_call
 from lowering.runtime.signature import Arguments
 from tests.support.references import assert_same, check, wave
 from tests.support.rules import check_rule, implementations_reached, interpreted, registered_by
+from tracer.frontend.scipy.operands import VERSION
 
 X, LONG, IMAGE, KERNEL = wave(7), wave(20), wave(4, 5), wave(2, 3, phase=1)
 WAVES, CUBE = wave(4, 5, dtype=complex), wave(4, 2, 5)
