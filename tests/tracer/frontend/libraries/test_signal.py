@@ -12,6 +12,7 @@ from lowering.runtime.calls import record_call
 from lowering.runtime.signature import Arguments
 from tests.support.references import assert_same, check, wave
 from tests.support.rules import check_rule, implementations_reached, interpreted, registered_by
+from tracer.frontend.scipy.operands import VERSION
 
 X, LONG, IMAGE, KERNEL = wave(7), wave(20), wave(4, 5), wave(2, 3, phase=1)
 WAVES, CUBE = wave(4, 5, dtype=complex), wave(4, 2, 5)
@@ -211,7 +212,8 @@ def sweep():
             edges = np.sort(edges) if np.ndim(edges) else edges
             yield case(signal.iirfilter, n, edges, None, 30, band, False, family, output)
     for n, m in product((4, 5), range(1, 8)):
-        yield case(signal.resample, wave(n, dtype=complex), m)
+        if m != 2 or VERSION > (1, 15):  # which drops half of the highest frequency there
+            yield case(signal.resample, wave(n, dtype=complex), m)
 
 
 @pytest.mark.exhaustive
