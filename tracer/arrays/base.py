@@ -104,14 +104,12 @@ def defers_to(other: Any) -> bool:
     """Whether to return NotImplemented, so that Python tries the operator of `other`."""
     if isinstance(other, (ArrayLike, int, float, complex, list, tuple, range)):
         return False
-    if hasattr(other, "toarray"):  # a sparse matrix: do not defer, so that our error is raised
-        return False
     return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
 
 
 def _arithmetic(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     def in_place(self: ArrayLike, other: Any) -> Any:
-        if self.python_kind is not PythonKind.ARRAY:
+        if self.python_kind is not PythonKind.ARRAY or hasattr(other, "toarray"):  # or is sparse
             return NotImplemented  # Python then rebinds the name to `self + other`
         return _call(ufunc, self, other, out=(self,))
 

@@ -77,7 +77,7 @@ class Buffer:
 
     @property
     def is_in_scope(self) -> bool:
-        return not isinstance(self.contents, Value) or _is_in_scope(self.contents)
+        return not isinstance(self.contents, Value) or is_in_scope(self.contents)
 
     def known(self) -> NDArray | None:
         self._require_no_aliased_write()
@@ -119,7 +119,7 @@ class Buffer:
             x._is_loosely_aliased or x.is_borrowed or x._loans or x._aliased_write for x in related
         )
         positions = (x._choice[0] for x in related if x._choice)
-        return is_exact and not active_trial() and all(map(_is_in_scope, positions))
+        return is_exact and not active_trial() and all(map(is_in_scope, positions))
 
     def _write_through(self, value: Value) -> None:
         for other in sorted(self.possible_aliases() - {self}, key=lambda x: x.serial):
@@ -307,7 +307,7 @@ def stored_into_ndarray() -> TracingError:
     )
 
 
-def _is_in_scope(value: Value) -> bool:
+def is_in_scope(value: Value) -> bool:
     home, here = value.scope, active_scope()
     return here is not None and (
         not isinstance(home, Scope) or (home.is_open and home.trace is here.trace)
@@ -315,7 +315,7 @@ def _is_in_scope(value: Value) -> bool:
 
 
 def require_in_scope(value: Value) -> None:
-    if not _is_in_scope(value):
+    if not is_in_scope(value):
         raise out_of_scope(value)
 
 

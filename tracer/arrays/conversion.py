@@ -55,7 +55,7 @@ def python_kind_of(leaf: Any) -> PythonKind | None:
 
 
 def require_plain(x: Any) -> None:
-    """Refuse ndarrays whose arithmetic is not ndarray's, and sparse matrices."""
+    """Refuse ndarrays whose arithmetic is not ndarray's, and a sparse matrix in place of one."""
     cls: Any = type(x)
     if cls is np.ndarray:
         return
@@ -64,7 +64,10 @@ def require_plain(x: Any) -> None:
     elif issubclass(cls, np.ndarray) and _changes_ndarray(cls):
         way_out = "Convert it with `np.asarray(a)`, and use `@` for matrix products."
     elif cls.__module__.startswith("scipy.sparse") and hasattr(x, "toarray"):
-        way_out = "Convert it with `a.toarray()`, or use its indices with `np.add.at`."
+        raise TracingTypeError.at_line(
+            f"a `{cls.__name__}` is used as an array here, but NumPy does not know sparse matrices.",
+            "Use its own operators and methods, such as `a @ x` or `a.toarray()`.",
+        )
     else:
         return
     raise TracingTypeError.at_line(f"a `{cls.__name__}` cannot be traced.", way_out)

@@ -38,6 +38,7 @@ PLAIN_LEAVES: set[type] = {np.ndarray, bool, int, float, str, type(None)}
 
 
 _OWN_CLASSES: dict[type, Callable[[Any], _Opened | None]] = {}
+_LOADERS: dict[str, Callable[[], None]] = {}
 _FIELD_NAMES: dict[Callable[..., Any], list[str]] = {}
 """Of the children of each of our own classes, by the function that builds it."""
 
@@ -93,6 +94,10 @@ def opened(tree: Any) -> _Opened | None:
         others = [name for name in getattr(tree, "__dict__", ()) if not _is_cached(cls, name)]
         names = tuple(dict.fromkeys([*fields, *others]))
         return _dataclass, (cls, names), [getattr(tree, name) for name in names]
+    if _LOADERS and (package := str(cls.__module__).rpartition(".")[0]) in _LOADERS:
+        _LOADERS[package]()
+        _LOADERS.pop(package, None)
+        return opened(tree)
     return None
 
 
@@ -187,6 +192,11 @@ def with_dictionaries_for_dataclasses(structure: Structure) -> Structure:
 def register_class(cls: type, parts_of: Callable[[Any], _Opened | None]) -> None:
     """Make a class a container, for us alone. `parts_of` gives None for a leaf."""
     _OWN_CLASSES[cls] = parts_of
+
+
+def register_on_demand(package: str, load: Callable[[], None]) -> None:
+    """`load` registers the classes of `package`, when one of its objects is first met."""
+    _LOADERS[package] = load
 
 
 def register_dataclass(cls: type, static: list[str]) -> None:

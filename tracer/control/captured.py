@@ -14,6 +14,7 @@ from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
 from tracer.frontend import dispatch
 from tracer.frontend.bounded.keys import is_open_key
+from tracer.frontend.registry import PROXIES
 from tracer.recording.trace import active_scope, lacks_values
 
 _COPYING = {"astype", "copy", "flatten"}
@@ -34,6 +35,8 @@ def method(function: Any) -> Any:
         return getattr(borrowed(owner), function.__name__)
     if _is_captured(owner) and function.__name__ == "fill":
         return functools.partial(_fill, owner)
+    if type(owner) in PROXIES and (proxy := PROXIES[type(owner)](owner)) is not None:
+        return getattr(proxy, function.__name__, function)
     return function
 
 

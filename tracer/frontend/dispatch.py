@@ -31,7 +31,7 @@ from tracer.frontend.array_protocols import as_numpy_sees
 from tracer.frontend.foreign_arrays import call_with_labels, meets_labels, require_bare_operands
 from tracer.frontend.libraries import Entered, misfits_refused, python_behind
 from tracer.frontend.loading import load_rules
-from tracer.frontend.registry import IMPLEMENTATIONS, Function, Implementation, Returns, name_of
+from tracer.frontend.registry import ALWAYS, IMPLEMENTATIONS, Function, Implementation, Returns, name_of
 from tracer.frontend.rules import rule_for
 from tracer.ir import Value
 from tracer.recording.trace import active_scope, active_trial, current_scope, prepared
@@ -68,6 +68,8 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     is_ufunc = type(function) is np.ufunc and not kwargs and scope
     if is_ufunc and (result := direct.call(function, args)) is not None:  # type: ignore[arg-type]
         return result
+    if scope and function in ALWAYS:
+        return IMPLEMENTATIONS[function](args, kwargs)
     args = tuple([list(x) if issubclass(type(x), deque) else x for x in args])
     if scope and meets_labels((*args, *kwargs.values())):
         return call_with_labels(function, args, kwargs)

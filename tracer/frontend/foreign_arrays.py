@@ -59,6 +59,8 @@ class Library(NamedTuple):
     """More functions that take only the values of its objects."""
     wrapping: frozenset[Function] = frozenset()
     """Those that do so too, but give the result to `__array_wrap__` of the first argument."""
+    call: Callable[..., Any] | None = None
+    """Takes any function with its arguments, if the library needs none of the above."""
 
 
 LIBRARIES: dict[type, Library] = {}
@@ -110,6 +112,8 @@ def meets_labels(operands: tuple[Any, ...]) -> bool:
 def call_with_labels(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     labelled = list(_labelled_among((*args, *kwargs.values())))
     library, *others = dict.fromkeys(LIBRARIES[type(x)] for x in labelled)
+    if library.call and not others:
+        return library.call(function, args, kwargs)
     is_ufunc = type(function) is np.ufunc
     if is_ufunc and not others and any(type(x) in LIBRARIES for x in args):
         return library.apply_ufunc(function, *args, **kwargs)

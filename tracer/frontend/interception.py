@@ -32,7 +32,7 @@ from tracer.base.source import treatment_of
 from tracer.base.transformed import Transformed
 from tracer.frontend import dispatch
 from tracer.frontend.builtin_functions import traced_form
-from tracer.frontend.labelled.hooks import HOOKS
+from tracer.frontend.labelled.hooks import ADDITIONS, HOOKS
 from tracer.frontend.loading import LOADED, load_rules
 from tracer.frontend.module_patches import (
     COVERAGE,
@@ -80,6 +80,9 @@ class _Patches:
             self._set(module, "__class__", intercepting_class(module, len(wrappers())))
         for hook in HOOKS:
             self._set(hook.owner, hook.name, hook)
+        for owner, name, method in ADDITIONS:
+            self._undo.append((delattr, owner, name))
+            setattr(owner, name, method)
         self._set(_IMPORTER, "_find_and_load", _import_plainly)
         for namespace, names in self._modules.users:
             self._swap_names_and_builtins(namespace, names)

@@ -6,6 +6,8 @@ import importlib
 import sys
 from types import ModuleType
 
+from tracer.base import trees
+
 _IN_THE_FRONT_END = {
     # The library's module, and ours.
     "numba": "numba",
@@ -19,6 +21,9 @@ _IN_THE_FRONT_END = {
     "scipy.linalg": "scipy.linalg",
     "scipy.ndimage": "scipy.ndimage",
     "scipy.signal": "scipy.signal",
+    "scipy.sparse": "scipy.sparse",
+    "scipy.sparse.csgraph": "scipy.sparse",
+    "scipy.sparse.linalg": "scipy.sparse",
     "scipy.spatial": "scipy.spatial",
     "scipy.spatial.distance": "scipy.spatial",
     "scipy.spatial.transform": "scipy.spatial",
@@ -39,8 +44,11 @@ def load_on_demand(library: str, ours: str) -> None:
 
 
 def load_rules() -> None:
-    for name in [name for name in _waiting.copy() if name in sys.modules]:
+    while name := next(filter(sys.modules.__contains__, _waiting.copy()), None):  # rules import too
         for ours in RULES_FOR[name]:
             importlib.import_module(ours)
         if _waiting.pop(name, None):
             LOADED.append(sys.modules[name])
+
+
+trees.register_on_demand("scipy.sparse", load_rules)

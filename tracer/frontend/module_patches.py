@@ -12,6 +12,7 @@ import numpy as np
 from tracer.base import bytecode
 from tracer.base.source import is_installed, treatment_of
 from tracer.frontend.loading import LOADED
+from tracer.frontend.registry import PROXIES
 from tracer.frontend.wrappers import Wrapper, wrappers
 from tracer.recording.trace import active_scope
 
@@ -75,7 +76,8 @@ def replacement_within(value: Any) -> Any:
     if type(value) is functools.partial:
         wrapper = replacement(value.func)
         return wrapper and functools.partial(wrapper, *value.args, **value.keywords)
-    return replacement(value)
+    proxy = PROXIES[type(value)](value) if type(value) in PROXIES else None
+    return replacement(value) if proxy is None else proxy
 
 
 def imported_names(namespace: dict[str, Any]) -> list[str]:

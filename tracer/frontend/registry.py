@@ -118,7 +118,11 @@ IMPLEMENTATIONS: dict[Function, Implementation] = {}
 METHODS: dict[tuple[type, str], Implementation] = {}
 HOST_CALLS: set[Function | tuple[type, str]] = set()
 """The functions and methods whose programs call back into Python. The manual marks them."""
+ALWAYS: set[Function] = set()
+"""Their implementations get each call in a trace, since traced values may hide in its objects."""
 HARMLESS: dict[int, Function] = {}
+PROXIES: dict[type, Function] = {}
+"""For a compiled class, what gives an object that takes traced values in its place, or None."""
 STAND_INS_FOR: dict[type, Function] = {}
 """For a library's class, what gives the container that a loop or a branch carries in its place."""
 
@@ -165,6 +169,11 @@ def declare_harmless(cls: type, *names: str) -> None:
 
 def implements_exactly(*functions: Function) -> Callable[[F], F]:
     return implements(*functions, returns=Returns.EXACT)
+
+
+def implements_always(*functions: Function, on_host: bool = False) -> Callable[[F], F]:
+    ALWAYS.update(functions)
+    return implements(*functions, returns=Returns.EXACT, on_host=on_host)
 
 
 def implements_view(*functions: Function) -> Callable[[F], F]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
 
 from autodiff.engine.activity import active_values
 from autodiff.engine.adjoints import Adjoints
@@ -140,6 +139,8 @@ def _sink_side(capacities: dict[tuple[int, int], int], size: int) -> set[int]:
     """The sink's side of the minimum cut nearest the sink, which leaves the least to recompute."""
     if not capacities:
         return set()
+    from scipy.sparse import csgraph, csr_array  # noqa: PLC0415  (its hooks cost each trace)
+
     tails, heads = np.array(list(capacities), np.int32).T
     graph = csr_array((np.array(list(capacities.values()), np.int32), (tails, heads)), (size, size))
     residual = (graph - csgraph.maximum_flow(graph, 0, 1).flow) > 0

@@ -1,4 +1,4 @@
-"""Methods of pandas and xarray that give way to a rule while a trace runs.
+"""Methods of pandas, xarray and sparse matrices that give way to a rule while a trace runs.
 
 Unlike `implements_method`, a hook is in place in every trace, since operators, stores and the
 library's own code reach it too. So its test looks no further than the arguments.
@@ -57,15 +57,22 @@ class Hook:
 
 
 HOOKS: list[Hook] = []
+ADDITIONS: list[tuple[type, str, Function]] = []
+"""Methods that a class lacks, and has only while a trace runs."""
+
+
+def owners_of(holders: Iterable[Any], name: str) -> list[Any]:
+    """The classes or modules that define what `holders` have by this name."""
+    bases = (x.__mro__ if isinstance(x, type) else [x] for x in holders)
+    owners = dict.fromkeys(next((x for x in own if name in vars(x)), None) for own in bases)
+    return [owner for owner in owners if owner]
 
 
 def hook(
     holders: Iterable[Any], name: str, rule: Function, applies: Function = is_given_traced
 ) -> None:
     """Put `rule` in the place of what the classes or modules `holders` have by this name."""
-    bases = (x.__mro__ if isinstance(x, type) else [x] for x in holders)
-    owners = dict.fromkeys(next((x for x in own if name in vars(x)), None) for own in bases)
-    HOOKS.extend(Hook(owner, name, rule, applies) for owner in owners if owner)
+    HOOKS.extend(Hook(owner, name, rule, applies) for owner in owners_of(holders, name))
 
 
 READERS: dict[str, Callable[[str], bool]] = {}

@@ -1,0 +1,170 @@
+"""How calls reach the rules, and how the rest of the tracer sees a sparse matrix."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from tracer.arrays.traced import Traced
+from tracer.base import trees
+from tracer.base.errors import TracingTypeError
+from tracer.base.places import Attribute, Place
+from tracer.base.reach import register_holder
+from tracer.frontend.labelled.hooks import ADDITIONS, HOOKS, Hook, owners_of
+from tracer.frontend.registry import HARMLESS, Function, declare_harmless
+from tracer.frontend.scipy.sparse import construction
+from tracer.frontend.scipy.sparse.ledger import Ledger
+from tracer.frontend.scipy.sparse.patterns import EDITABLE, Pattern
+from tracer.frontend.scipy.sparse.routing import METHODS, call_method
+from tracer.frontend.scipy.sparse.storage import (
+    ASSEMBLY,
+    UNPRUNED,
+    Stored,
+    is_traced,
+    prune,
+    refusal,
+    replace_contents,
+    require_exact_pattern,
+    stored,
+    stored_or_dense,
+)
+from tracer.frontend.scipy.sparse.vectors import is_unknown
+from tracer.ir import outside_builders
+from tracer.recording.trace import active_scope
+
+_FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
+_CLASSES = [getattr(sparse, f"{x}_{kind}") for x in _FORMATS for kind in ("array", "matrix")]
+_BASE = next(x for x in sparse.csr_array.__mro__ if "asformat" in vars(x))
+_HAVE_NO_VALUES = frozenset(
+    {"blocksize", "dtype", "format", "get_shape", "getformat", "maxprint", "ndim", "shape"}
+)
+_CALL_A_METHOD = frozenset({"T", "imag", "mT", "real"})
+_INDICES = frozenset({"col", "coords", "data", "indices", "indptr", "offsets", "row"})
+_OF_THE_PATTERN = frozenset({"has_canonical_format", "has_sorted_indices", "nnz", "size"})
+_MAKE_CONSTANTS = ("eye", "eye_array", "identity", "issparse", "isspmatrix")
+_plain = object.__getattribute__
+
+
+def _attribute(matrix: Any, name: str) -> Any:
+    """A traced matrix has only what we vouch for, since SciPy's kernels need real values."""
+    if active_scope() is None or name[:2] == "__":
+        return _plain(matrix, name)
+    if name in METHODS and type(original := getattr(type(matrix), name, None)) is FunctionType:
+        return MethodType(_method(name, original), matrix)
+    if name in _CALL_A_METHOD or not is_traced(matrix):
+        return _plain(matrix, name)
+    if name in ("data", "rows", "_dict") and ASSEMBLY in vars(matrix):
+        raise refusal(f"`{type(matrix).__name__}.{name}`", "Index the matrix, or use `.tocsr()`.")
+    if name in _INDICES or name in _OF_THE_PATTERN:
+        require_exact_pattern(matrix)
+    elif name not in _HAVE_NO_VALUES and callable(getattr(type(matrix), name, None)):
+        return functools.partial(_refuse, f"`{type(matrix).__name__}.{name}`")
+    owner = stored(matrix).pattern.ones() if name in _OF_THE_PATTERN else matrix
+    with outside_builders():
+        return _plain(owner, name)
+
+
+def _refuse(what: str, *args: Any, **kwargs: Any) -> None:
+    raise refusal(what)
+
+
+@functools.cache
+def _method(name: str, original: Function) -> Function:
+    return lambda *args, **kwargs: call_method(name, original, *args, **kwargs)
+
+
+def _hook(name: str, rule: Function) -> None:
+    """`rule` takes SciPy's own method first. It sees each call, to note what a trial has made."""
+    for owner in owners_of(_CLASSES, name):
+        if owner.__module__.startswith("scipy"):
+            HOOKS.append(Hook(owner, name, functools.partial(rule, vars(owner)[name]), bool))
+
+
+class _Layout(NamedTuple):
+    """The label of a matrix in a tree, whose one child is its values."""
+
+    pattern: Pattern
+    is_unpruned: bool
+
+    def children_in(self, seed: Any) -> list[Any]:
+        if getattr(seed, "shape", None) != self.pattern.shape:
+            raise ValueError(f"expected a matrix of the shape {self.pattern.shape}")
+        entries = stored_or_dense(seed).in_pattern(self.pattern)
+        return [Stored.of_entries(self.pattern, entries, False).values]
+
+    def around(self, children: list[Any]) -> Any:
+        """Values of a larger shape, as in a Jacobian or a batch, are left bare."""
+        (values,) = children
+        shape, wanted = getattr(values, "shape", None), self.pattern.data_shape
+        if shape is not None and len(shape) < len(wanted):
+            raise TracingTypeError.at_line(
+                "a sparse matrix cannot be mapped over.",
+                "Give it the axis `None`, or map over its `.data` and build it in the function.",
+            )
+        if shape != wanted:
+            return values
+        values = values if isinstance(values, Traced) else np.asarray(values)
+        return Stored(self.pattern, values, self.is_unpruned).matrix()
+
+
+def _opened(matrix: Any) -> Any:
+    pattern, values, is_unpruned = stored(matrix)
+    return _Layout.around, _Layout(pattern, is_unpruned and pattern.format not in EDITABLE), [values]
+
+
+class _UnprunedValues(Attribute):
+    """When the trace ends and these become real, their zeros can go."""
+
+    def set(self, value: Any) -> None:
+        super().set(np.asarray(value))
+        prune(self.owner)
+
+
+class _Piece(Place):
+    """Of an assembly. Once the last has become real, so does the matrix."""
+
+    __slots__ = ("_assembly", "_missing", "_real")
+
+    def __init__(self, matrix: Any, index: int, real: Ledger, missing: set[int]) -> None:
+        super().__init__(matrix, index)
+        self._assembly, self._real, self._missing = vars(matrix)[ASSEMBLY], real, missing
+
+    def get(self) -> Any:
+        return self._assembly.ledger.pieces[self.key]
+
+    def set(self, value: Any) -> None:
+        self._real.pieces[self.key] = np.asarray(value)
+        self._missing.discard(self.key)
+        if not self._missing:
+            listed = self._assembly.listed()
+            listed.data = self._real.resolved(listed.data, vars(self.owner)["dtype"])
+            listed.eliminate_zeros()
+            replace_contents(self.owner, type(self.owner)(listed))
+
+
+def _contents(matrix: Any) -> Iterator[tuple[Place | None, Any]]:
+    if UNPRUNED in (fields := vars(matrix)):
+        yield _UnprunedValues(matrix, "data"), fields["data"]
+    if ASSEMBLY in fields:
+        ledger = fields[ASSEMBLY].ledger
+        # With one traced piece at least, since nothing else would tell that the trace has ended.
+        first = [next((i for i, x in enumerate(ledger.pieces) if is_unknown(x)), 0)]
+        used = {*first, *ledger.used_by(fields[ASSEMBLY].listed().data)}
+        missing, real = {i for i in used if is_unknown(ledger.pieces[i])}, ledger.copy()
+        yield from [(_Piece(matrix, i, real, missing), ledger.pieces[i]) for i in missing]
+
+
+ADDITIONS.append((_BASE, "__getattribute__", _attribute))
+_hook("__init__", construction.initialise)
+for _name in [name for name in METHODS if name.startswith("__")]:
+    _hook(_name, functools.partial(call_method, _name))
+for _cls in _CLASSES:
+    trees.register_class(_cls, _opened)
+    declare_harmless(_cls, "__init__")
+HARMLESS.update({id(x): x for x in (getattr(sparse, name) for name in _MAKE_CONSTANTS)})
+register_holder(_BASE, _contents)
