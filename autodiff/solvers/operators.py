@@ -22,7 +22,7 @@ from tracer.frontend.scipy.sparse.products import times
 from tracer.frontend.scipy.sparse.routing import any_traced
 from tracer.frontend.scipy.sparse.storage import stored
 from tracer.frontend.scipy.sparse.vectors import dense, is_unknown
-from tracer.ir import Value, build_region
+from tracer.ir import Value, build_region, replay
 
 
 class Operator(NamedTuple):
@@ -91,7 +91,8 @@ def _of_a_function(A: Any, dtype: DType) -> Operator:
         return Operator(None, lambda: A)
 
     def adjoint(d: Value) -> Sequence[Value]:
-        linear = build_region(forward.region.parameter_types, lambda x: [forward.on_values(x)])
+        region = forward.unchecked().region
+        linear = build_region(region.parameter_types, lambda x: replay(region, [x])[:1])
         return with_gradients(linear, [ops.zeros_like(linear.parameters[0])], {0: d})[1]
 
     def real(matvec: Function, rmatvec: Function) -> Any:

@@ -118,8 +118,8 @@ IMPLEMENTATIONS: dict[Function, Implementation] = {}
 METHODS: dict[tuple[type, str], Implementation] = {}
 HOST_CALLS: set[Function | tuple[type, str]] = set()
 """The functions and methods whose programs call back into Python. The manual marks them."""
-ALWAYS: set[Function] = set()
-"""Their implementations get each call in a trace, since traced values may hide in its objects."""
+SOLVERS: set[Function] = set()
+"""Functions that get each call in a trace, as a closure or a matrix may be all that is traced."""
 HARMLESS: dict[int, Function] = {}
 PROXIES: dict[type, Function] = {}
 """For a compiled class, what gives an object that takes traced values in its place, or None."""
@@ -172,7 +172,7 @@ def implements_exactly(*functions: Function) -> Callable[[F], F]:
 
 
 def implements_always(*functions: Function, on_host: bool = False) -> Callable[[F], F]:
-    ALWAYS.update(functions)
+    SOLVERS.update(functions)
     return implements(*functions, returns=Returns.EXACT, on_host=on_host)
 
 

@@ -97,10 +97,11 @@ def function_of(code, name="csr_array"):
     """Of those expressions that this release of SciPy takes for the class."""
 
     def of(*expressions):
-        evaluate = eval(f"lambda x, A, M: [{', '.join(expressions)}]")
-        return lambda x: evaluate(x, matrix(name, x), matrix("csr_matrix", x))
+        functions = [eval(f"lambda x, A, M: {expression}") for expression in expressions]
+        return lambda x: [f(x, matrix(name, x), matrix("csr_matrix", x)) for f in functions]
 
-    return of(*(x for x in map(ast.unparse, ast.parse(code).body[0].value.elts) if works(of(x))))
+    expressions = map(ast.unparse, ast.parse(f"[{code}]").body[0].value.elts)
+    return of(*(x for x in expressions if works(of(x))))
 
 
 def works(f):

@@ -128,7 +128,7 @@ def _divide(name: str, matrix: Any, other: Any) -> Any:
 
 
 def _mapped(apply: Function, matrix: Any) -> Any:
-    whole = stored(matrix.tocsr() if matrix.format in EDITABLE else matrix).distinct()
+    whole = stored(matrix.tocsr() if matrix.format in EDITABLE else matrix).canonical()
     return Stored.of_entries(whole.pattern, apply(whole.entries), whole.is_unpruned).matrix()
 
 

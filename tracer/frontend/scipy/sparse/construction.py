@@ -134,7 +134,7 @@ def _astype(name: str, matrix: Any, dtype: Any, casting: Any = "unsafe", copy: b
     if whole.values.dtype == dtype:
         return matrix.copy() if copy else matrix
     np.zeros(0, whole.values.dtype).astype(dtype, casting=casting)
-    return _cast(whole.distinct().matrix(), np.dtype(dtype))
+    return _cast(whole.canonical().matrix(), np.dtype(dtype))
 
 
 @method("asfptype")

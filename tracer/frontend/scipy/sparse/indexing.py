@@ -22,6 +22,7 @@ from tracer.frontend.scipy.sparse.storage import (
     dtype_of,
     is_traced,
     replace_contents,
+    require_exact_pattern,
     stored,
 )
 from tracer.frontend.scipy.sparse.vectors import dense, fixed, is_unknown
@@ -117,6 +118,13 @@ def _getitem(name: str, matrix: Any, key: Any) -> Any:
     if sparse.issparse(found) and found.format in EDITABLE:
         return Assembly(found, assembly.ledger).matrix(dtype_of(matrix))
     return moved(lambda x: x[key], matrix)
+
+
+@method("items", "keys", "values")
+def _as_a_dictionary(name: str, matrix: Any) -> Any:
+    require_exact_pattern(matrix)
+    keys = list(on_sketches("keys", vars(matrix)[ASSEMBLY].numbers))
+    return getattr({key: matrix[key] for key in keys}, name)()
 
 
 def add_in_place(matrix: Any, other: Any) -> None:

@@ -75,11 +75,16 @@ class Stored(NamedTuple):
 
     def distinct(self) -> Stored:
         """With duplicate entries added up."""
-        if not self.pattern.has_duplicates:
+        return self.canonical() if self.pattern.has_duplicates else self
+
+    def canonical(self) -> Stored:
+        """The same, and in order."""
+        if not hasattr(self.pattern.cls, "sum_duplicates"):
             return self
         with outside_builders():
             (ones := self.pattern.ones()).sum_duplicates()
-        return self.summed_in(pattern_of(ones))
+        target = pattern_of(ones)
+        return self if self.pattern.has_entries_of(target) else self.summed_in(target)
 
     def at(self, rows: Array, columns: Array) -> Array:
         whole = self.distinct()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import sys
 from collections.abc import Iterator
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +37,10 @@ from tracer.frontend.scipy.sparse.storage import (
 )
 from tracer.frontend.scipy.sparse.vectors import is_unknown
 from tracer.ir import outside_builders
-from tracer.recording.trace import active_scope
+from tracer.recording.trace import active_scope, is_rewriting
+from tracer.base.bytecode import is_augmented
+from tracer.base.source import treatment_of
+from tracer.frontend.scipy.sparse.indexing import writable_data
 
 _FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 _CLASSES = [getattr(sparse, f"{x}_{kind}") for x in _FORMATS for kind in ("array", "matrix")]
@@ -56,6 +61,8 @@ def _attribute(matrix: Any, name: str) -> Any:
         return _plain(matrix, name)
     if name in METHODS and type(original := getattr(type(matrix), name, None)) is FunctionType:
         return MethodType(_method(name, original), matrix)
+    if name == "data" and not is_rewriting() and _is_about_to_be_stored_into(matrix):
+        writable_data(matrix)
     if name in _CALL_A_METHOD or not is_traced(matrix):
         return _plain(matrix, name)
     if name in ("data", "rows", "_dict") and ASSEMBLY in vars(matrix):
@@ -67,6 +74,20 @@ def _attribute(matrix: Any, name: str) -> Any:
     owner = stored(matrix).pattern.ones() if name in _OF_THE_PATTERN else matrix
     with outside_builders():
         return _plain(owner, name)
+
+
+def _is_about_to_be_stored_into(matrix: Any) -> bool:
+    """Code that is not rewritten does not show us its stores, so go by its line."""
+    frame = sys._getframe(2)
+    if matrix.format in EDITABLE or not treatment_of(frame.f_globals).is_intercepted:
+        return False
+    return frame.f_lineno in _lines_that_store(frame.f_code)
+
+
+@functools.lru_cache(maxsize=256)
+def _lines_that_store(code: CodeType) -> set[int | None]:
+    found = (i for i in dis.get_instructions(code) if i.opname[:7] == "STORE_S" or is_augmented(i))
+    return {i.positions.lineno for i in found if i.positions}
 
 
 def _refuse(what: str, *args: Any, **kwargs: Any) -> None:
