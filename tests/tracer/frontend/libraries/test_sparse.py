@@ -121,22 +121,22 @@ def densely(tree):
     return np.asarray(tree) if isinstance(tree, np.matrix) else tree
 
 
-def assert_like_scipy(got, expected):
+def assert_like_scipy(got, expected, is_ordered=True):
     if isinstance(expected, (list, tuple)):
         for pair in zip(got, expected, strict=True):
-            assert_like_scipy(*pair)
+            assert_like_scipy(*pair, is_ordered)
         return
     assert type(got) is type(expected)
     assert_same(densely(got), densely(expected))
     if sparse.issparse(expected) and expected.format in ("csr", "csc", "coo"):
-        if np.all(expected.data):  # else its zeros may be gone
+        if np.all(expected.data) and is_ordered:  # else its zeros may be gone
             assert_same(got.tocoo().coords[0].astype(int), expected.tocoo().coords[0].astype(int))
             assert_same(got.data, expected.data)
 
 
-def check(f, order=1):
-    assert_like_scipy(interpreted(f, X)(X), f(X))
-    check_rule(lambda x: [y for y in densely(f(x)) if not isinstance(y, type)], X, order=order)
+def check(f, is_ordered=True):
+    assert_like_scipy(interpreted(f, X)(X), f(X), is_ordered)
+    check_rule(lambda x: [y for y in densely(f(x)) if not isinstance(y, type)], X, order=1)
 
 
 @pytest.mark.parametrize("code", OPERATIONS)
@@ -148,7 +148,7 @@ def test_operations(code):
 @pytest.mark.parametrize("name", CLASSES)
 @pytest.mark.parametrize("code", OPERATIONS)
 def test_operations_of_each_class(code, name):
-    check(function_of(code, name))
+    check(function_of(code, name), "dia" not in name)  # whose zeros change the order of a product
 
 
 @pytest.mark.parametrize("code", CONSTRUCTIONS + DENSE_MATRICES)

@@ -17,6 +17,7 @@ from tracer.frontend.scipy.sparse.patterns import EDITABLE, Pattern
 from tracer.frontend.scipy.sparse.routing import method, on_sketches, require_own
 from tracer.frontend.scipy.sparse.storage import (
     Stored,
+    dtype_of,
     refusal,
     replace_contents,
     require_exact_pattern,
@@ -33,7 +34,7 @@ _UNARY: dict[str, Function] = {name: getattr(np, name) for name in _KEEP_ZERO} |
     "__abs__": np.absolute,
     "__round__": np.round,
 }
-_LINEAR: dict[str, Function] = {"__neg__": np.negative, "_real": np.real, "_imag": np.imag}
+_LINEAR: dict[str, Function] = {"__neg__": np.negative, "real": np.real, "imag": np.imag}
 _SUMS: dict[str, Function] = {
     "__add__": operator.add,
     "__radd__": operator.add,
@@ -127,6 +128,14 @@ def _divide(name: str, matrix: Any, other: Any) -> Any:
     return _entrywise(name, operator.truediv, matrix, other) if is_operand(other) else NotImplemented
 
 
+def _in_format_of(name: str, matrix: Any) -> Stored:
+    """In that of the result of SciPy's method or property, which works on each entry."""
+    with outside_builders():
+        found = getattr(type(matrix)((1,) * matrix.ndim, dtype=dtype_of(matrix)), name)
+        format = (found() if callable(found) else found).format
+    return stored(matrix if format == matrix.format else matrix.asformat(format))
+
+
 def _mapped(apply: Function, matrix: Any) -> Any:
     whole = stored(matrix.tocsr() if matrix.format in EDITABLE else matrix).canonical()
     return Stored.of_entries(whole.pattern, apply(whole.entries), whole.is_unpruned).matrix()
@@ -139,16 +148,17 @@ def _unary(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
 
 @method(*_LINEAR)
 def _linear(name: str, matrix: Any) -> Any:
-    whole = stored(matrix.tocsr() if matrix.format == "lil" else matrix)
-    return whole._replace(values=_LINEAR[name](whole.values)).matrix()
+    whole = _in_format_of(name, matrix)
+    values = _LINEAR[name](whole.values)
+    return whole._replace(values=values.copy() if matrix.format in EDITABLE else values).matrix()
 
 
 @method("conj", "conjugate")
 def _conjugate(name: str, matrix: Any, copy: bool = True) -> Any:
-    if stored(matrix).values.dtype.kind != "c":
-        return matrix.copy() if copy else matrix
-    whole = stored(matrix.tocsr() if matrix.format == "lil" else matrix)
-    return whole._replace(values=np.conjugate(whole.values)).matrix()
+    if dtype_of(matrix).kind != "c" and not copy:
+        return matrix
+    whole = _in_format_of(name, matrix)
+    return whole._replace(values=whole.values.conj().copy()).matrix()
 
 
 @method("getH")

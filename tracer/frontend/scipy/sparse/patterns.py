@@ -47,7 +47,7 @@ class Pattern:
         self.cls: Any = cls or type(matrix)
         self.format: str = self.cls._format
         self.shape: tuple[int, ...] = matrix.shape
-        self.data_shape: tuple[int, ...] = np.shape(fields["data"])
+        self.data_shape: tuple[int, ...] = fields["data"].shape
         self.size = math.prod(self.data_shape)
         self._indices = {name: _copied(fixed(fields[name])) for name in _INDEX_FIELDS[matrix.format]}
         self._others = {name: fields[name] for name in _OTHER_FIELDS if name in fields}

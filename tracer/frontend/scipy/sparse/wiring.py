@@ -48,7 +48,7 @@ _BASE = next(x for x in sparse.csr_array.__mro__ if "asformat" in vars(x))
 _HAVE_NO_VALUES = frozenset(
     {"blocksize", "dtype", "format", "get_shape", "getformat", "maxprint", "ndim", "shape"}
 )
-_CALL_A_METHOD = frozenset({"T", "imag", "mT", "real"})
+_CALL_A_METHOD = frozenset({"T", "mT"})
 _INDICES = frozenset({"col", "coords", "data", "indices", "indptr", "offsets", "row"})
 _OF_THE_PATTERN = frozenset({"has_canonical_format", "has_sorted_indices", "nnz", "size"})
 _MAKE_CONSTANTS = ("eye", "eye_array", "identity", "issparse", "isspmatrix")
@@ -65,6 +65,8 @@ def _attribute(matrix: Any, name: str) -> Any:
         writable_data(matrix)
     if name in _CALL_A_METHOD or not is_traced(matrix):
         return _plain(matrix, name)
+    if name in ("imag", "real"):
+        return METHODS[name](name, matrix)
     if name in ("data", "rows", "_dict") and ASSEMBLY in vars(matrix):
         raise refusal(f"`{type(matrix).__name__}.{name}`", "Index the matrix, or use `.tocsr()`.")
     if name in _INDICES or name in _OF_THE_PATTERN:
@@ -134,6 +136,8 @@ class _Layout(NamedTuple):
 
 
 def _opened(matrix: Any) -> Any:
+    if (assembly := vars(matrix).get(ASSEMBLY)) and not (assembly.stored or active_scope()):
+        return None  # its trace has ended, so nothing can be gathered
     pattern, values, is_unpruned = stored(matrix)
     return _Layout.around, _Layout(pattern, is_unpruned and pattern.format not in EDITABLE), [values]
 
