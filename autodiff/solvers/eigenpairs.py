@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from autodiff.solvers.krylov import accurately
 from autodiff.solvers.operators import (
     Operator,
     dtype_of,
-    involve_traced,
+    implements_solver,
     is_matrix,
     operator_for,
     with_operators,
@@ -26,13 +25,11 @@ from tracer import ops
 from tracer.arrays.conversion import as_value
 from tracer.base.dtypes import NDArray
 from tracer.base.source import user_line
-from tracer.frontend.registry import Array, Raw, implements_always, static, unsupported
+from tracer.frontend.registry import Array, Function, static, unsupported
 from tracer.frontend.scipy.operands import held
-from tracer.frontend.scipy.sparse.routing import in_scipy
 from tracer.frontend.scipy.sparse.vectors import dense
 from tracer.ir import Value, build_region, replay
 
-_SIGNATURE = inspect.signature(linalg.eigsh)
 _MATRICES = ("A", "M", "Minv", "OPinv")
 _REPEATED = (
     "an eigenvalue that the result depends on is repeated, or cannot be told from its neighbour, "
@@ -103,7 +100,10 @@ def _inner(x: Array, y: Array) -> Array:
 def _live_vectors(A: Operator, M: Operator, values: Array, vectors: Array, failed: Array) -> Array:
     """With their derivatives, but for their lengths."""
     border = held(M.times(vectors))
-    lengths, failure = _inner(border, vectors), ops.Failure(np.linalg.LinAlgError, _NO_ADJOINT, user_line())
+    lengths, failure = (
+        _inner(border, vectors),
+        ops.Failure(np.linalg.LinAlgError, _NO_ADJOINT, user_line()),
+    )
 
     def residual(pairs: Value) -> Value:
         v, w = array_of(pairs)[:-1], array_of(pairs)[-1]
@@ -147,13 +147,12 @@ def _live_values(A: Operator, M: Operator, values: Array, vectors: Array) -> Val
     return ops.custom_adjoint.emit(w, *sources, regions=regions, count=1)[0]
 
 
-@implements_always(linalg.eigsh, on_host=True)
-def eigsh(*args: Raw, **kwargs: Raw) -> Any:
-    if not involve_traced(*args, *kwargs.values()):
-        return in_scipy(linalg.eigsh, args, kwargs)
-    options = _SIGNATURE.bind(*args, **kwargs).arguments
+@implements_solver(linalg.eigsh)
+def _eigsh(_: Function, **options: Any) -> Any:
     matrices = [options.pop(name, None) for name in _MATRICES]
-    arrays = [None if (x := options.pop(name, None)) is None else dense(x) for name in ("v0", "sigma")]
+    arrays = [
+        None if (x := options.pop(name, None)) is None else dense(x) for name in ("v0", "sigma")
+    ]
     options = {name: static(x, f"the argument `{name}`") for name, x in options.items()}
     size, count, dtype = matrices[0].shape[0], options.get("k", 6), dtype_of(*matrices[:2])
     if count <= 0 or matrices[0].shape != (size, size):
@@ -164,9 +163,14 @@ def eigsh(*args: Raw, **kwargs: Raw) -> Any:
         raise unsupported("`eigsh` with a `matvec` that cannot be traced", "Pass a sparse matrix.")
 
     def host(function: Any, others: list[Array], like: list[Array]) -> list[Array]:
-        return with_operators(functools.partial(function, options), operators, arrays + others, like)
+        return with_operators(
+            functools.partial(function, options), operators, arrays + others, like
+        )
 
-    like = [np.empty(min(count, size), np.finfo(dtype).dtype), np.empty((size, min(count, size)), dtype)]
+    like = [
+        np.empty(min(count, size), np.finfo(dtype).dtype),
+        np.empty((size, min(count, size)), dtype),
+    ]
     if wants_vectors := options.get("return_eigenvectors", True):
         values, vectors = host(_run, [], like)
     else:

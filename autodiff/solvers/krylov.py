@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from typing import Any
 
 import numpy as np
 from scipy.sparse import linalg
 
 from autodiff.solvers.functions import array_of
-from autodiff.solvers.operators import dtype_of, involve_traced, operator_for, with_operators
+from autodiff.solvers.operators import dtype_of, implements_solver, operator_for, with_operators
 from tracer import ops
 from tracer.arrays.conversion import as_value
 from tracer.base.dtypes import NDArray
 from tracer.base.source import user_line
-from tracer.frontend.registry import Array, Function, Raw, implements_always, unsupported
-from tracer.frontend.scipy.sparse.routing import in_scipy
+from tracer.frontend.registry import Array, Function, unsupported
 from tracer.frontend.scipy.sparse.vectors import dense, is_unknown
 from tracer.ir import Value
 
 _HERMITIAN = (linalg.cg, linalg.minres)
 _GENERAL = (linalg.bicg, linalg.bicgstab, linalg.cgs, linalg.gcrotmk, linalg.gmres, linalg.lgmres)
-_NOT_CONVERGED = (
+NOT_CONVERGED = (
     "this solve has not converged, so its result has no derivative. Raise `maxiter`, or give it "
     "a preconditioner."
 )
@@ -75,12 +73,13 @@ def _transposed(A: Any, is_hermitian: bool) -> Any:
     return A.T
 
 
-def _vector(x: Any, size: int, name: str) -> Array:
+def vector(x: Any, size: int, name: str) -> Array:
     if (x := dense(x)).shape not in ((size,), (size, 1)):
-        raise ValueError(f"shapes of A {(size, size)} and {name} {x.shape} are incompatible")
+        raise ValueError(f"the shape {x.shape} of {name} is incompatible with A")
     return x.reshape(-1)
 
 
+@implements_solver(*_HERMITIAN, *_GENERAL)
 def _solve(
     method: Function, A: Any, b: Any, x0: Any = None, M: Any = None, **options: Any
 ) -> tuple[Array, Any]:
@@ -91,11 +90,11 @@ def _solve(
         raise unsupported("the `shift` of `minres`", "Subtract it from the matrix.")
     if size != width:
         raise ValueError(f"expected square matrix, but got shape={A.shape}")
-    b = _vector(b, size, "b")
+    b = vector(b, size, "b")
     dtype = dtype_of(A, b)
     operators = [operator_for(x, dtype) for x in (A, M)]
     guess = {"x0": x0} if isinstance(x0, str) else {}
-    varying = {"x0": None if x0 is None or guess else _vector(x0, size, "x0")}
+    varying = {"x0": None if x0 is None or guess else vector(x0, size, "x0")}
     varying |= {key: options.pop(key) for key in ("rtol", "atol") if is_unknown(options.get(key))}
     keys, failure = list(varying), ops.Failure(np.linalg.LinAlgError, _NO_ADJOINT, user_line())
 
@@ -118,24 +117,12 @@ def _solve(
 
     def residual(x: Value) -> Value:
         # If the matrix is constant, the rule needs only the solver and how `b` comes in.
-        return (as_value(operators[0].times(array_of(x)), dtype) if operators[0].product else x) - right
+        return (
+            as_value(operators[0].times(array_of(x)), dtype) if operators[0].product else x
+        ) - right
 
     like, right = np.empty(size, dtype), as_value(b, dtype)
     x, info = with_operators(primal, operators, [b, *varying.values()], [like, np.int64(0)])
     root = ops.as_root(as_value(x), residual, solve)
-    unsolved = failure._replace(cause=_NOT_CONVERGED)
+    unsolved = failure._replace(cause=NOT_CONVERGED)
     return array_of(ops.without_slopes_if(as_value(info != 0), root, unsolved)), info.item()
-
-
-def _implement(method: Function) -> None:
-    signature = inspect.signature(method)
-
-    @implements_always(method, on_host=True)
-    def solve(*args: Raw, **kwargs: Raw) -> Any:
-        if not involve_traced(*args, *kwargs.values()):
-            return in_scipy(method, args, kwargs)
-        return _solve(method, **signature.bind(*args, **kwargs).arguments)
-
-
-for _method in (*_HERMITIAN, *_GENERAL):
-    _implement(_method)

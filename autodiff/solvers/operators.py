@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +18,13 @@ from tracer import ops
 from tracer.base.dtypes import DType
 from tracer.base.errors import TracingError
 from tracer.base.reach import reachable
-from tracer.frontend.registry import Array, Function
+from tracer.frontend.registry import Array, F, Function, Raw, implements_always, implements_method
 from tracer.frontend.scipy.sparse.products import times
-from tracer.frontend.scipy.sparse.routing import any_traced
-from tracer.frontend.scipy.sparse.storage import stored
+from tracer.frontend.scipy.sparse.routing import any_traced, in_scipy
+from tracer.frontend.scipy.sparse.storage import Stored, stored
 from tracer.frontend.scipy.sparse.vectors import dense, is_unknown
 from tracer.ir import Value, build_region, replay
+from tracer.recording.trace import active_scope, prepared
 
 
 class Operator(NamedTuple):
@@ -32,6 +34,8 @@ class Operator(NamedTuple):
     """Takes the callbacks as functions and the arrays as ndarrays, and gives what SciPy takes."""
     callbacks: Sequence[Callback] = ()
     arrays: Sequence[Array] = ()
+    adjoint: Any = None
+    """The product of the conjugate transpose with a traced vector."""
 
     def times(self, x: Array) -> Array:
         """The product with a vector, or with each column."""
@@ -49,7 +53,29 @@ def is_matrix(x: Any) -> bool:
     return sparse.issparse(x) or isinstance(x, np.ndarray)
 
 
-def involve_traced(*arguments: Any) -> bool:
+def implements_solver(*methods: Function) -> Callable[[F], F]:
+    """The rule takes SciPy's function, and then all arguments by name."""
+
+    def register(rule: F) -> F:
+        for method in methods:
+            implements_always(method, on_host=True)(_routed(method, rule))
+        return rule
+
+    return register
+
+
+def _routed(method: Function, rule: Function) -> Function:
+    signature = inspect.signature(method)
+
+    def call(*args: Raw, **kwargs: Raw) -> Any:
+        if not _involve_traced(*args, *kwargs.values()):
+            return in_scipy(method, args, kwargs)
+        return rule(method, **signature.bind(*args, **kwargs).arguments)
+
+    return call
+
+
+def _involve_traced(*arguments: Any) -> bool:
     """Also through what a `LinearOperator` holds."""
     hidden = (x for _, x in reachable(*(x for x in arguments if hasattr(x, "matvec"))))
     return any_traced(arguments) or any(map(is_unknown, hidden))
@@ -60,18 +86,22 @@ def dtype_of(*operands: Any) -> DType:
     return np.result_type(np.float32, *(x for x in given if x is not None))
 
 
-def operator_for(A: Any, dtype: DType) -> Operator:
-    """For vectors of this dtype."""
+def operator_for(A: Any, dtype: DType, may_pad: bool = False) -> Operator:
+    """For vectors of this dtype. Padding suits a product that runs more often than its adjoint."""
     if A is None:
         return NONE
     if sparse.issparse(A):
-        whole = stored(A)
-        pattern, values = whole.pattern, dense(whole.values).copy()
-        whole = whole._replace(values=values)
-        return Operator(lambda x: times(whole, x, may_pad=False), pattern.with_data, (), [values])
+        pattern, values, _ = stored(A)
+        whole = Stored(pattern, dense(values).copy())
+        return Operator(
+            lambda x: times(whole, x, may_pad=may_pad),
+            pattern.with_data,
+            arrays=[whole.values],
+            adjoint=lambda x: times(whole, x.conj(), is_transposed=True, may_pad=may_pad).conj(),
+        )
     if is_matrix(A):
         array = np.atleast_2d(dense(A)).copy()
-        return Operator(lambda x: array @ x, lambda x: x, (), [array])
+        return Operator(lambda x: array @ x, np.asarray, (), [array], lambda x: x @ array.conj())
     if not hasattr(A, "matvec"):
         raise TypeError("type not understood")
     return _of_a_function(A, dtype)
@@ -86,7 +116,7 @@ def _of_a_function(A: Any, dtype: DType) -> Operator:
     try:
         forward = traced(A.matvec, adapter, np.zeros(shape[1], dtype))
     except Untraceable as reason:
-        if involve_traced(A):
+        if _involve_traced(A):
             raise TracingError.at_line(f"`matvec` must be compiled, but {reason}", "") from None
         return Operator(None, lambda: A)
 
@@ -99,7 +129,7 @@ def _of_a_function(A: Any, dtype: DType) -> Operator:
         return linalg.LinearOperator(shape, matvec, rmatvec, dtype=dtype)
 
     backward = Callback(build_region(forward.region.result_types[:1], adjoint))
-    return Operator(forward, real, [forward, backward])
+    return Operator(forward, real, [forward, backward], (), backward)
 
 
 def with_operators(
@@ -120,3 +150,35 @@ def with_operators(
 
     own = [array for x in operators for array in x.arrays]
     return on_the_host(call, callbacks, [*own, *(x for x in arrays if x is not None)], like)
+
+
+class _Scaled(linalg.LinearOperator):  # type: ignore[misc]
+    """SciPy's own would take its dtype from the `type` of the factor."""
+
+    def __init__(self, operator: Any, factor: Any) -> None:
+        super().__init__(np.result_type(operator.dtype, factor), operator.shape)
+        self._operator, self._factor = operator, factor
+
+    def _matvec(self, x: Any) -> Any:
+        return self._factor * _entered(self._operator.matvec)(x)
+
+    def _matmat(self, x: Any) -> Any:
+        return self._factor * _entered(self._operator.matmat)(x)
+
+    def _adjoint(self) -> _Scaled:
+        return _Scaled(self._operator.H, np.conj(self._factor))
+
+
+def _entered(method: Function) -> Any:
+    return prepared(method) if active_scope() else method
+
+
+@implements_method(linalg.LinearOperator, "dot", "__rmul__")
+def _scale(A: Raw, x: Raw) -> Any:
+    """By declining the products, this has them traced even where an operator leads here."""
+    return _Scaled(A, x) if is_unknown(x) and not x.ndim else NotImplemented
+
+
+@implements_method(linalg.LinearOperator, "__truediv__")
+def _divide(A: Raw, x: Raw) -> Any:
+    return _Scaled(A, 1 / x) if is_unknown(x) and not x.ndim else NotImplemented

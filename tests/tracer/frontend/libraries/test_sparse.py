@@ -1,16 +1,13 @@
 """Sparse matrices with traced values, against SciPy: classes, patterns, values and derivatives."""
 
 import ast
-import copy
 import warnings
 
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.sparse import csgraph, linalg
 
-import autodiff as ad
-from tests.support.references import assert_same, wave, weighted
+from tests.support.references import assert_same, wave
 from tests.support.rules import check_rule, interpreted
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")

@@ -125,7 +125,9 @@ def multiply(name: str, matrix: Any, other: Any) -> Any:
 def _divide(name: str, matrix: Any, other: Any) -> Any:
     if sparse.issparse(other):
         raise refusal("a division by a sparse matrix, whose result is dense,")
-    return _entrywise(name, operator.truediv, matrix, other) if is_operand(other) else NotImplemented
+    return (
+        _entrywise(name, operator.truediv, matrix, other) if is_operand(other) else NotImplemented
+    )
 
 
 def _in_format_of(name: str, matrix: Any) -> Stored:

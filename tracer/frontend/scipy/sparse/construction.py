@@ -68,7 +68,9 @@ def _from_arrays(cls: Any, data: Any, indices: Any, options: dict[str, Any]) -> 
     if names.size != values.size:
         return Stored(pattern, taken(dense(values).reshape(-1), names.astype(np.intp) - 1)).matrix()
     values = values if names.shape == values.shape else values.reshape(names.shape)
-    return Stored(pattern, values if np.may_share_memory(names, numbers) else values.copy()).matrix()
+    return Stored(
+        pattern, values if np.may_share_memory(names, numbers) else values.copy()
+    ).matrix()
 
 
 def initialise(original: Function, matrix: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -148,7 +150,9 @@ def _diags(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     diagonals, options, dtype = _bound(original, args, kwargs)
     has_several = np.ndim(options.get("offsets", 0))
     if type(diagonals) not in (list, tuple) or not (has_several or np.ndim(diagonals[0])):
-        return moved(lambda x: original(x, **options), diagonals, dtype=_of_diagonals(dtype, diagonals))
+        return moved(
+            lambda x: original(x, **options), diagonals, dtype=_of_diagonals(dtype, diagonals)
+        )
     dtype = _of_diagonals(dtype, *diagonals)
     return moved(lambda *xs: original([x[()] for x in xs], **options), *diagonals, dtype=dtype)
 

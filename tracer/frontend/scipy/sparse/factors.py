@@ -45,7 +45,9 @@ class Factor(NamedTuple):
         x, b = (np.abs(v).reshape(len(v), -1) for v in (x, b))
         excess = np.finfo(x.dtype).eps * (sizes @ x) - b
         is_lost = excess.sum(0) > 0
-        return bool(is_lost.any() and np.any(is_lost & (1 / (sizes @ np.ones(len(x))) @ excess > 0)))
+        return bool(
+            is_lost.any() and np.any(is_lost & (1 / (sizes @ np.ones(len(x))) @ excess > 0))
+        )
 
 
 class Factors:
@@ -71,5 +73,7 @@ class Factors:
         del self._kept[max(min(len(self._sites), _MOST_KEPT) - 1, 0) :]  # first, for the memory
         values = np.array(values)  # XLA's memory is only lent
         solver = method.function(pattern.with_data(values.copy()), **method.options)
-        self._kept.insert(0, Factor(pattern, method, values, abs(pattern.with_data(values.copy())), solver))
+        self._kept.insert(
+            0, Factor(pattern, method, values, abs(pattern.with_data(values.copy())), solver)
+        )
         return self._kept[0]

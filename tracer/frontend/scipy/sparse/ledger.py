@@ -74,7 +74,9 @@ class Ledger:
 
     def used_by(self, numbers: NDArray) -> list[int]:
         """The pieces that `numbers` refer to."""
-        used: list[int] = np.flatnonzero(np.bincount(self._owners(self._terms(numbers)[1]))).tolist()
+        used: list[int] = np.flatnonzero(
+            np.bincount(self._owners(self._terms(numbers)[1]))
+        ).tolist()
         return used
 
     def element(self, number: float, dtype: DType) -> Array:
@@ -91,10 +93,14 @@ class Ledger:
             return np.zeros(numbers.shape, dtype)
         owners = self._owners(sources)
         used = np.flatnonzero(np.bincount(owners)).tolist()
-        traced, constant = ([i for i in used if is_unknown(self.pieces[i]) is x] for x in (True, False))
+        traced, constant = (
+            [i for i in used if is_unknown(self.pieces[i]) is x] for x in (True, False)
+        )
         sizes = np.array([self.pieces[i].size for i in traced + constant])
         offsets = np.zeros(used[-1] + 1, np.intp)
-        offsets[traced + constant] = np.cumsum(sizes) - sizes - self._starts.array[traced + constant]
+        offsets[traced + constant] = (
+            np.cumsum(sizes) - sizes - self._starts.array[traced + constant]
+        )
         parts = [self._joined(traced, dtype), self._joined(constant, dtype)]
         pool = np.concatenate(parts) if traced and constant else parts[bool(constant)]
         places = sources + offsets[owners]

@@ -131,7 +131,9 @@ def _dummy(x: Any) -> Any:
     return dummy.view(np.matrix) if type(x) is Matrix else array.python_kind.given_to(dummy)
 
 
-def _as_numpy_would(function: Function, args: Any, kwargs: Any, ours: Function | None = None) -> Any:
+def _as_numpy_would(
+    function: Function, args: Any, kwargs: Any, ours: Function | None = None
+) -> Any:
     """The result for bare arrays, as a matrix where NumPy gives one."""
 
     def wrapped(result: Any, sketch: Any) -> Any:

@@ -49,7 +49,9 @@ class Pattern:
         self.shape: tuple[int, ...] = matrix.shape
         self.data_shape: tuple[int, ...] = fields["data"].shape
         self.size = math.prod(self.data_shape)
-        self._indices = {name: _copied(fixed(fields[name])) for name in _INDEX_FIELDS[matrix.format]}
+        self._indices = {
+            name: _copied(fixed(fields[name])) for name in _INDEX_FIELDS[matrix.format]
+        }
         self._others = {name: fields[name] for name in _OTHER_FIELDS if name in fields}
         if len(self.shape) > 2:
             raise unsupported("a sparse array with more than two axes", "Reshape it to two.")
@@ -103,7 +105,9 @@ class Pattern:
         """A canonical `csr_array` with the number of each entry, counted from 1."""
         rows, columns, _ = self.entries
         with outside_builders():
-            return sparse.csr_array((np.arange(1, rows.size + 1), (rows, columns)), self.matrix_shape)
+            return sparse.csr_array(
+                (np.arange(1, rows.size + 1), (rows, columns)), self.matrix_shape
+            )
 
     @property
     def has_duplicates(self) -> bool:

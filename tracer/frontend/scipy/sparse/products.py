@@ -59,7 +59,9 @@ def _sparse_product(a: Stored, b: Stored, sketch: Any) -> Any:
         by_rows = b.pattern.by_rows if len(b.pattern.shape) == 2 else b.pattern.by_rows.T.tocsr()
     counts = np.diff(by_rows.indptr)[inner].astype(np.intp)
     lefts = np.repeat(np.arange(inner.size), counts)
-    met = np.arange(lefts.size) + np.repeat(by_rows.indptr[inner] - np.cumsum(counts) + counts, counts)
+    met = np.arange(lefts.size) + np.repeat(
+        by_rows.indptr[inner] - np.cumsum(counts) + counts, counts
+    )
     if not sparse.issparse(sketch):
         terms = taken(a.entries, lefts) * taken(b.entries, by_rows.data[met] - 1)
         return like(sketch, summed_into(sketch.size, rows[lefts], terms))

@@ -66,7 +66,9 @@ def _on_host(solve: Function, b: Array, values: list[Value], residual: Function 
     return fresh(ops.without_slopes_if(failed, root, failure))
 
 
-def _solved(whole: Stored, method: Method, b: Array, trans: str = "N", is_exact: bool = True) -> Array:
+def _solved(
+    whole: Stored, method: Method, b: Array, trans: str = "N", is_exact: bool = True
+) -> Array:
     """`b` has the dtype of the matrix. An incomplete factorisation has no derivative in that."""
     pattern, values, factors = whole.pattern, dense(whole.values), of_this_trace(Factors)
     if not b.size:

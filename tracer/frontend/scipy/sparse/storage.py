@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +33,8 @@ _PRUNED = (
 def refusal(what: str, way_out: str = "") -> TracingTypeError:
     return TracingTypeError.at_line(
         f"{what} is not supported for a sparse matrix with traced values.",
-        way_out or "Work on its `.data` and build a new matrix, or use `.toarray()` if it is small.",
+        way_out
+        or "Work on its `.data` and build a new matrix, or use `.toarray()` if it is small.",
         user_line(),
     )
 
@@ -65,7 +65,9 @@ class Stored(NamedTuple):
             positions[slots] = np.arange(slots.size)
             entries = taken(entries, positions)
         is_flat = len(pattern.data_shape) == 1
-        return cls(pattern, entries if is_flat else entries.reshape(pattern.data_shape), is_unpruned)
+        return cls(
+            pattern, entries if is_flat else entries.reshape(pattern.data_shape), is_unpruned
+        )
 
     def summed_in(self, target: Pattern) -> Stored:
         """The same matrix in a pattern that has each of its entries once."""
@@ -141,7 +143,9 @@ class Assembly:
         if self.stored:
             return self.stored
         listed = self.listed()
-        found = Stored(pattern_of(listed, type(self.numbers)), self.ledger.resolved(listed.data, dtype), True)
+        found = Stored(
+            pattern_of(listed, type(self.numbers)), self.ledger.resolved(listed.data, dtype), True
+        )
         if active_scope() is self.scope and is_unknown(found.values):  # so that the pieces can go
             vars(self).update(vars(vars(found.matrix())[ASSEMBLY]))
         return found

@@ -14,12 +14,15 @@ from scipy import sparse
 
 from tracer.arrays.traced import Traced
 from tracer.base import trees
+from tracer.base.bytecode import is_augmented
 from tracer.base.errors import TracingTypeError
 from tracer.base.places import Attribute, Place
 from tracer.base.reach import register_holder
+from tracer.base.source import treatment_of
 from tracer.frontend.labelled.hooks import ADDITIONS, HOOKS, Hook, owners_of
 from tracer.frontend.registry import HARMLESS, Function, declare_harmless
 from tracer.frontend.scipy.sparse import construction
+from tracer.frontend.scipy.sparse.indexing import writable_data
 from tracer.frontend.scipy.sparse.ledger import Ledger
 from tracer.frontend.scipy.sparse.patterns import EDITABLE, Pattern
 from tracer.frontend.scipy.sparse.routing import METHODS, call_method
@@ -38,9 +41,6 @@ from tracer.frontend.scipy.sparse.storage import (
 from tracer.frontend.scipy.sparse.vectors import is_unknown
 from tracer.ir import outside_builders
 from tracer.recording.trace import active_scope, is_rewriting
-from tracer.base.bytecode import is_augmented
-from tracer.base.source import treatment_of
-from tracer.frontend.scipy.sparse.indexing import writable_data
 
 _FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 _CLASSES = [getattr(sparse, f"{x}_{kind}") for x in _FORMATS for kind in ("array", "matrix")]
@@ -139,7 +139,11 @@ def _opened(matrix: Any) -> Any:
     if (assembly := vars(matrix).get(ASSEMBLY)) and not (assembly.stored or active_scope()):
         return None  # its trace has ended, so nothing can be gathered
     pattern, values, is_unpruned = stored(matrix)
-    return _Layout.around, _Layout(pattern, is_unpruned and pattern.format not in EDITABLE), [values]
+    return (
+        _Layout.around,
+        _Layout(pattern, is_unpruned and pattern.format not in EDITABLE),
+        [values],
+    )
 
 
 class _UnprunedValues(Attribute):
