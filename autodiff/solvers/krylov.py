@@ -34,7 +34,7 @@ _ROUNDS = 4
 
 def accurately(
     method: Function, A: Any, b: NDArray, rtol: float, failure: ops.Failure, **options: Any
-) -> NDArray:
+) -> Any:
     """A solution whose true residual is small beside `b`, however small that is."""
     x, eps, size = np.zeros_like(b), float(np.finfo(b.dtype).eps), np.abs(b).max(initial=0)
     if not size or not np.isfinite(size):

@@ -1,4 +1,4 @@
-"""The matrix of an iterative solver: sparse, dense or a `LinearOperator`, traced and on the host."""
+"""An iterative solver's matrix: sparse, dense or a `LinearOperator`; traced and on the host."""
 
 from __future__ import annotations
 

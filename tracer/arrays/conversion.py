@@ -65,7 +65,7 @@ def require_plain(x: Any) -> None:
         way_out = "Convert it with `np.asarray(a)`, and use `@` for matrix products."
     elif cls.__module__.startswith("scipy.sparse") and hasattr(x, "toarray"):
         raise TracingTypeError.at_line(
-            f"a `{cls.__name__}` is used as an array here, but NumPy does not know sparse matrices.",
+            f"a `{cls.__name__}` is used as an array here, which a sparse matrix is not.",
             "Use its own operators and methods, such as `a @ x` or `a.toarray()`.",
         )
     else:

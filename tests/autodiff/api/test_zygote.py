@@ -181,7 +181,7 @@ def test_an_inactive_op_needs_no_rule(monkeypatch):
         (np.sum, np.ma.array(X), ad.TracingError, "MaskedArray.*filled"),
         (np.sum, X[None].view(np.matrix), ad.TracingError, "matrix.*asarray"),
         (np.sum, X.astype(object), ad.TracingError, "dtype object"),
-        (np.sum, scipy.sparse.eye_array(2), ad.TracingError, "toarray"),
+        (lambda x: np.dot(scipy.sparse.eye_array(3), x), X, ad.TracingError, "a @ x"),
         (lambda x: np.sum(x * np.ma.array(X)), X, ad.TracingError, "MaskedArray"),
     ],
 )

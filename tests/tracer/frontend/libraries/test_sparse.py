@@ -125,10 +125,10 @@ def assert_like_scipy(got, expected, is_ordered=True):
         return
     assert type(got) is type(expected)
     assert_same(densely(got), densely(expected))
-    if sparse.issparse(expected) and expected.format in ("csr", "csc", "coo"):
-        if np.all(expected.data) and is_ordered:  # else its zeros may be gone
-            assert_same(got.tocoo().coords[0].astype(int), expected.tocoo().coords[0].astype(int))
-            assert_same(got.data, expected.data)
+    is_listed = sparse.issparse(expected) and expected.format in ("csr", "csc", "coo")
+    if is_listed and is_ordered and np.all(expected.data):  # else its zeros may be gone
+        assert_same(got.tocoo().coords[0].astype(int), expected.tocoo().coords[0].astype(int))
+        assert_same(got.data, expected.data)
 
 
 def check(f, is_ordered=True):

@@ -71,7 +71,7 @@ def as_dense(whole: Stored) -> Array:
     return summed_into(height * width, places, whole.entries).reshape(whole.pattern.shape)
 
 
-def _at_entries(x: Stored | Array, target: Pattern) -> Array:
+def _at_entries(x: Any, target: Pattern) -> Array:
     if type(x) is Stored:
         return x.in_pattern(target)
     if x.size == 1:

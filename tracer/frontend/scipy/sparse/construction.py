@@ -77,7 +77,7 @@ def initialise(original: Function, matrix: Any, /, *args: Any, **kwargs: Any) ->
     if not any_traced(args, *kwargs.values()):
         in_scipy(functools.partial(original, matrix), args, kwargs)
     else:
-        cls = next(x for x in type(matrix).__mro__ if x.__module__.startswith("scipy.sparse"))
+        cls: Any = next(x for x in type(matrix).__mro__ if x.__module__.startswith("scipy.sparse"))
         source, options, dtype = _bound(cls, args, kwargs)
         if sparse.issparse(source):
             new = converted(source, lambda x: cls(x, **options))

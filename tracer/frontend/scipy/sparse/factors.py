@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import threading
+import weakref
 from collections.abc import Hashable
+from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,30 +54,61 @@ class Factor(NamedTuple):
         )
 
 
+_Job = tuple[Future[None], int, Pattern, Method, NDArray]
+
+
+def _keep(kept: list[Factor], jobs: SimpleQueue[_Job | None]) -> None:
+    """SciPy frees a `SuperLU` only in the thread that made it, and XLA calls us from any."""
+    while job := jobs.get():
+        done, room, pattern, method, values = job
+        del kept[room - 1 :]  # first, for the memory
+        try:
+            kept.insert(0, _factor(pattern, method, values))
+        except BaseException as error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+    kept.clear()
+
+
+def _factor(pattern: Pattern, method: Method, values: NDArray) -> Factor:
+    solver = method.function(pattern.with_data(values.copy()), **method.options)
+    return Factor(pattern, method, values, pattern.with_data(np.abs(values)), solver)
+
+
 class Factors:
     """The last factorisations of one program: as many as it has places that ask for one."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
-        """To be held while a factorisation is in use, since runs may overlap."""
+        self._lock = threading.Lock()
         self._sites: set[Hashable] = set()
         self._kept: list[Factor] = []
 
-    def reserve(self, matrix: Hashable = None) -> None:
+    def reserve(self, matrix: Hashable) -> None:
         """Make room for the call that is being traced."""
         frames = bytecode.traced_frames(outermost=True)
         own = (frame for frame in frames if treatment_of(frame.f_globals).is_blamed)
         self._sites.add((matrix, *dict.fromkeys((f.f_code.co_filename, f.f_lineno) for f in own)))
 
-    def of(self, pattern: Pattern, method: Method, values: NDArray) -> Factor:
-        found = [i for i, x in enumerate(self._kept) if x.is_of(pattern, method, values)]
-        if found:
-            self._kept.insert(0, self._kept.pop(found[0]))
-            return self._kept[0]
-        del self._kept[max(min(len(self._sites), _MOST_KEPT) - 1, 0) :]  # first, for the memory
-        values = np.array(values)  # XLA's memory is only lent
-        solver = method.function(pattern.with_data(values.copy()), **method.options)
-        self._kept.insert(
-            0, Factor(pattern, method, values, abs(pattern.with_data(values.copy())), solver)
-        )
-        return self._kept[0]
+    @functools.cached_property
+    def _jobs(self) -> SimpleQueue[_Job | None]:
+        jobs = SimpleQueue[_Job | None]()
+        threading.Thread(target=_keep, args=(self._kept, jobs), name="SuperLU", daemon=True).start()
+        weakref.finalize(self, jobs.put, None).atexit = False
+        return jobs
+
+    def solve(
+        self, pattern: Pattern, method: Method, values: NDArray, b: NDArray, trans: str
+    ) -> tuple[NDArray, bool]:
+        """The solution, and whether the matrix is singular to working precision."""
+        with self._lock:  # runs may overlap
+            kept = self._kept
+            found = next((i for i, x in enumerate(kept) if x.is_of(pattern, method, values)), None)
+            if found is None:
+                room, done = min(len(self._sites), _MOST_KEPT), Future[None]()
+                self._jobs.put((done, room, pattern, method, np.array(values)))
+                done.result()
+            else:
+                kept.insert(0, kept.pop(found))
+            x = kept[0].solver.solve(b, trans)
+            return x, kept[0].is_lost_in_rounding(x, b, trans)

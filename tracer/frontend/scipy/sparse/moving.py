@@ -17,7 +17,8 @@ from tracer.frontend.scipy.sparse.vectors import dense, is_unknown
 from tracer.ir import outside_builders
 
 
-def operand(x: Any) -> Stored | Array:
+def operand(x: Any) -> Any:
+    """A `Stored`, or a dense array."""
     return stored(x) if sparse.issparse(x) else dense(x)
 
 

@@ -41,7 +41,7 @@ def _copied(indices: Any) -> Any:
 
 
 class Pattern:
-    def __init__(self, matrix: Any, cls: type | None = None) -> None:
+    def __init__(self, matrix: Any, cls: Any = None) -> None:
         """Of a matrix that has an array of values. `cls` is for the editable formats."""
         fields, self._stored_as = vars(matrix), type(matrix)
         self.cls: Any = cls or type(matrix)
@@ -124,7 +124,8 @@ class Pattern:
         if not rows.size:
             return np.zeros(0, np.intp)
         with outside_builders():
-            return np.asarray(self.by_rows[rows, columns]).reshape(-1) - 1
+            numbers: NDArray = np.asarray(self.by_rows[rows, columns]).reshape(-1)
+        return numbers - 1
 
 
 def _recent() -> deque[Pattern]:

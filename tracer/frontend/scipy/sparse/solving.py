@@ -80,10 +80,8 @@ def _solved(
 
     def solve(way: str, v: NDArray, *contents: NDArray) -> tuple[NDArray, bool]:
         way = way if trans == "N" else _OPPOSITE[way]
-        with factors.lock:
-            factor = factors.of(pattern, method, *contents, *constant)
-            x = factor.solver.solve(v, way)
-        return x, is_exact and factor.is_lost_in_rounding(x, v, way)
+        x, is_singular = factors.solve(pattern, method, (*contents, *constant)[0], v, way)
+        return x, is_exact and is_singular
 
     def product(x: Array) -> Array:
         return times(whole, x, is_transposed=trans == "T", may_pad=False)
