@@ -80,11 +80,11 @@ def _bordered_solve(
         scale = np.linalg.norm(shifted @ probe) / np.linalg.norm(probe) / np.linalg.norm(border)
         sign = 1 if trans == "N" else -1
 
-        def product(z: NDArray) -> NDArray:
+        def product(z: NDArray) -> Any:
             top = shifted @ z[:-1] - sign * scale * z[-1] * border
             return np.append(top, sign * scale * np.vdot(border, z[:-1]))
 
-        def solve(v: NDArray) -> NDArray:  # type: ignore[misc]
+        def solve(v: NDArray) -> Any:  # type: ignore[misc]
             operator = linalg.LinearOperator((len(v),) * 2, product, dtype=b.dtype)
             x = accurately(linalg.lgmres, operator, v if sign > 0 else v.conj(), 1e-10, failure)
             return x if sign > 0 else x.conj()
@@ -126,7 +126,7 @@ def _live_vectors(A: Operator, M: Operator, values: Array, vectors: Array, faile
 
 
 def _live_values(A: Operator, M: Operator, values: Array, vectors: Array) -> Value:
-    """The rule pulls back through the matrices alone. Only its own derivative needs the vectors'."""
+    """The rule pulls back through the matrices alone. Only second order needs the vectors'."""
 
     def quotients(v: Value, w: Value) -> list[Value]:
         x = array_of(v)

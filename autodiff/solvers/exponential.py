@@ -48,7 +48,7 @@ def _expm_multiply(
     if A.shape != (len(B),) * 2 or B.ndim > 2:
         raise ValueError(f"shapes of matrices A {A.shape} and B {B.shape} are incompatible")
     dtype = np.result_type(dtype_of(A, B), float)
-    if (operator := operator_for(A, dtype, may_pad=True)).product is None:
+    if (operator := operator_for(A, dtype)).product is None:
         raise unsupported("`expm_multiply` with a `matvec` that cannot be traced", "Pass a matrix.")
     norm = _norm(A, operator)
 

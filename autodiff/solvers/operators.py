@@ -86,18 +86,18 @@ def dtype_of(*operands: Any) -> DType:
     return np.result_type(np.float32, *(x for x in given if x is not None))
 
 
-def operator_for(A: Any, dtype: DType, may_pad: bool = False) -> Operator:
-    """For vectors of this dtype. Padding suits a product that runs more often than its adjoint."""
+def operator_for(A: Any, dtype: DType) -> Operator:
+    """For vectors of this dtype."""
     if A is None:
         return NONE
     if sparse.issparse(A):
         pattern, values, _ = stored(A)
         whole = Stored(pattern, dense(values).copy())
         return Operator(
-            lambda x: times(whole, x, may_pad=may_pad),
+            lambda x: times(whole, x),
             pattern.with_data,
             arrays=[whole.values],
-            adjoint=lambda x: times(whole, x.conj(), is_transposed=True, may_pad=may_pad).conj(),
+            adjoint=lambda x: times(whole, x.conj(), is_transposed=True).conj(),
         )
     if is_matrix(A):
         array = np.atleast_2d(dense(A)).copy()

@@ -7,6 +7,7 @@ function runs, so that a workspace works in every call as it did in the first.
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import weakref
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ from tracer.base.source import treatment_of
 from tracer.ir import Tensor
 from tracer.recording.inputs import owner_of
 from tracer.recording.journal import Restart
-from tracer.recording.trace import Trace, active_scope, current_scope, is_rewriting
+from tracer.recording.trace import Scope, Trace, active_scope, current_scope, is_rewriting
 
 _LONGEST_LIST = 256
 """A longer list is a log, which would cost each trace more than the one before."""
@@ -101,17 +102,19 @@ def must_take_over(x: Any) -> bool:
     return bool(trace.trials) or traced.carries_derivative or not trace.has_all_values
 
 
-def taken_over(array: NDArray) -> Any:
+def taken_over(array: NDArray, made_in: Scope | None = None) -> Any:
     """The stand-in that replaces `array`, and its views, wherever the function can find them.
 
-    If there can be none, `array` itself, which then takes what values it can.
+    If there can be none, `array` itself, which then takes what values it can. One that is known to
+    be `made_in` a scope may also take that scope's batch, and the values of its trial.
     """
     scope = current_scope()
     trace, memory = scope.trace, _memory_of(array)
     if id(memory) not in trace.replaced:
-        if any(outer.is_batched for outer in scope.outwards()) or not _can_replace(array, memory):
+        inner = itertools.takewhile(lambda outer: outer is not made_in, scope.outwards())
+        if any(outer.is_batched for outer in inner) or not _can_replace(array, memory):
             return array
-        if trace.trials:  # whose rollback would put the ndarray back
+        if trace.trials and scope is not made_in:  # whose rollback would put the ndarray back
             raise Restart(trace.constructs[0], functools.partial(_replace_once, array))
         _replace(array)
     return stand_in_if_taken_over(array)

@@ -91,7 +91,7 @@ def initialise(original: Function, matrix: Any, /, *args: Any, **kwargs: Any) ->
             indices = tuple(tuple(map(fixed, x)) if _is_nested(x) else fixed(x) for x in source[1:])
             new = _from_arrays(cls, source[0], indices, options)
         replace_contents(matrix, _cast(new, dtype))
-    note_new(matrix, args)
+    note_new(matrix, (*args, *kwargs.values()))
 
 
 def _is_nested(x: Any) -> bool:

@@ -14,7 +14,7 @@ from tracer.frontend.registry import Array, Function
 from tracer.frontend.scipy.sparse.ledger import Ledger
 from tracer.frontend.scipy.sparse.moving import moved, operand
 from tracer.frontend.scipy.sparse.patterns import EDITABLE
-from tracer.frontend.scipy.sparse.routing import method, on_sketches, require_own
+from tracer.frontend.scipy.sparse.routing import method, on_sketches, require_own, scope_that_made
 from tracer.frontend.scipy.sparse.storage import (
     ASSEMBLY,
     Assembly,
@@ -26,13 +26,17 @@ from tracer.frontend.scipy.sparse.storage import (
     stored,
 )
 from tracer.frontend.scipy.sparse.vectors import dense, fixed, is_unknown
+from tracer.recording.trace import current_scope
 from tracer.ir import outside_builders
 
 
 def writable_data(matrix: Any) -> Array:
     """The matrix's own `data`, as a stand-in if that can be put wherever the ndarray is held."""
     if type(data := vars(matrix)["data"]) is np.ndarray:
-        vars(matrix)["data"] = data = taken_over(data)
+        home = scope_that_made(data)
+        if home and home is not current_scope() and any(x.is_trial for x in home.outwards()):
+            require_own(matrix)  # a restart of the loop around would only make it again
+        vars(matrix)["data"] = data = taken_over(data, home)
     return data
 
 

@@ -1,4 +1,4 @@
-"""Matrix products, as gathers and sums."""
+"""Matrix products, as gathers and scatter-adds."""
 
 from __future__ import annotations
 
@@ -24,31 +24,12 @@ from tracer.frontend.scipy.sparse.vectors import (
 )
 from tracer.ir import outside_builders
 
-_MOST_PADDING, _WIDEST = 1.5, 32
-"""Rows are padded to one length, if that adds so little and is so short. That needs no scatter."""
 
-
-def _padded(rows: Array, height: int) -> Array | None:
-    """For each place in a row and each row, which entry is there, or -1."""
-    counts = np.bincount(rows, minlength=height)
-    if not rows.size or counts.max() > min(_WIDEST, _MOST_PADDING * rows.size / height):
-        return None
-    order = np.argsort(rows, kind="stable")
-    table = np.full((counts.max(), height), -1)
-    table[np.arange(rows.size) - np.repeat(np.cumsum(counts) - counts, counts), rows[order]] = order
-    return table
-
-
-def times(whole: Stored, x: Array, is_transposed: bool = False, may_pad: bool = True) -> Array:
+def times(whole: Stored, x: Array, is_transposed: bool = False) -> Array:
     """The product with a vector, or with the columns of a dense matrix."""
     rows, columns = whole.pattern.entries[:2][:: -1 if is_transposed else 1]
-    height, entries = whole.pattern.matrix_shape[is_transposed], whole.entries
-    if (table := _padded(rows, height) if may_pad else None) is not None:
-        entries, columns = taken(entries, table), np.where(table < 0, -1, columns[table])
-    if not is_unknown(entries) and entries.size and is_unknown(x):
-        entries = fresh(captured(np.array(entries)))
-    terms = (entries if x.ndim == 1 else entries[..., None]) * taken(x, columns)
-    return summed_into(height, rows, terms) if table is None else terms.sum(0, terms.dtype)
+    entries = whole.entries if x.ndim == 1 else whole.entries[:, None]
+    return summed_into(whole.pattern.matrix_shape[is_transposed], rows, entries * taken(x, columns))
 
 
 def _sparse_product(a: Stored, b: Stored, sketch: Any) -> Any:

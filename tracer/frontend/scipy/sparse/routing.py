@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,10 +15,12 @@ from tracer.base.reach import ATOMS
 from tracer.frontend.foreign_arrays import has_traced_values
 from tracer.frontend.registry import F, Function, Raw, implements_always
 from tracer.frontend.scipy.sparse.storage import holds_stand_in, is_traced
-from tracer.frontend.scipy.sparse.vectors import is_unknown
+from tracer.frontend.scipy.sparse.vectors import is_unknown, of_this_trace
 from tracer.ir import outside_builders
 from tracer.recording.journal import CannotRoll
-from tracer.recording.trace import active_scope, active_trial
+from tracer.recording.trace import Scope, active_scope, active_trial, current_scope
+from tracer.recording.inputs import owner_of
+from tracer.base.dtypes import NDArray
 
 METHODS: dict[str, Function] = {}
 """By name. Each takes a matrix first, which is constant if another argument is traced."""
@@ -76,16 +79,28 @@ def require_own(matrix: Any) -> None:
         )
 
 
+def _births() -> dict[int, tuple[weakref.ref[NDArray], Scope]]:
+    return {}
+
+
+def scope_that_made(data: NDArray) -> Scope | None:
+    """If it is open, and made a matrix with this very memory."""
+    memory = owner_of(data)
+    reference, scope = of_this_trace(_births).get(id(memory), (None, None))
+    return scope if reference and reference() is memory and scope and scope.is_open else None
+
+
 def note_new(result: Any, arguments: Any) -> None:
-    """A trial may change a matrix that it has made, unless that shares the values of another."""
-    if (trial := active_trial()) and sparse.issparse(result):
-        data = vars(result).get("data")
+    """A trial or a batch may change a matrix that it has made, unless that shares its values."""
+    if not sparse.issparse(result) or any(x is result for x in arguments):
+        return
+    if type(data := vars(result).get("data")) is np.ndarray:
         given = (vars(x).get("data") if sparse.issparse(x) else x for x in _leaves(arguments))
-        if not any(x is result for x in arguments) and not (
-            type(data) is np.ndarray
-            and any(type(x) is np.ndarray and np.may_share_memory(x, data) for x in given)
-        ):
-            trial.created[id(result)] = result
+        if any(type(x) is np.ndarray and np.may_share_memory(x, data) for x in given):
+            return
+        of_this_trace(_births)[id(owner_of(data))] = weakref.ref(owner_of(data)), current_scope()
+    if trial := active_trial():
+        trial.created[id(result)] = result
 
 
 def in_scipy(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -110,7 +125,7 @@ def call_method(name: str, original: Function, matrix: Any, /, *args: Any, **kwa
         if is_changed:
             require_own(matrix)
         result = in_scipy(original, (matrix, *args), kwargs)
-    note_new(result, (matrix, *args))
+    note_new(result, (matrix, *args, *kwargs.values()))
     return result
 
 
@@ -131,7 +146,7 @@ def _routed(original: Function, rule: Function) -> Function:
             result = rule(original, *args, **kwargs)
         else:
             result = in_scipy(original, args, kwargs)
-        note_new(result, args)
+        note_new(result, (*args, *kwargs.values()))
         return result
 
     return call

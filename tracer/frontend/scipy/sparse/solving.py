@@ -84,7 +84,7 @@ def _solved(
         return x, is_exact and is_singular
 
     def product(x: Array) -> Array:
-        return times(whole, x, is_transposed=trans == "T", may_pad=False)
+        return times(whole, x, is_transposed=trans == "T")
 
     factors.reserve(tuple(map(id, constant)))
     x = _on_host(solve, b, operands, product if operands and is_exact else None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 import functools
-import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -18,18 +17,19 @@ from tracer.base.bytecode import is_augmented
 from tracer.base.errors import TracingTypeError
 from tracer.base.places import Attribute, Place
 from tracer.base.reach import register_holder
-from tracer.base.source import treatment_of
+from tracer.base.source import calling_frame, treatment_of
 from tracer.frontend.labelled.hooks import ADDITIONS, HOOKS, Hook, owners_of
 from tracer.frontend.registry import HARMLESS, Function, declare_harmless
 from tracer.frontend.scipy.sparse import construction
 from tracer.frontend.scipy.sparse.indexing import writable_data
 from tracer.frontend.scipy.sparse.ledger import Ledger
 from tracer.frontend.scipy.sparse.patterns import EDITABLE, Pattern
-from tracer.frontend.scipy.sparse.routing import METHODS, call_method
+from tracer.frontend.scipy.sparse.routing import METHODS, call_method, scope_that_made
 from tracer.frontend.scipy.sparse.storage import (
     ASSEMBLY,
     UNPRUNED,
     Stored,
+    holds_stand_in,
     is_traced,
     prune,
     refusal,
@@ -40,7 +40,7 @@ from tracer.frontend.scipy.sparse.storage import (
 )
 from tracer.frontend.scipy.sparse.vectors import is_unknown
 from tracer.ir import outside_builders
-from tracer.recording.trace import active_scope, is_rewriting
+from tracer.recording.trace import active_scope, current_scope, is_rewriting
 
 _FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 _CLASSES = [getattr(sparse, f"{x}_{kind}") for x in _FORMATS for kind in ("array", "matrix")]
@@ -61,7 +61,7 @@ def _attribute(matrix: Any, name: str) -> Any:
         return _plain(matrix, name)
     if name in METHODS and type(original := getattr(type(matrix), name, None)) is FunctionType:
         return MethodType(_method(name, original), matrix)
-    if name == "data" and not is_rewriting() and _is_about_to_be_stored_into(matrix):
+    if name == "data" and _is_about_to_be_stored_into(matrix):
         writable_data(matrix)
     if name in _CALL_A_METHOD or not is_traced(matrix):
         return _plain(matrix, name)
@@ -79,11 +79,15 @@ def _attribute(matrix: Any, name: str) -> Any:
 
 
 def _is_about_to_be_stored_into(matrix: Any) -> bool:
-    """Code that is not rewritten does not show us its stores, so go by its line."""
-    frame = sys._getframe(2)
+    """By the user's line, where the store itself would not get a stand-in for the array."""
+    frame, scope = calling_frame(), current_scope()
     if matrix.format in EDITABLE or not treatment_of(frame.f_globals).is_intercepted:
         return False
-    return frame.f_lineno in _lines_that_store(frame.f_code)
+    if holds_stand_in(matrix) or frame.f_lineno not in _lines_that_store(frame.f_code):
+        return False
+    home = scope_that_made(vars(matrix)["data"])
+    is_inner = home and any(x.is_batched or x.is_trial for x in home.outwards())
+    return bool(is_inner) or not (is_rewriting() or scope.trace.trials)
 
 
 @functools.lru_cache(maxsize=256)
