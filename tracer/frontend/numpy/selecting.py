@@ -63,8 +63,11 @@ def putmask(a: Array, mask: Array, values: Array) -> None:
 
 @implements_exactly(np.place)
 def place(arr: Array, mask: Array, vals: Array) -> None:
-    turns = (np.cumsum(mask != 0) - 1) % vals.size
-    putmask(arr, mask, np.take(vals, turns))
+    """`vals` is often what `np.extract` gave, whose length is traced."""
+    is_chosen, count = mask != 0, np.sum(np.ones_like(vals := np.ravel(vals), int))
+    raise_if(as_value(is_chosen & (count == 0)), ValueError, "Cannot insert from an empty array!")
+    turns = (np.cumsum(is_chosen) - 1) % np.maximum(count, 1)
+    putmask(arr, mask, np.take(np.concatenate([vals, np.zeros(1, vals.dtype)]), turns))
 
 
 def _implement_search(function: Function) -> None:
