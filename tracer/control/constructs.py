@@ -59,6 +59,8 @@ def _compile(emit: Callable[[], None], *, is_trusted: bool) -> None:
             table.close()
     for table in construct.tables.values():
         table.commit()
+    for complete in filter(None, construct.afterwards.values()):
+        complete()
     if trial := active_trial():
         trial.listed.update(construct.listed)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 from collections import defaultdict, deque
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from tracer.arrays.takeover import must_take_over, taken_over
 from tracer.base.caching import cached_by_class
 from tracer.control import captured, list_reads, lists
 from tracer.control.overloads import ARITHMETIC, is_rewritable, operation, own_method, special
-from tracer.control.stores import consumed, new_key, note_attribute_write, note_item_write
+from tracer.control.stores import consumed, is_local, new_key, note_attribute_write, note_item_write
+from tracer.frontend.registry import ACCUMULATORS
 from tracer.recording.trace import active_scope, active_trial, current_scope, is_policed
 
 
@@ -93,6 +94,26 @@ for _name in ARITHMETIC:
     )
 
 
+class _Increment:
+    """The same in `owner[k] += y`, where the owner can take `y` without being read."""
+
+    def __iadd__(self, amount: Any) -> Self:
+        self.amount = amount
+        return self
+
+    def __isub__(self, amount: Any) -> Self:
+        self.amount = -amount
+        return self
+
+
+def _is_accumulator(owner: Any) -> bool:
+    return type(owner) in ACCUMULATORS and is_policed() and not is_local(owner)
+
+
+def _append(items: list[Any], x: Any) -> None:
+    lists.growing(items.append, items.append)(x)
+
+
 class _Target:
     """Takes the place of `owner` in `owner.x = y`, `owner[k] = y` and their augmented forms."""
 
@@ -109,6 +130,8 @@ class _Target:
 
     def __getitem__(self, key: Any) -> Any:
         owner, read = _fields(self)
+        if _is_accumulator(owner):
+            return _Increment()
         read.append(indexed(owner)[key])
         return _Updating(read[0])
 
@@ -119,7 +142,11 @@ class _Target:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         owner, read = _fields(self)
-        if not _is_put_back(value, read) or type(owner) not in (dict, list):
+        if _is_accumulator(owner):
+            is_store, construct = type(value) is not _Increment, lists.outermost_after(owner)
+            amount = value if is_store else value.amount
+            ACCUMULATORS[type(owner)](owner, key, amount, is_store, construct, _append)
+        elif not _is_put_back(value, read) or type(owner) not in (dict, list):
             _set_item(owner, key, value)
 
 

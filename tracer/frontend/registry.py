@@ -121,6 +121,8 @@ HOST_CALLS: set[Function | tuple[type, str]] = set()
 SOLVERS: set[Function] = set()
 """Functions that get each call in a trace, as a closure or a matrix may be all that is traced."""
 HARMLESS: dict[int, Function] = {}
+ACCUMULATORS: dict[type, Function] = {}
+"""For a library's class, what records `x[key] += y` and `x[key] = y` in a compiled loop or branch."""
 PROXIES: dict[type, Function] = {}
 """For a compiled class, what gives an object that takes traced values in its place, or None."""
 STAND_INS_FOR: dict[type, Function] = {}

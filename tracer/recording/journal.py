@@ -92,6 +92,8 @@ class Construct:
         """Whether two rows of its tables may be one array in Python."""
         self.undo: list[Callable[[], object]] = []
         """For what outlasts a trial, in case the whole construct is given up."""
+        self.afterwards: dict[int, Callable[[], None] | None] = {}
+        """By identity, what completes each sparse matrix that it changes; None for one it reads."""
         self.hints: dict[Hashable, Any] = {}
         """What each loop inside it carried when it was last traced."""
         self.columns: dict[Hashable, Any] = {}

@@ -71,6 +71,12 @@ def _keep(kept: list[Factor], jobs: SimpleQueue[_Job | None]) -> None:
     kept.clear()
 
 
+def _dismiss(keeper: threading.Thread, jobs: SimpleQueue[_Job | None]) -> None:
+    jobs.put(None)
+    if keeper is not threading.current_thread():
+        keeper.join()
+
+
 def _factor(pattern: Pattern, method: Method, values: NDArray) -> Factor:
     solver = method.function(pattern.with_data(values.copy()), **method.options)
     return Factor(pattern, method, values, pattern.with_data(np.abs(values)), solver)
@@ -93,8 +99,9 @@ class Factors:
     @functools.cached_property
     def _jobs(self) -> SimpleQueue[_Job | None]:
         jobs = SimpleQueue[_Job | None]()
-        threading.Thread(target=_keep, args=(self._kept, jobs), name="SuperLU", daemon=True).start()
-        weakref.finalize(self, jobs.put, None).atexit = False
+        keeper = threading.Thread(target=_keep, args=(self._kept, jobs), name="SuperLU", daemon=True)
+        keeper.start()
+        weakref.finalize(self, _dismiss, keeper, jobs)
         return jobs
 
     def solve(

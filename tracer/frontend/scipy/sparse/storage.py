@@ -19,7 +19,8 @@ from tracer.frontend.scipy.sparse.ledger import Ledger
 from tracer.frontend.scipy.sparse.patterns import EDITABLE, Pattern, pattern_of
 from tracer.frontend.scipy.sparse.vectors import dense, is_unknown, summed_into, taken
 from tracer.ir import outside_builders
-from tracer.recording.trace import active_scope, raise_if
+from tracer.recording.journal import CannotRoll
+from tracer.recording.trace import active_scope, active_trial, current_scope, raise_if
 
 ASSEMBLY, UNPRUNED = "_ad_assembly", "_ad_unpruned"
 """Attributes of a traced matrix: an `Assembly`, and the values of which SciPy drops the zeros."""
@@ -172,7 +173,23 @@ def require_exact_pattern(matrix: Any) -> None:
             raise_if(ops.equal(then, ops.zeros_like(then)), TracingError, _PRUNED)
 
 
+def changed_and_read(matrix: Any) -> CannotRoll:
+    cause = f"it both changes a `{type(matrix).__name__}` and reads it"
+    return CannotRoll(cause, "Read it in a loop of its own.")
+
+
+def _note_read(matrix: Any) -> None:
+    """What a compiled loop adds to an editable matrix is there only after the loop."""
+    if active_trial() and matrix.format in EDITABLE:
+        for trial in reversed(current_scope().trace.trials):
+            if id(matrix) in trial.created:
+                break
+            if trial.construct.afterwards.setdefault(id(matrix), None):
+                raise changed_and_read(matrix)
+
+
 def is_traced(matrix: Any) -> bool:
+    _note_read(matrix)
     fields = vars(matrix)
     return ASSEMBLY in fields or is_unknown(fields.get("data"))
 
@@ -189,6 +206,7 @@ def dtype_of(matrix: Any) -> DType:
 
 
 def stored(matrix: Any) -> Stored:
+    _note_read(matrix)
     fields = vars(matrix)
     if ASSEMBLY in fields:
         assembly: Assembly = fields[ASSEMBLY]

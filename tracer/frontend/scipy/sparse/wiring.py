@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 from collections.abc import Iterator
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,8 @@ from tracer.base.places import Attribute, Place
 from tracer.base.reach import register_holder
 from tracer.base.source import calling_frame, treatment_of
 from tracer.frontend.labelled.hooks import ADDITIONS, HOOKS, Hook, owners_of
-from tracer.frontend.registry import HARMLESS, Function, declare_harmless
-from tracer.frontend.scipy.sparse import construction
+from tracer.frontend.registry import ACCUMULATORS, HARMLESS, Function, declare_harmless
+from tracer.frontend.scipy.sparse import construction, increments
 from tracer.frontend.scipy.sparse.indexing import writable_data
 from tracer.frontend.scipy.sparse.ledger import Ledger
 from tracer.frontend.scipy.sparse.patterns import EDITABLE, Pattern
@@ -40,15 +40,13 @@ from tracer.frontend.scipy.sparse.storage import (
 )
 from tracer.frontend.scipy.sparse.vectors import is_unknown
 from tracer.ir import outside_builders
-from tracer.recording.trace import active_scope, current_scope, is_rewriting
+from tracer.recording.trace import active_scope, active_trial, is_rewriting
 
 _FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 _CLASSES = [getattr(sparse, f"{x}_{kind}") for x in _FORMATS for kind in ("array", "matrix")]
 _BASE = next(x for x in sparse.csr_array.__mro__ if "asformat" in vars(x))
-_HAVE_NO_VALUES = frozenset(
-    {"blocksize", "dtype", "format", "get_shape", "getformat", "maxprint", "ndim", "shape"}
-)
-_CALL_A_METHOD = frozenset({"T", "mT"})
+_PASSED_ON = frozenset({"T", "_format", "_shape", "format", "mT", "ndim", "shape"})
+_HAVE_NO_VALUES = frozenset({"blocksize", "dtype", "get_shape", "getformat", "maxprint"})
 _INDICES = frozenset({"col", "coords", "data", "indices", "indptr", "offsets", "row"})
 _OF_THE_PATTERN = frozenset({"has_canonical_format", "has_sorted_indices", "nnz", "size"})
 _MAKE_CONSTANTS = ("eye", "eye_array", "identity", "issparse", "isspmatrix")
@@ -57,37 +55,41 @@ _plain = object.__getattribute__
 
 def _attribute(matrix: Any, name: str) -> Any:
     """A traced matrix has only what we vouch for, since SciPy's kernels need real values."""
-    if active_scope() is None or name[:2] == "__":
+    if active_scope() is None or name in _PASSED_ON or name[:2] == "__":
         return _plain(matrix, name)
     if name in METHODS and type(original := getattr(type(matrix), name, None)) is FunctionType:
         return MethodType(_method(name, original), matrix)
-    if name == "data" and _is_about_to_be_stored_into(matrix):
+    if name == "data" and _is_about_to_be_stored_into(matrix, calling_frame()):
         writable_data(matrix)
-    if name in _CALL_A_METHOD or not is_traced(matrix):
-        return _plain(matrix, name)
+    if name in _HAVE_NO_VALUES:
+        with outside_builders():
+            return _plain(matrix, name)
+    return _of_traced(matrix, name) if is_traced(matrix) else _plain(matrix, name)
+
+
+def _of_traced(matrix: Any, name: str) -> Any:
     if name in ("imag", "real"):
         return METHODS[name](name, matrix)
     if name in ("data", "rows", "_dict") and ASSEMBLY in vars(matrix):
         raise refusal(f"`{type(matrix).__name__}.{name}`", "Index the matrix, or use `.tocsr()`.")
     if name in _INDICES or name in _OF_THE_PATTERN:
         require_exact_pattern(matrix)
-    elif name not in _HAVE_NO_VALUES and callable(getattr(type(matrix), name, None)):
+    elif callable(getattr(type(matrix), name, None)):
         return functools.partial(_refuse, f"`{type(matrix).__name__}.{name}`")
     owner = stored(matrix).pattern.ones() if name in _OF_THE_PATTERN else matrix
     with outside_builders():
         return _plain(owner, name)
 
 
-def _is_about_to_be_stored_into(matrix: Any) -> bool:
+def _is_about_to_be_stored_into(matrix: Any, frame: FrameType) -> bool:
     """By the user's line, where the store itself would not get a stand-in for the array."""
-    frame, scope = calling_frame(), current_scope()
     if matrix.format in EDITABLE or not treatment_of(frame.f_globals).is_intercepted:
         return False
     if holds_stand_in(matrix) or frame.f_lineno not in _lines_that_store(frame.f_code):
         return False
     home = scope_that_made(vars(matrix)["data"])
     is_inner = home and any(x.is_batched or x.is_trial for x in home.outwards())
-    return bool(is_inner) or not (is_rewriting() or scope.trace.trials)
+    return bool(is_inner) or not (is_rewriting() or active_trial())
 
 
 @functools.lru_cache(maxsize=256)
@@ -180,16 +182,28 @@ class _Piece(Place):
             replace_contents(self.owner, type(self.owner)(listed))
 
 
+class _Pieces:
+    """Those that a matrix uses. They may be many, and most searches end at the first."""
+
+    def __init__(self, matrix: Any, first: int) -> None:
+        self._matrix, self._first = matrix, first
+
+    def contents(self) -> Iterator[tuple[Place | None, Any]]:
+        assembly = vars(self._matrix)[ASSEMBLY]
+        pieces, real = assembly.ledger.pieces, assembly.ledger.copy()
+        # With one traced piece at least, since nothing else would tell that the trace has ended.
+        used = {self._first, *assembly.ledger.used_by(assembly.listed().data)}
+        missing = {i for i in used if is_unknown(pieces[i])}
+        yield from [(_Piece(self._matrix, i, real, missing), pieces[i]) for i in missing]
+
+
 def _contents(matrix: Any) -> Iterator[tuple[Place | None, Any]]:
     if UNPRUNED in (fields := vars(matrix)):
         yield _UnprunedValues(matrix, "data"), fields["data"]
     if ASSEMBLY in fields:
-        ledger = fields[ASSEMBLY].ledger
-        # With one traced piece at least, since nothing else would tell that the trace has ended.
-        first = [next((i for i, x in enumerate(ledger.pieces) if is_unknown(x)), 0)]
-        used = {*first, *ledger.used_by(fields[ASSEMBLY].listed().data)}
-        missing, real = {i for i in used if is_unknown(ledger.pieces[i])}, ledger.copy()
-        yield from [(_Piece(matrix, i, real, missing), ledger.pieces[i]) for i in missing]
+        pieces = fields[ASSEMBLY].ledger.pieces
+        first = next((i for i, x in enumerate(pieces) if is_unknown(x)), 0)
+        yield from ((None, x) for x in (pieces[first], _Pieces(matrix, first)))
 
 
 ADDITIONS.append((_BASE, "__getattribute__", _attribute))
@@ -201,3 +215,5 @@ for _cls in _CLASSES:
     declare_harmless(_cls, "__init__")
 HARMLESS.update({id(x): x for x in (getattr(sparse, name) for name in _MAKE_CONSTANTS)})
 register_holder(_BASE, _contents)
+register_holder(_Pieces, _Pieces.contents)
+ACCUMULATORS.update({x: increments.record for x in _CLASSES if x._format in EDITABLE})
