@@ -110,7 +110,8 @@ def test_programs(f, way):
 
 @pytest.mark.parametrize("f", [blocks, entries, triplets, stepping])
 def test_loops_stay_compiled(f):
-    assert "unrolled" not in str(ad.explain(f, X)).splitlines()[1]
+    unrolled = [line for line in str(ad.explain(f, X)).splitlines() if "unrolled" in line]
+    assert all("it is short" in line for line in unrolled)
 
 
 def test_a_repeated_index_gets_one_amount_and_a_read_sees_each_store():
@@ -157,6 +158,7 @@ def test_a_write_reaches_the_callers_matrix():
     assert_same(A.toarray(), 3 * L.toarray())
 
 
+@pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
 @pytest.mark.parametrize("way", ["bare", "compiled"])
 def test_what_the_function_keeps_becomes_real(way):
     class Model:

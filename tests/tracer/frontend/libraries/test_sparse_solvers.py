@@ -56,7 +56,7 @@ SOLVES = {
     "complex right side": lambda x: linalg.spsolve(general(x), B * 1j + x),
     "splu": lambda x: [linalg.splu(general(x * 1j)).solve(x, way) for way in "NTH"],
     "factorized": lambda x: linalg.factorized(general(x))(B),
-    "made outside": lambda x: [LU.solve(x**2, "T"), SOLVE(x**2), ILU.solve(x**2)],
+    "made outside": lambda x: [LU.solve(x**2, "T"), SOLVE(x**2), ILU.solve(linalg.splu(L).solve(x))],
     "lower": lambda x: linalg.spsolve_triangular(sparse.tril(general(x), format="csr"), x),
     "unit upper": lambda x: linalg.spsolve_triangular(
         sparse.triu(general(x), format="csc"), x, lower=False, unit_diagonal=True
@@ -71,7 +71,7 @@ SOLVES = {
         x[1] * operator(x) + linalg.aslinearoperator(L) / x[2], x, **TIGHT
     ),
     "lsqr": lambda x: linalg.lsqr(general(x)[:, :5], B, x[0], atol=1e-14, btol=1e-14)[0:5:4],
-    "lsmr": lambda x: linalg.lsmr(hermitian(x)[:, :4], x, atol=1e-14, btol=1e-14, maxiter=99)[0],
+    "lsmr": lambda x: linalg.lsmr(hermitian(x)[:, :4], 1j * x, atol=1e-14, btol=1e-14, maxiter=99)[0],
     "eigsh": lambda x: pairs(symmetric(x), 2, which="SA"),
     "eigenvalues": lambda x: linalg.eigsh(symmetric(x), 3, v0=START, return_eigenvectors=False),
     "generalised": lambda x: pairs(symmetric(x), 2, M=symmetric(x[::-1] ** 2), sigma=0),

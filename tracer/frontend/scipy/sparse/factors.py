@@ -94,7 +94,7 @@ class Factors:
         """Make room for the call that is being traced."""
         frames = bytecode.traced_frames(outermost=True)
         own = (frame for frame in frames if treatment_of(frame.f_globals).is_blamed)
-        self._sites.add((matrix, *dict.fromkeys((f.f_code.co_filename, f.f_lineno) for f in own)))
+        self._sites.add((matrix, *dict.fromkeys((f.f_code, f.f_lasti) for f in own)))
 
     @functools.cached_property
     def _jobs(self) -> SimpleQueue[_Job | None]:
