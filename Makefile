@@ -71,6 +71,7 @@ bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/forms.py
 	$(BIN)/python benchmarks/triangles.py
 	$(BIN)/python benchmarks/by_hand.py
+	$(BIN)/python benchmarks/sparse.py
 	$(BIN)/python benchmarks/odes.py
 
 fuzz: $(VENV)/.installed

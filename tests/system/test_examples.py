@@ -52,6 +52,12 @@ def test_the_orbit_is_fitted_through_the_solver(run):
     assert figure(output, "Largest error") < 0.03
 
 
+def test_the_beam_gets_stiffer(run):
+    output = run("topology.py", needs=["tqdm"], plots=True)
+    assert figure(output, "Last compliance") < figure(output, "First compliance") / 3
+    assert figure(output, "Volume") == pytest.approx(0.4, abs=1e-3)
+
+
 def test_a_tiny_gpt2_learns_its_text_without_the_extra(run, monkeypatch):
     for package in ("huggingface_hub", "safetensors", "tokenizers"):
         monkeypatch.setitem(sys.modules, package, None)

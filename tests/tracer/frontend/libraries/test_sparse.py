@@ -1,11 +1,13 @@
 """Sparse matrices with traced values, against SciPy: classes, patterns, values and derivatives."""
 
 import ast
+import copy
 import warnings
 
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.sparse import csgraph, linalg
 
 from tests.support.references import assert_same, wave
 from tests.support.rules import check_rule, interpreted
@@ -16,6 +18,7 @@ ROWS, COLUMNS = np.array([3, 0, 0, 1, 2, 2, 3, 0, 1]), np.array([0, 0, 2, 1, 3, 
 X = wave(9) + 1.5
 C = sparse.csr_array(np.triu(wave(4, 4, phase=1), -1) * (wave(4, 4, phase=2) > -0.5))
 V, D = wave(4, phase=3), wave(4, 4, phase=4)
+NAMES = globals() | {"copy": copy, "csgraph": csgraph, "linalg": linalg}
 FORMATS = ("csr", "csc", "coo", "lil", "dok", "dia", "bsr")
 CLASSES = [f"{x}_{kind}" for x in FORMATS for kind in ("matrix", "array")]
 
@@ -94,7 +97,7 @@ def function_of(code, name="csr_array"):
     """Of those expressions that this release of SciPy takes for the class."""
 
     def of(*expressions):
-        functions = [eval(f"lambda x, A, M: {expression}") for expression in expressions]
+        functions = [eval(f"lambda x, A, M: {expression}", NAMES) for expression in expressions]
         return lambda x: [f(x, matrix(name, x), matrix("csr_matrix", x)) for f in functions]
 
     expressions = map(ast.unparse, ast.parse(f"[{code}]").body[0].value.elts)
@@ -158,7 +161,7 @@ def test_constructions_and_dense_matrices(code):
 @pytest.mark.parametrize("edit", EDITS)
 def test_edits(edit, name, is_constant):
     def f(x):
-        exec(EDITS[edit], globals(), names := {"x": x, "A": matrix(name, X if is_constant else x)})
+        exec(EDITS[edit], NAMES, names := {"x": x, "A": matrix(name, X if is_constant else x)})
         return [names["A"]]
 
     if not works(f):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWa
 
 N = 40
 X, GRID, LOAD = np.array([0.4, 1.1, 0.7]), np.linspace(0, 1, N), wave(N)
-L = sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(N, N), format="csc")
+L = sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(N, N), format="csc").sorted_indices()
 IDENTITY = sparse.identity(N, format="csc")
 ELEMENT = np.array([[1.1, -1.0], [-0.9, 1.2]])
 CELLS = np.c_[np.arange(N - 1), np.arange(1, N)]

@@ -145,8 +145,9 @@ def test_a_factorisation_goes_with_its_call():
     before = threading.active_count()
     gc.disable()
     try:
-        ad.gradient(lambda x: linalg.spsolve(general(x), B) @ B, X)
-        assert threading.active_count() == before
+        for _ in range(4):
+            ad.gradient(lambda x: linalg.spsolve(general(x), B) @ B, X)
+        assert threading.active_count() <= before + 1  # XLA may still hold the last call's inputs
     finally:
         gc.enable()
 
