@@ -37,10 +37,10 @@ A * V, V * A, A * D, A * C, x[:4] * A, A * x[:4, None]
 A.multiply(V), A.multiply(V[:, None]), A.multiply(D), A.multiply(C), A.multiply(A), A.multiply(2)
 A.multiply(C[[1]]), C.multiply(A), C.multiply(x[:4]), A / (2 + D), A.power(2)
 C @ x[:4], x[:4] @ C, C.dot(x[:4]), C * x[0], C / x[0], C.T @ x[:8].reshape(4, 2)
-A.astype(complex), A.reshape(2, 8), A.reshape((8, 2), order="F"), copy.deepcopy(A), copy.copy(A)
+A.astype(complex), A.reshape(2, 8), A.reshape((8, 2), order="F"), copy.deepcopy(A), copy.deepcopy(A + C), copy.copy(A)
 A.tocsr()[1:], A.tocsr()[:, ::2], A.tocsc()[[2, 0, 2]][:, [3, 1]], A.tocsr()[np.ix_([0, 3], [0, 2])]
 A.tocsr()[0, 2], A.tocsr()[0, 1], A.tocsr()[[0, 1], [2, 3]], A.tocsr()[V > 0], A.tocsr()[1]
-A.tolil()[1:, :3], A.tolil()[0, 2], A.todok()[3, 0], A.todok()[:2], A.tolil()[[0, 3]][:, [0, 2]]
+A.tolil()[1:, :3], A.tolil()[0, 2], A.todok()[3, 0], A.todok().get((3, 0)), A.todok().get((1, 0), 2.0), A.todok()[:2], A.tolil()[[0, 3]][:, [0, 2]]
 A.tocsr().sqrt(), A.tocoo().tanh(), A.tocsr().expm1(), np.abs(A), A.tocsr().maximum(C)
 A.tocsr().max(), A.tocsc().min(), A.tocsr().max(axis=0), (-A).tocoo().min(axis=1), A.tocsr() > 1.5
 sparse.hstack([A, C]), sparse.vstack([C, A], format="csr"), sparse.block_diag([A, D, x[:1, None]])

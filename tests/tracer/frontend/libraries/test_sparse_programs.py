@@ -92,8 +92,8 @@ WAYS = {
     "forward": lambda f: lambda x: np.array([ad.pushforward(f, x)(v) for v in np.eye(3)]),
 }
 PROGRAMS = [blocks, entries, triplets, stepping, carried, shared_values]
-QUICK = [(f, "eager") for f in PROGRAMS] + [(f, "compiled") for f in PROGRAMS]
-QUICK += [(shared_values, "batched"), (blocks, "bare")]
+QUICK = [(f, "compiled") for f in PROGRAMS] + [(entries, "eager"), (shared_values, "eager")]
+QUICK += [(shared_values, "batched")]
 
 
 @pytest.mark.parametrize(

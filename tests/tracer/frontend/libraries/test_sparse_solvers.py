@@ -77,6 +77,7 @@ SOLVES = {
     "generalised": lambda x: pairs(symmetric(x), 2, M=symmetric(x[::-1] ** 2), sigma=0),
     "hermitian": lambda x: pairs(hermitian(x), 2),
     "eigsh of an operator": lambda x: pairs(linalg.aslinearoperator(symmetric(x)), 1),
+    "svds": lambda x: linalg.svds(general(x), 1, v0=START)[1],
     "expm_multiply": lambda x: linalg.expm_multiply(-general(x), B),
 }
 

@@ -131,6 +131,18 @@ def _as_a_dictionary(name: str, matrix: Any) -> Any:
     return getattr({key: matrix[key] for key in keys}, name)()
 
 
+@method("get")
+def _get(name: str, matrix: Any, key: Any, default: Any = 0.0) -> Any:
+    key = fixed(key)
+    if not is_traced(matrix):
+        return on_sketches(name, matrix, key, default)
+    if not on_sketches(name, vars(matrix)[ASSEMBLY].numbers, key):
+        return default
+    if is_unknown(default) or default != 0:  # which SciPy gives for a stored zero
+        require_exact_pattern(matrix)
+    return matrix[key]
+
+
 def add_in_place(matrix: Any, other: Any) -> None:
     """For a `lil` matrix, as in `K[np.ix_(d, d)] += block`."""
     dtype = dtype_of(matrix)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from tracer.arrays.base import ArrayLike
+from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike
 from tracer.arrays.labels import VALUES_OF
 from tracer.base import trees
 from tracer.base.places import Attribute
@@ -97,6 +97,8 @@ class Matrix:
 
 def like(sketch: Any, values: Array) -> Any:
     """`values` in the form of the scalar, the array or the `np.matrix` that is `sketch`."""
+    if type(sketch) in PYTHON_NUMBERS:
+        return like(np.asarray(sketch), values).item()
     values = values if values.dtype == sketch.dtype else values.astype(sketch.dtype)
     values = values if values.shape == sketch.shape else values.reshape(sketch.shape)
     if type(sketch) is np.matrix:

@@ -97,7 +97,8 @@ def _toarray(name: str, matrix: Any, order: Any = None, out: Any = None) -> Any:
 def _count_nonzero(name: str, matrix: Any, axis: Any = None) -> Any:
     whole = stored(matrix).distinct()
     groups, counts = _groups(whole.pattern, axis), (whole.entries != 0).astype(np.intp)
-    return np.count_nonzero(counts) if groups is None else summed_into(*groups, counts)
+    sketch = on_sketches(name, sketch_of(matrix), axis)
+    return like(sketch, counts.sum() if groups is None else summed_into(*groups, counts))
 
 
 @method("nonzero")

@@ -18,7 +18,7 @@ from tracer.frontend.registry import Array
 from tracer.frontend.scipy.sparse.ledger import Ledger
 from tracer.frontend.scipy.sparse.patterns import EDITABLE, Pattern, pattern_of
 from tracer.frontend.scipy.sparse.vectors import dense, is_unknown, summed_into, taken
-from tracer.ir import outside_builders
+from tracer.ir import Value, outside_builders
 from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import active_scope, active_trial, current_scope, raise_if
 
@@ -152,10 +152,17 @@ class Assembly:
         return found
 
 
+class _Snapshot(NamedTuple):
+    value: Value
+
+    def __deepcopy__(self, memo: object) -> _Snapshot:
+        return self
+
+
 def prune(matrix: Any) -> None:
     """Drop the entries that are zero, or note that SciPy would have."""
     if is_unknown(data := vars(matrix)["data"]):
-        vars(matrix)[UNPRUNED] = as_value(data)
+        vars(matrix)[UNPRUNED] = _Snapshot(as_value(data))
     elif matrix.format != "dia":
         vars(matrix).pop(UNPRUNED, None)
         vars(matrix)["data"] = np.array(dense(data))
@@ -166,11 +173,11 @@ def prune(matrix: Any) -> None:
 def require_exact_pattern(matrix: Any) -> None:
     """Call this before the user sees which entries are stored."""
     if ASSEMBLY in vars(matrix) or UNPRUNED in vars(matrix):
-        whole, then = stored(matrix), vars(matrix).get(UNPRUNED)
-        if then is None or not is_in_scope(then) or matrix.format == "dia":
-            then = as_value(whole.entries)
-        if then.size:
-            raise_if(ops.equal(then, ops.zeros_like(then)), TracingError, _PRUNED)
+        then = vars(matrix).get(UNPRUNED)
+        is_usable = then and is_in_scope(then.value) and matrix.format != "dia"
+        values = then.value if then and is_usable else as_value(stored(matrix).entries)
+        if values.size:
+            raise_if(ops.equal(values, ops.zeros_like(values)), TracingError, _PRUNED)
 
 
 def changed_and_read(matrix: Any) -> CannotRoll:

@@ -210,6 +210,10 @@ ADDITIONS.append((_BASE, "__getattribute__", _attribute))
 _hook("__init__", construction.initialise)
 for _name in [name for name in METHODS if name.startswith("__")]:
     _hook(_name, functools.partial(call_method, _name))
+for _getter in [vars(owner)["__getitem__"] for owner in owners_of(_CLASSES, "__getitem__")]:
+    # Python 3.13 goes on calling this past a hook, once the class has been changed a thousand
+    # times. It does not for a function whose code has been set.
+    _getter.__code__ = _getter.__code__
 for _cls in _CLASSES:
     trees.register_class(_cls, _opened)
     declare_harmless(_cls, "__init__")
