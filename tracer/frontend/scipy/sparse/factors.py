@@ -99,7 +99,9 @@ class Factors:
     @functools.cached_property
     def _jobs(self) -> SimpleQueue[_Job | None]:
         jobs = SimpleQueue[_Job | None]()
-        keeper = threading.Thread(target=_keep, args=(self._kept, jobs), name="SuperLU", daemon=True)
+        keeper = threading.Thread(
+            target=_keep, args=(self._kept, jobs), name="SuperLU", daemon=True
+        )
         keeper.start()
         weakref.finalize(self, _dismiss, keeper, jobs)
         return jobs

@@ -26,8 +26,8 @@ from tracer.frontend.scipy.sparse.storage import (
     stored,
 )
 from tracer.frontend.scipy.sparse.vectors import dense, fixed, is_unknown
-from tracer.recording.trace import current_scope
 from tracer.ir import outside_builders
+from tracer.recording.trace import current_scope
 
 
 def writable_data(matrix: Any) -> Array:

@@ -8,17 +8,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from tracer.arrays.traced import fresh
 from tracer.frontend.registry import Array, Function
 from tracer.frontend.scipy.sparse.arithmetic import is_operand, multiply, power, sketch_of
 from tracer.frontend.scipy.sparse.matrices import like
 from tracer.frontend.scipy.sparse.routing import function, method, on_sketches
 from tracer.frontend.scipy.sparse.storage import Stored, stored
 from tracer.frontend.scipy.sparse.vectors import (
-    captured,
     dense,
     fixed,
-    is_unknown,
     summed_into,
     taken,
 )

@@ -11,16 +11,16 @@ from scipy import sparse
 
 from tracer.arrays.base import ArrayLike
 from tracer.arrays.traced import Traced, adopted
+from tracer.base.dtypes import NDArray
 from tracer.base.reach import ATOMS
 from tracer.frontend.foreign_arrays import has_traced_values
 from tracer.frontend.registry import F, Function, Raw, implements_always
 from tracer.frontend.scipy.sparse.storage import holds_stand_in, is_traced
 from tracer.frontend.scipy.sparse.vectors import is_unknown, of_this_trace
 from tracer.ir import outside_builders
+from tracer.recording.inputs import owner_of
 from tracer.recording.journal import CannotRoll
 from tracer.recording.trace import Scope, active_scope, active_trial, current_scope
-from tracer.recording.inputs import owner_of
-from tracer.base.dtypes import NDArray
 
 METHODS: dict[str, Function] = {}
 """By name. Each takes a matrix first, which is constant if another argument is traced."""
