@@ -122,8 +122,12 @@ METHODS: dict[tuple[type, str], Implementation] = {}
 HOST_CALLS: set[Function | tuple[type, str]] = set()
 """The functions and methods whose programs call back into Python. The manual marks them."""
 SOLVERS: set[Function] = set()
-"""Functions that call one of their arguments, whose closure may be all that is traced."""
+"""Functions that get each call in a trace, as a closure or a matrix may be all that is traced."""
 HARMLESS: dict[int, Function] = {}
+ACCUMULATORS: dict[type, Function] = {}
+"""For a library's class, what records `x[key] += y` and `x[key] = y` in a compiled loop."""
+PROXIES: dict[type, Function] = {}
+"""For a compiled class, what gives an object that takes traced values in its place, or None."""
 STAND_INS_FOR: dict[type, Function] = {}
 """For a library's class, what gives the container that a loop or a branch carries in its place."""
 
@@ -176,6 +180,11 @@ def declare_harmless(cls: type, *names: str) -> None:
 
 def implements_exactly(*functions: Function) -> Callable[[F], F]:
     return implements(*functions, returns=Returns.EXACT)
+
+
+def implements_always(*functions: Function, on_host: bool = False) -> Callable[[F], F]:
+    SOLVERS.update(functions)
+    return implements(*functions, returns=Returns.EXACT, on_host=on_host)
 
 
 def implements_view(*functions: Function) -> Callable[[F], F]:
