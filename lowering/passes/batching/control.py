@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Container, Sequence
 
-from lowering.passes.batching.transform import CONTROL_RULES, Batcher, Operand
-from lowering.passes.batching.windows import versions_of, with_masked_stores
+from lowering.passes.batching.transform import BATCHING_RULES, CONTROL_RULES, Batcher, Operand
+from lowering.passes.batching.windows import stored_in_windows, versions_of
 from tracer import ops
 from tracer.base import dtypes
 from tracer.ir import Node, Region, Trait, Value, build_region, remark
@@ -59,6 +59,15 @@ def _run_masked(
 
 def _where(mask: Value, new: Value, old: Value) -> Value:
     return ops.select(ops.spread(mask, new.shape, tuple(range(1, new.ndim))), new, old)
+
+
+def store(batcher: Batcher, node: Node) -> Sequence[Operand]:
+    """In a masked array, a finished item writes back its own window, not a live item's."""
+    x, new, *starts = map(batcher.operand, node.operands)
+    if batcher.live is not None and node.operands[0] in batcher.masked_arrays:
+        old = BATCHING_RULES[ops.dynamic_slice][0](x, *starts, slice_sizes=node.operands[1].shape)
+        (new,) = batcher.stacks([_where(batcher.live, new.stacked, old)])
+    return batcher.stacks([BATCHING_RULES[node.op][0](x, new, *starts)])
 
 
 def _conformed(operands: Sequence[Operand], batched: Container[int]) -> list[Value]:
@@ -134,11 +143,13 @@ def loop(batcher: Batcher, node: Node) -> Sequence[Operand]:
 def _ragged_loop(batcher: Batcher, node: Node, operands: Sequence[Operand]) -> Sequence[Operand]:
     """Batch a loop whose trip count varies: run until all items finish, freezing finished ones."""
     counts, *state = (x.stacked for x in operands)
-    body, frozen = with_masked_stores(node.regions[0])
+    frozen, outer = stored_in_windows(body := node.regions[0]), batcher.masked_arrays
 
     def step(i: Value, live: Value, trips: Value, *old: Value) -> list[Value]:
-        arguments = [Operand(i, False, batcher.size), *batcher.stacks([*old, live])]
+        arguments = [Operand(i, False, batcher.size), *batcher.stacks(old)]
+        batcher.masked_arrays = {x for versions in frozen.values() for x in versions}
         goes_on, *new = (y.stacked for y in _run_masked(batcher, body, arguments, live))
+        batcher.masked_arrays = outer
         pairs = enumerate(zip(new, old, strict=True), 1)
         kept = [y if place in frozen else _where(live, y, x) for place, (y, x) in pairs]
         trips += ops.cast(live, dtypes.int64)
@@ -152,4 +163,4 @@ def _ragged_loop(batcher: Batcher, node: Node, operands: Sequence[Operand]) -> S
     return batcher.stacks(ops.loop.emit(*initial, regions=(region,), **node.attrs)[2:])
 
 
-CONTROL_RULES.update({ops.check: check, ops.case: case, ops.loop: loop})
+CONTROL_RULES.update({ops.check: check, ops.case: case, ops.loop: loop, ops.dynamic_update_slice: store})

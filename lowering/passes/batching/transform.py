@@ -50,6 +50,8 @@ class Batcher(Pass):
         """Inside divergent control flow, the mask of the items that are executing."""
         self.after_read: dict[Value, Callable[[Value], Value]] = {}
         """For some arrays, what to do to each part that is read of them."""
+        self.masked_arrays: set[Value] = set()
+        """Those in which only the live items may store."""
         self._batched: set[Value] = set()
 
     def apply(self, region: Region, arguments: Sequence[Operand]) -> list[Operand]:

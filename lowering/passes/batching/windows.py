@@ -5,11 +5,8 @@ Where control flow diverges, batching masks those windows. To mask the array wou
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
-
 from tracer import ops
-from tracer.base import dtypes
-from tracer.ir import Builder, Node, Pass, Region, Tensor, Trait, Value
+from tracer.ir import Node, Region, Trait, Value
 
 _FEWEST_ELEMENTS = 64
 
@@ -50,27 +47,10 @@ def _is_kept_in_windows(body: Region, place: int) -> bool:
     return returned == [place] and body.results[place] is versions[-1]
 
 
-class _MaskStores(Pass):
-    def __init__(self, arrays: Container[Value], is_live: Value) -> None:
-        super().__init__()
-        self._arrays, self._is_live = arrays, is_live
+def stored_in_windows(body: Region) -> dict[int, list[Value]]:
+    """The versions of each such array in a loop's state, by its place.
 
-    def visit(self, node: Node) -> Sequence[Value]:
-        if node.op is not ops.dynamic_update_slice or node.operands[0] not in self._arrays:
-            return self.copy(node)
-        x, new, *starts = self.copies_of(node.operands)
-        old = ops.dynamic_slice(x, *starts, slice_sizes=new.shape)
-        is_live = ops.broadcast_to(self._is_live, new.shape)
-        return [ops.dynamic_update_slice(x, ops.select(is_live, new, old), *starts)]
-
-
-def with_masked_stores(body: Region) -> tuple[Region, list[int]]:
-    """A loop's body that also takes a flag, and the places that it leaves alone if that is false.
-
-    An inner loop needs no change, since it makes no trip for an item that is not live.
+    Only the body's own stores need a mask: an inner loop makes no trip for a finished item.
     """
     places = [i for i in range(len(body.parameters)) if _is_kept_in_windows(body, i)]
-    arrays = {x for i in places for x in versions_of(body.parameters[i], body)}
-    types = [*body.parameter_types, Tensor((), dtypes.bool_)]
-    masked = Builder().build(types, lambda *xs: _MaskStores(arrays, xs[-1]).inline(body, xs[:-1]))
-    return masked, places
+    return {i: versions_of(body.parameters[i], body) for i in places}
