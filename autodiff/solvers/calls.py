@@ -28,7 +28,26 @@ from tracer.frontend.registry import (
 )
 from tracer.frontend.scipy.operands import doubles
 
-MESSAGE_OF_A_PROGRAM = "See `success` and `status`: a compiled program has no message."
+
+class _NoMessage(str):
+    """It can be shown, but a test of it would silently take the wrong branch."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def _refuse(self, *_: Any) -> Any:
+        raise unsupported("a test of a solver's `message`", "Test `success` or `status`.")
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or (isinstance(other, str) and self._refuse())
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __contains__ = startswith = endswith = find = lower = _refuse
+
+
+_NO_MESSAGE = _NoMessage("See `success` and `status`: a compiled program has no message.")
 
 
 class Result(optimize.OptimizeResult):  # type: ignore[misc]
@@ -37,13 +56,21 @@ class Result(optimize.OptimizeResult):  # type: ignore[misc]
     def __missing__(self, name: str) -> Any:
         if name not in _INNER_STATE:
             raise KeyError(name)
-        raise unsupported(f"the field `{name}` of a solver's result", "Compute it from `x`.")
+        raise unsupported(f"the field `{name}` of a solver's result", "Work from the solution.")
 
 
 _INNER_STATE = {
     *("allvecs", "cov_x", "direc", "final_simplex", "fjac", "grad", "hess", "hess_inv", "ipvt"),
-    *("nhev", "njev", "nlu", "qtf", "r"),
+    *("nhev", "njev", "nlu", "qtf", "r", "active_mask", "optimality", "maxcv", "neval", "last"),
+    *("hu", "tcur", "tolsf", "tsw", "nst", "nfe", "nje", "nqu", "mused"),
+    *("population", "population_energies", "xl", "funl", "lowest_optimization_result"),
 }
+
+_UNPACK_ANY_ARGS = {
+    *("brute", "differential_evolution", "direct", "dual_annealing", "fixed_point", "fminbound"),
+    *("least_squares", "newton", "shgo"),
+}
+"""The other solvers take a list or an array in `args` for one argument."""
 
 
 class Call:
@@ -55,7 +82,7 @@ class Call:
             is_rest = self._parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             self.given |= x if is_rest else {name: x}
         self.functions: dict[str, Callback] = {}
-        self.message = MESSAGE_OF_A_PROGRAM
+        self.message: str = _NO_MESSAGE
 
     def __getitem__(self, name: str) -> Any:
         default = self._parameters[name].default if name in self._parameters else None
@@ -70,7 +97,8 @@ class Call:
     def extras(self) -> tuple[Any, ...]:
         """The further arguments of the user's functions."""
         extras = self.given.get("args", ())
-        return extras if isinstance(extras, tuple) else (extras,)
+        is_one = self.solver.__name__ not in _UNPACK_ANY_ARGS and not isinstance(extras, tuple)
+        return (extras,) if is_one else tuple(() if extras is None else extras)
 
     def refuse(self, *names: str) -> None:
         for name in names:

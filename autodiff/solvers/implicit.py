@@ -30,9 +30,12 @@ Tree = TypeVar("Tree")
 Solve = Callable[[Array, bool], Array]
 
 _MOST_DENSE_UNKNOWNS = 2048
+_WORST_FOR_KRYLOV = 1e4
+"""The condition that is assumed, where no matrix shows it."""
 _NO_DERIVATIVE = (
-    "this solution has no derivative: the solver has not converged, or the equation's Jacobian is "
-    "singular there. Tighten the tolerances, or remove unknowns that the equation leaves open."
+    "this solution has no derivative: the solver has not converged, it has stopped at a jump or a "
+    "kink, or the equation's Jacobian is singular there. Tighten the tolerances, make the function "
+    "smooth, or remove unknowns that the equation leaves open."
 )
 
 
@@ -53,6 +56,13 @@ def _spectral_radius(product: Function, like: Array) -> Array:
     return _size(v)
 
 
+def _settles(start: Array, point: Array, step: Array, condition: Array = 1.0) -> Array:
+    """Whether Newton's second step is shorter, or only rounding. Across a jump it is neither."""
+    eps = np.finfo(start.dtype).eps
+    noise = (eps**0.35 + 10 * condition * eps) * _size(start) + 1e3 * condition * eps
+    return _size(step) <= _size(point - start) / 2 + noise
+
+
 def _with_dense_jacobian(residual: Function, z: Array) -> tuple[Array, Solve, Array]:
     """Take one Newton step, which squares the error that a loose solve leaves in the derivative."""
 
@@ -63,11 +73,12 @@ def _with_dense_jacobian(residual: Function, z: Array) -> tuple[Array, Solve, Ar
         return point, inverse @ held(residual(point)), inverse, matrix, state[3]
 
     blanks = np.zeros_like(z), *[np.zeros_like(z, shape=(len(z), len(z)))] * 3
-    point, _, inverse, matrix, earlier = staging.repeat(2, newton, (z, *blanks))
+    point, step, inverse, matrix, earlier = staging.repeat(2, newton, (z, *blanks))
     # Near a singular point, even the shortest step changes the Jacobian by a half or more.
     change = _spectral_radius(lambda v: inverse @ (earlier @ v) - v, z)
     condition = _spectral_radius(lambda v: np.abs(inverse) @ (np.abs(matrix) @ v), z)
     is_regular = (change < 0.1) & (condition * np.finfo(z.dtype).eps < 0.01)
+    is_regular &= _settles(z, point, step, condition)
     inverse = np.where(is_regular, inverse, np.eye(len(z), dtype=z.dtype))
     return point, lambda v, transposed: (inverse.T if transposed else inverse) @ v, is_regular
 
@@ -98,7 +109,8 @@ def _without_a_matrix(residual: Function, z: Array) -> tuple[Array, Solve, Array
         return on_the_host(functools.partial(_by_krylov, source), [Callback(region)], [v], [v])[0]
 
     source = user_line()
-    return z - solve(residual(z), False), solve, np.True_
+    point = z - solve(residual(z), False)
+    return point, solve, _settles(z, point, solve(residual(point), False), _WORST_FOR_KRYLOV)
 
 
 def solution_of(residual: Function, found: Array, tolerance: Array = 1e-3) -> Array:

@@ -14,7 +14,7 @@ from autodiff.solvers.functions import Callback
 from autodiff.solvers.implicit import is_differentiating, solution_of
 from autodiff.solvers.root_finders import tolerance_for
 from tracer.frontend.registry import Array, Function, unsupported
-from tracer.frontend.scipy.operands import doubles
+from tracer.frontend.scipy.operands import doubles, held
 
 _COUNT, _FLAG = np.int64(0), np.False_
 _LOSSES: dict[str, Function] = {
@@ -47,14 +47,30 @@ class Box(NamedTuple):
         )
 
     def sides(self, gradient: Function, x: Array) -> Array:
-        """-1 or 1 where a bound holds `x` back. A solver may stop a little short of it."""
-        reach = 0.1 * (self.high - self.low)
-        at_low, at_high = (
-            np.isfinite(end) & (np.abs(x - end) <= np.minimum(1e-3 * (1 + np.abs(end)), reach))
-            for end in self
-        )
-        slope = gradient(np.where(at_low, self.low, np.where(at_high, self.high, x))[()])
-        return np.where(at_low & (slope >= 0), -1, np.where(at_high & (slope <= 0), 1, 0))
+        """-1 or 1 where a bound holds `x` back.
+
+        A solver may stop short of it, by any amount in the user's units. So the test is whether
+        Newton's step in that unknown alone would cross it.
+        """
+
+        def curvature(i: Array) -> Array:
+            unit = (np.arange(x.size) == i).astype(x.dtype).reshape(x.shape)
+            return np.sum(staging.jvp(gradient, [x], [unit])[1] * unit)
+
+        def judged(i: Array, is_held: Array) -> Array:
+            is_held[i] = staging.only_if(
+                is_held[i] & (gaps[i] > 0),
+                lambda _: abs(slopes[i]) >= held(curvature(i)) * gaps[i],
+                is_held[i],
+            )
+            return is_held
+
+        slopes, low, high, places = (np.ravel(held(y)) for y in (gradient(x), *self, x))
+        is_low = np.where(slopes == 0, places - low <= high - places, slopes > 0)
+        gaps = np.where(is_low, places - low, high - places)
+        is_near = gaps <= tolerance_for(True) * (1 + np.max(np.abs(places)))
+        is_held = staging.repeat(x.size, judged, is_near)
+        return (np.where(is_low, -1, 1) * is_held).reshape(x.shape)
 
 
 def _minimum(objective: Function, found: Array, success: Array, box: Box | None) -> Array:
@@ -63,7 +79,7 @@ def _minimum(objective: Function, found: Array, success: Array, box: Box | None)
 
     if box is None or not is_differentiating():
         return solution_of(gradient, found, tolerance_for(success))
-    sides = box.sides(gradient, found)
+    sides = box.sides(gradient, held(found))
     ends = np.where(sides < 0, box.low, np.where(sides > 0, box.high, 0))
     return solution_of(
         lambda x: np.where(sides, x - ends, gradient(x)), found, tolerance_for(success)
@@ -96,38 +112,78 @@ def _report(call: Call, start: Array, **changes: Any) -> tuple[Array, Result]:
 _COUNTS = "status", "nit", "nfev"
 
 
-@solves(optimize.minimize)
-def minimize(call: Call) -> Result:
-    start, box = np.atleast_1d(doubles(call["x0"])), Box.of(call["bounds"], are_pairs=True)
-    if box and str(call["method"]).lower() in ("bfgs", "cg", "newton-cg", "dogleg"):
-        raise unsupported("`bounds` with a method that ignores them", "Omit one or the other.")
+def _minimised(call: Call, start: Array, box: Box | None, **changes: Any) -> Result:
     f = _objective(call, start)
-    pairs = box and np.stack([np.broadcast_to(end, start.shape) for end in box], 1)
-    found, result = _report(call, start, bounds=pairs)
+    found, result = _report(call, start, **changes)
     x = _minimum(f.unchecked(), found, result.success, box)
     f.leave_at(x)
     return Result(result, x=x, fun=f(x), jac=staging.vjp(f.unchecked(), x, 1.0))
 
 
+def _only_the_minimum(call: Call, start: Array, box: Box | None) -> Array:
+    f = _objective(call, start)
+    (found,) = call.run(lambda x: [x], [start])
+    x = _minimum(f.unchecked(), found, True, box)
+    f.leave_at(x)
+    return x
+
+
+@solves(optimize.minimize)
+def minimize(call: Call) -> Result:
+    start, box = np.atleast_1d(doubles(call["x0"])), Box.of(call["bounds"], are_pairs=True)
+    if box and str(call["method"]).lower() in ("bfgs", "cg", "newton-cg", "dogleg"):
+        raise unsupported("`bounds` with a method that ignores them", "Omit one or the other.")
+    pairs = box and np.stack([np.broadcast_to(end, start.shape) for end in box], 1)
+    return _minimised(call, start, box, bounds=pairs)
+
+
 @solves(optimize.minimize_scalar)
 def minimize_scalar(call: Call) -> Result:
-    box, guesses = Box.of(call["bounds"]), call["bracket"] or call["bounds"] or [0.0]
-    f = _objective(call, start := doubles(guesses[0])[()])
+    guesses = next(x for x in (call["bracket"], call["bounds"], [0.0]) if x is not None)
+    box, f = Box.of(call["bounds"]), _objective(call, start := doubles(guesses[0])[()])
     found, result = _report(call, start)
     x = _minimum(f.unchecked(), found, result.success, box)
     f.leave_at(x)
     return Result(result, x=x, fun=f(x))
 
 
-@solves(optimize.fmin, optimize.fmin_bfgs, optimize.fmin_cg, optimize.fminbound)
+@solves(optimize.differential_evolution, optimize.dual_annealing, optimize.shgo, optimize.direct)
+def global_search(call: Call) -> Result:
+    call.refuse("integrality", "vectorized")
+    if call["workers"] not in (None, 1):
+        raise unsupported("`workers`", "Omit it.")
+    box = Box.of(call["bounds"], are_pairs=True)
+    assert box is not None
+    return _minimised(call, box.low, box, bounds=list(zip(*box, strict=True)))
+
+
+@solves(optimize.brute)
+def brute(call: Call) -> Array:
+    call.refuse("full_output")
+    if call["finish"] is not optimize.fmin or call["workers"] != 1:
+        raise unsupported("`brute` with your own `finish` or `workers`", "Omit them.")
+    return _only_the_minimum(call, doubles(np.zeros(len(call["ranges"]))), None)
+
+
+@solves(optimize.basinhopping)
+def basinhopping(call: Call) -> Result:
+    call.refuse("take_step", "accept_test")
+    local = dict(call["minimizer_kwargs"] or {})
+    if local.get("constraints") or any(callable(x) or x is True for x in local.values()):
+        raise unsupported("a function or a constraint among `minimizer_kwargs`", "Omit it.")
+    call.given["args"] = local.pop("args", ())
+    start, box = np.atleast_1d(doubles(call["x0"])), Box.of(local.get("bounds"), are_pairs=True)
+    return _minimised(call, start, box, minimizer_kwargs=local)
+
+
+@solves(optimize.fmin, optimize.fmin_bfgs, optimize.fmin_cg, optimize.fmin_ncg)
+@solves(optimize.fmin_powell, optimize.fminbound, optimize.brent, optimize.golden)
 def older_interface(call: Call) -> Array:
     call.refuse("full_output", "retall")
-    box = Box.of((call["x1"], call["x2"])) if call["x0"] is None else None
-    f = _objective(call, start := box.low[()] if box else doubles(call["x0"]).flatten())
-    (found,) = call.run(lambda x: [x], [start])
-    x = _minimum(f.unchecked(), found, True, box)
-    f.leave_at(x)
-    return x
+    box = Box.of((call["x1"], call["x2"])) if call.solver is optimize.fminbound else None
+    start = doubles(box.low if box else 0.0)[()]
+    start = start if call["x0"] is None else doubles(call["x0"]).flatten()
+    return _only_the_minimum(call, start, box)
 
 
 def _cost(call: Call, residuals: Function) -> Function:
@@ -155,7 +211,6 @@ def _ends(call: Call) -> dict[str, Any]:
 @solves(optimize.least_squares)
 def least_squares(call: Call) -> Result:
     start, box = np.atleast_1d(doubles(call["x0"])), Box.of(call.given.get("bounds"))
-    call.given["args"] = tuple(call["args"])
     f = _residuals(call, start, "jac")
     cost = _cost(call, f.unchecked())
     found, result = _report(call, start, **_ends(call))

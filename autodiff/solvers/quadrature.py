@@ -31,6 +31,8 @@ from tracer.recording.trace import prepared
 
 _FARTHEST = 4.5
 _PATIENCE = 400
+_WAYPOINTS = -0.6, 0.1, 0.7
+"""The integral up to these shows its scale, even if its parts cancel in the end."""
 _WEIGHTS: dict[str | None, Function] = {
     None: lambda t, a, b, w: 1.0,
     "cos": lambda t, a, b, w: np.cos(w * t),
@@ -47,64 +49,74 @@ def _is_infinite(limit: Array) -> bool:
     return bool(limit.is_known and np.isinf(limit.known()))
 
 
-def _point(u: Array, a: Array, b: Array, are_infinite: tuple[bool, bool]) -> Array:
-    s = np.pi * np.sinh(u)
-    if all(are_infinite):
-        return np.sign(b) * np.sinh(s / 2) * (np.sign(a) != np.sign(b))
-    if any(are_infinite):
-        return b + np.sign(a) * np.exp(-s) if are_infinite[0] else a + np.sign(b) * np.exp(s)
-    return np.where(u < 0, a + (b - a) / (1 + np.exp(-s)), b - (b - a) / (1 + np.exp(s)))
+def _point(u: Array, a: Array, b: Array) -> Array:
+    """Which limits are infinite may be known only at run time, as in a loop over bins."""
+    s, (to_a, to_b) = np.pi * np.sinh(u), (np.where(np.isinf(x), np.sign(x), 0) for x in (a, b))
+    a, b = (np.where(np.isinf(x), 0, x) for x in (a, b))
+    between = np.where(u < 0, a + (b - a) / (1 + np.exp(-s)), b - (b - a) / (1 + np.exp(s)))
+    outwards = a + b + to_a * np.exp(-s) + to_b * np.exp(s)
+    unbounded = np.where(to_a * to_b, (to_b - to_a) / 2 * np.sinh(s / 2), outwards)
+    return np.where(abs(to_a) + abs(to_b), unbounded, between)
 
 
 def _reach(limit: Array, length: Array) -> Array:
-    """How far the variable can go before the point rounds to the limit."""
-    gap = np.where(np.isfinite(limit), 1e-14 * abs(limit) / length, 0)
-    return held(np.clip(np.nan_to_num(np.arcsinh(-np.log(gap) / np.pi)), 1, _FARTHEST))
+    """How far the variable can go before the point rounds to the limit.
+
+    In an interval that is empty or nearly so, it goes on regardless: the slopes are not small.
+    """
+    gap = np.where(np.isfinite(limit), np.fmin(1e-14 * abs(limit) / length, 1e-10), 0)
+    return held(np.minimum(np.arcsinh(-np.log(gap) / np.pi), _FARTHEST))
 
 
-def _piece(
-    f: Function, a: Array, b: Array, are_infinite: tuple[bool, bool], size: Array, jumps: bool
-) -> tuple[Array, Array]:
+def _piece(f: Function, a: Array, b: Array, size: Array, jumps: bool) -> tuple[Array, Array]:
+    """The integral up to some places, of which the last is `b`, and a status."""
+
     def slope(u: Value, _: Value) -> list[Value]:
-        t, speed = staging.jvp(lambda u: _point(u, a, b, are_infinite), [array_of(u)], [1.0])
+        t, speed = staging.jvp(lambda u: _point(u, a, b), [array_of(u)], [1.0])
         term = f(t[()]) * speed
-        return [as_value(np.where(np.isfinite(term), term, 0)[None])]  # far out, it may overflow
+        return [as_value(np.where(np.isfinite(term), term, 0).ravel())]  # far out, it may overflow
 
-    zero, length = np.zeros_like(size, shape=1), 1.0 if any(are_infinite) else abs(b - a)
+    zero, length = np.zeros_like(size, shape=size.size), np.where(np.isfinite(b - a), abs(b - a), 1)
     start, end = -_reach(a, length), _reach(b, length)
     rate = Callback(build_region([as_value(start).type, as_value(zero).type], slope))
     problem = Problem(rate, start, end, zero, DOP853, None, None)
-    planner = Planner(problem, lambda own: 1e-10 * (own + abs(size)) + 1e-100, _PATIENCE)
+    planner = Planner(problem, lambda own: 1e-10 * (own + abs(size.ravel())) + 1e-100, _PATIENCE)
     planner.may_jump = jumps
-    _, states, status = followed(problem, planner.plan(end[None], 1), end[None], 1)
-    return states[0, 0], status
+    places = np.append(_WAYPOINTS, end)
+    plan = planner.plan(places, len(places))
+    return followed(problem, plan, places, len(places))[1].reshape(-1, *size.shape), plan.status
 
 
-def _with_derivatives(call: Call, f: Callback, value: Array, error: Array) -> Array:
+def _shadowed(call: Call, f: Callback, value: Array, error: Array) -> Array:
     a, b = (doubles(call[name]).reshape(())[()] for name in "ab")
-    are_infinite = _is_infinite(as_array(call["a"])), _is_infinite(as_array(call["b"]))
-    if call["weight"] not in _WEIGHTS or (call["weight"] and any(are_infinite)):
+    is_unbounded = any(_is_infinite(as_array(call[name])) for name in "ab")
+    if call["weight"] not in _WEIGHTS or (call["weight"] and is_unbounded):
         raise unsupported("this `weight` of `quad`", "Put the weight into the integrand.")
     wvar = None if call["wvar"] is None else doubles(call["wvar"])
 
     def integrand(t: Array) -> Array:
         return f(t) * _WEIGHTS[call["weight"]](t, a, b, wvar)
 
-    def add(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        part, status = _piece(
-            integrand, ends[i], ends[i + 1], are_infinite, value, may_jump(f.region)
-        )
-        return state[0] + part, np.maximum(state[1], status)
+    def add(i: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        sums, status = _piece(integrand, ends[i], ends[i + 1], value, may_jump(f.region))
+        return state[0] + sums[-1], state[1] + held(np.max(abs(sums))), np.maximum(state[2], status)
 
     ends: Array = as_array(np.stack([a, b]))
     sign: Array = 1.0
     if call["points"] is not None:
         inner = np.clip(doubles(call["points"]).ravel(), np.minimum(a, b), np.maximum(a, b))
         ends, sign = np.sort(np.concatenate([ends, inner])), np.where(b < a, -1.0, 1.0)
-    total, status = staging.repeat(len(ends) - 1, add, (np.zeros_like(value), np.int64(0)))
-    is_off = ~(abs(sign * total - value) <= 1e-5 * abs(value) + np.minimum(1e3 * abs(error), 1e-6))
+    first = np.zeros_like(value), np.float64(0), np.int64(0)
+    total, scale, status = staging.repeat(len(ends) - 1, add, first)
+    tolerance = 1e-5 * abs(value) + 1e-7 * scale + np.minimum(1e3 * abs(error), 1e-6)
+    is_off = ~(abs(sign * total - value) <= tolerance)
     value = shadowed(value, sign * total, status, f)
     return staging.without_slopes_if(is_off & (status == 0), value, _DISAGREE)
+
+
+def _with_derivatives(call: Call, f: Callback, value: Array, error: Array) -> Array:
+    with staging.unchecked():
+        return _shadowed(call, f.unchecked(), value, error) if is_differentiating() else value
 
 
 @solves(integrate.quad)
@@ -116,10 +128,17 @@ def quad(call: Call) -> tuple[Any, ...]:
 
     f, like = call.trace("func", adapter, np.float64(0)), np.zeros((), dtype)
     value, error = call.run(lambda result: result[:2], [like, like])
-    if is_differentiating():
-        with staging.unchecked():
-            value = _with_derivatives(call, f.unchecked(), value, error)
+    value = _with_derivatives(call, f, value, error)
     return (value, error, Result()) if call["full_output"] else (value, error)
+
+
+@solves(integrate.quad_vec)
+def quad_vec(call: Call) -> tuple[Array, Array]:
+    call.refuse("full_output")
+    f = call.trace("f", call.plainly, np.float64(0))
+    like = np.zeros(f.results[0].shape, f.results[0].dtype)
+    value, error = call.run(tuple, [like, np.float64(0)], workers=1)
+    return _with_derivatives(call, f, value, error), error
 
 
 def _nested(func: Function, ranges: Sequence[Function], options: Sequence[Any], *outer: Any) -> Any:

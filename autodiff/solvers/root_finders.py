@@ -103,6 +103,14 @@ def fixed_point(call: Call) -> Array:
     return root
 
 
+@solves(optimize.newton_krylov, optimize.anderson, optimize.broyden1, optimize.broyden2)
+def large_scale(call: Call) -> Array:
+    call.refuse("callback")
+    f = _equations(call, start := doubles(call["xin"])[()])
+    (found,) = call.run(lambda x: [x], [start])
+    return _root(f, found, True)
+
+
 @solves(optimize.fsolve)
 def fsolve(call: Call) -> Any:
     start = doubles(call["x0"]).flatten()

@@ -12,7 +12,7 @@ from autodiff.solvers import staging
 from autodiff.solvers.odes.problem import Event, Problem, shortest_step
 from tracer.frontend.registry import Array
 
-FAILED, FINISHED, STOPPED_BY_EVENT, _RUNNING = -1, 0, 1, 2
+FAILED, FINISHED, STOPPED_BY_EVENT, _RUNNING, EDITED = range(-1, 4)
 _BISECTIONS = 60
 
 
@@ -174,6 +174,10 @@ def integrated(p: Problem, times: Array, capacity: int) -> Progress:
             attempts=old.attempts + attempts,
         )
         new = _with_events(p, old, new, state_at, direction) if p.events else new
+        if p.edited:
+            change = np.abs(p.edited(new.t, new.y) - new.y)
+            is_edited = np.any(change > 10 * (p.atol + p.rtol * np.abs(new.y)))
+            new = new._replace(status=np.where(is_edited, EDITED, new.status))
         if times is None:
             outputs = new.outputs.appended(new.t, new.y, is_accepted)
             new = new._replace(outputs=outputs, reached=outputs.count)

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import integrate
 
 from autodiff.solvers.calls import Call, Result, solves
-from autodiff.solvers.functions import traced
+from autodiff.solvers.functions import Callback, traced
 from autodiff.solvers.odes import methods
-from autodiff.solvers.odes.integration import FAILED, Record
-from autodiff.solvers.odes.problem import FEWEST_STEPS, Event, Problem
+from autodiff.solvers.odes.integration import EDITED, FAILED, Record
+from autodiff.solvers.odes.problem import Event, Problem, longest_step
 from autodiff.solvers.odes.solution import solved
 from autodiff.solvers.staging import as_reals
 from tracer.arrays.bounded import as_new
@@ -27,6 +27,10 @@ _METHODS |= dict.fromkeys(("Radau", "BDF", "LSODA"), methods.RODAS5P)
 _METHODS |= {getattr(integrate, name): method for name, method in _METHODS.items()}
 _MOST_OCCURRENCES = 1024
 """Of an event that is not terminal."""
+_EDITS_THE_STATE = (
+    "the function changes the state that it is given, which in SciPy moves the solution. Let it "
+    "change a copy or, for a reset, stop with a terminal event and start again."
+)
 
 
 def _most_steps(y: Array) -> int:
@@ -42,6 +46,7 @@ class _System:
             raise ValueError("`y0` must be 1-dimensional.")
         self._like, self._extras, self.method = y, extras, method
         self._is_split = y.dtype.kind == "c" and method is methods.RODAS5P
+        self._edits_the_state = False
 
     def packed(self, y: Array) -> Array:
         return as_reals(y) if self._is_split else y
@@ -54,12 +59,25 @@ class _System:
         def adapter(f: Function, t: Array, y: Array) -> Array:
             y = self.unpacked(y)
             arguments = (t, y[:, None] if is_vectorised else y)[::order]
+            before = as_value(y)
             slope = as_array(f(*arguments, *self._extras)).astype(y.dtype)
+            self._edits_the_state |= as_value(y) is not before
             return self.packed(
                 np.broadcast_to(slope.ravel() if slope.size > 1 else slope.reshape(()), y.shape)
             )
 
         return traced(function, adapter, np.float64(0), self.packed(self._like))
+
+    def edited(self, function: Function, is_vectorised: bool) -> Callback | None:
+        """What the function leaves in its argument, if `slope` has seen it write there."""
+
+        def adapter(f: Function, t: Array, y: Array) -> Array:
+            y = self.unpacked(y)
+            f(t, y[:, None] if is_vectorised else y, *self._extras)
+            return self.packed(y)
+
+        examples = np.float64(0), self.packed(self._like)
+        return traced(function, adapter, *examples).unchecked() if self._edits_the_state else None
 
     def event(self, function: Function, start: Array) -> Event:
         def adapter(f: Function, t: Array, y: Array) -> Array:
@@ -81,9 +99,7 @@ class _System:
         for name in options.keys() & {"max_step", "first_step"}:
             reject(options[name] <= 0, f"`{name}` must be positive.")
         if self.method is methods.RODAS5P:  # so that SciPy's error is nearly all of the difference
-            longest = np.minimum(
-                options.get("max_step", np.inf), held(abs(end - start)) / FEWEST_STEPS
-            )
+            longest = np.minimum(options.get("max_step", np.inf), longest_step(start, end))
             rtol, atol, options["max_step"] = rtol / 10, atol / 10, longest
         if self._is_split:
             rtol, atol = (np.tile(x, 2) if x.ndim else x for x in (rtol, atol))
@@ -135,9 +151,13 @@ def solve_ivp(call: Call) -> Result:
     )
     events = [call["events"]] if callable(call["events"]) else call["events"] or ()
     events = [system.event(event, p.start) for event in events]
-    p = p._replace(events=events, may_be_explicit=call["method"] in ("LSODA", integrate.LSODA))
+    is_lsoda = call["method"] in ("LSODA", integrate.LSODA)  # its steps do not keep an edit
+    edited = None if is_lsoda else system.edited(call["fun"], call["vectorized"])
+    p = p._replace(events=events, may_be_explicit=is_lsoda, edited=edited)
     times = None if call["t_eval"] is None else _checked_times(doubles(call["t_eval"]), p)
     solution = solved(p, times, _most_steps(p.y) if times is None else len(times))
+    if edited:
+        reject(solution.status == EDITED, _EDITS_THE_STATE, TracingError)
     count, t, states = outputs = solution.outputs
     if f.workspaces:
         f.leave_at(t[count - 1], states[count - 1])
@@ -175,6 +195,33 @@ def _checked_times(times: Array, p: Problem) -> Array:
     return times
 
 
+class _Outcome(str):
+    """The message is all that tells whether `odeint` has succeeded, so it can be tested."""
+
+    __slots__ = ("_success",)
+    __hash__ = str.__hash__
+    _success: Array
+    _TEXTS = "Integration successful.", "The integration has failed."
+
+    @staticmethod
+    def of(success: Array) -> _Outcome:
+        outcome = _Outcome(f"Compare this message with {_Outcome._TEXTS[0]!r}")
+        outcome._success = success
+        return outcome
+
+    def _passes(self, test: Function) -> Any:
+        return np.where(self._success, *map(test, self._TEXTS))[()]
+
+    def __eq__(self, other: object) -> Any:
+        return self._passes(lambda text: text == other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._passes(lambda text: text != other)
+
+    def __contains__(self, part: object) -> Any:
+        return self._passes(lambda text: part in text)
+
+
 @solves(integrate.odeint, on_host=False)
 def odeint(call: Call) -> Any:
     times, y = doubles(call["t"]), np.atleast_1d(doubles(call["y0"]))
@@ -187,6 +234,8 @@ def odeint(call: Call) -> Any:
     tolerances = (1.49012e-8 if call[name] is None else call[name] for name in ("rtol", "atol"))
     longest = np.where(doubles(call["hmax"]) > 0, call["hmax"], np.inf)
     p = system.problem(f, (times[0], times[-1]), *tolerances, max_step=longest, stops=call["tcrit"])
-    states = solved(p._replace(may_be_explicit=True), times, len(times)).outputs.states
-    f.leave_at(times[-1], states[-1])
-    return (states, Result(message=call.message)) if call["full_output"] else states
+    solution = solved(p._replace(may_be_explicit=True), times, len(times))
+    f.leave_at(times[-1], (states := solution.outputs.states)[-1])
+    if not call["full_output"]:
+        return states
+    return states, Result(message=_Outcome.of(solution.status != FAILED))

@@ -36,7 +36,19 @@ def _gap(a: _Point, b: _Point) -> Array:
     return np.max(np.abs(a.slope - b.slope))
 
 
-def has_moving_jump(along: Function, along_nudged: Function, negligible: Array) -> Array:
+class Jump(NamedTuple):
+    exists: Array
+    moves: Array
+
+
+def is_uneven(along: Function, negligible: Array) -> Array:
+    """A cheap hint of a jump, for a step that is too short for its error to show one."""
+    first, middle, last = (_Point(place, along(place)) for place in (0.0, 0.5, 1.0))
+    gaps = _gap(first, middle), _gap(middle, last)
+    return np.maximum(*gaps) > 2 * np.minimum(*gaps) + negligible
+
+
+def jump_in(along: Function, along_nudged: Function, negligible: Array) -> Jump:
     """Each gives the right-hand side at a fraction of a step; the second, with nudged inputs."""
 
     def halve(_: Array, ends: tuple[_Point, _Point]) -> tuple[_Point, _Point]:
@@ -51,4 +63,5 @@ def has_moving_jump(along: Function, along_nudged: Function, negligible: Array) 
     low, high = staging.repeat(_BISECTIONS, halve, ends)
     gap, noise = _gap(low, high), 1e-9 * np.max(np.abs(low.slope))
     is_jump = gap > 1e-3 * _gap(*ends) + noise + negligible
-    return is_jump & (_gap(*(_Point(x, along_nudged(x)) for x, _ in (low, high))) < gap / 2)
+    has_gone = _gap(*(_Point(x, along_nudged(x)) for x, _ in (low, high))) < gap / 2
+    return Jump(is_jump, is_jump & has_gone)

@@ -13,18 +13,20 @@ import numpy as np
 
 from autodiff.solvers import staging
 from autodiff.solvers.functions import array_of, may_carry_derivative
-from autodiff.solvers.odes.jumps import has_moving_jump, may_jump
-from autodiff.solvers.odes.problem import FEWEST_STEPS, Problem, shortest_step
+from autodiff.solvers.odes.jumps import Jump, is_uneven, jump_in, may_jump
+from autodiff.solvers.odes.problem import Problem, longest_step, shortest_step
 from tracer import ops
 from tracer.arrays.conversion import as_value
 from tracer.base.settings import config
-from tracer.frontend.registry import Array
+from tracer.frontend.registry import Array, Function
 from tracer.frontend.scipy.operands import held
 from tracer.recording.trace import current_scope
 
 FINE, STALLED, JUMPED, TOO_LONG = range(4)
 _MOST_FORCED_STEPS = 1000
-_NUDGE = 1e-6
+_MISJUDGED_AT_A_JUMP = 100
+"""By up to this factor, a method underestimates the error of a step across one."""
+_NUDGE, _ROUNDING = 1e-6, 1e-14
 
 
 class Plan(NamedTuple):
@@ -92,21 +94,31 @@ class Planner:
 
         def judged(x: Array, k: Array) -> tuple[Array, Array]:
             new = method.end_of(x, h, k)
-            return new, method.error(h, k, self._tolerance(np.maximum(np.abs(x), np.abs(new))))
+            tolerance = self._tolerance(np.maximum(np.abs(x), np.abs(new)))
+            return new, method.error(h, k, tolerance + _ROUNDING * np.abs(y))
 
         k, dk = staging.jvp(stages, [y, *self._variables.values()], [probe, *self._tangents])
-        (y, error), (probe, own) = judged(y, k), judged(probe, dk)
+        (end, error), (probe, own) = judged(y, k), judged(probe, dk)
         # The probe may move what no real tangent does, such as the 0 in `sqrt(0)`.
         is_finite = np.isfinite(own)
-        return y, np.where(is_finite, probe, 0), np.maximum(error, np.where(is_finite, own, 0))
+        return end, np.where(is_finite, probe, 0), np.maximum(error, np.where(is_finite, own, 0))
 
-    def _meets_a_jump(self, t: Array, y: Array, probe: Array, h: Array) -> Array:
+    def _jump(self, now: _State, h: Array, end: Array, is_rejected: Array) -> Jump:
+        """Search a step. The `end` of a rejected one cannot be trusted."""
         nudges = zip(self._variables.items(), self._tangents, strict=True)
-        nudged, slope = self._f.using({k: x + _NUDGE * w for (k, x), w in nudges}), self._f(t, y)
-        return has_moving_jump(
-            lambda s: self._f(t + s * h, y + s * h * slope),
-            lambda s: nudged(t + s * h, y + s * h * slope + _NUDGE * probe),
-            np.min(self._tolerance(np.abs(y))) / self._span,
+        nudged = self._f.using({k: x + _NUDGE * w for (k, x), w in nudges})
+        rise = np.where(is_rejected, h * self._f(now.t, now.y), end - now.y)
+        least = np.min(tolerance := self._tolerance(np.abs(now.y)))
+        weights = least / tolerance  # or an unknown in large units would hide the others' jumps
+
+        def along(f: Function, y: Array) -> Function:
+            return lambda s: weights * f(now.t + s * h, y + s * rise)
+
+        lines = along(self._f, now.y), along(nudged, now.y + _NUDGE * now.probe)
+        return staging.only_if(
+            is_rejected | is_uneven(lines[0], negligible := least / self._span),
+            lambda _: jump_in(*lines, negligible),
+            Jump(np.False_, np.False_),
         )
 
     def _chosen_step(self, now: _State, distance: Array) -> _Attempt:
@@ -118,17 +130,17 @@ class Planner:
         def attempt(last: _Attempt) -> tuple[Array, _Attempt]:
             h = direction * np.minimum(np.maximum(last.proposed, shortest), abs(distance))
             new, probe, error = self._probed(t, y, now.probe, h)
-            is_rejected, is_jump = ~(error < 1), np.False_
+            is_jump = np.False_
             if self.may_jump:
-                is_jump = staging.only_if(
-                    is_rejected, lambda _: self._meets_a_jump(t, y, now.probe, h), is_jump
-                )
+                crosses_one, is_jump = self._jump(now, h, new, ~(error < 1))
+                error = np.where(crosses_one, error * _MISJUDGED_AT_A_JUMP, error)
+            is_rejected = ~(error < 1)
             proposed = abs(h) * self._p.method.step_factor(error, ~(last.error < 1))
             status = np.where(is_jump, JUMPED, np.where(np.isfinite(error), FINE, STALLED))
             goes_on = is_rejected & (abs(h) > shortest) & ~is_jump
             return goes_on, _Attempt(proposed, h, new, probe, error, status)
 
-        longest = np.minimum(self._p.room(t, direction), self._span / FEWEST_STEPS)
+        longest = np.minimum(self._p.room(t, direction), longest_step(self._p.start, self._p.end))
         first = _Attempt(np.minimum(now.h, longest), 0.0, y, now.probe, 0.0, now.status)
         return staging.iterate(attempt, first)
 

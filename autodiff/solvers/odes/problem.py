@@ -10,9 +10,9 @@ import numpy as np
 from autodiff.solvers.functions import Callback
 from autodiff.solvers.odes.methods import Method
 from tracer.frontend.registry import Array
+from tracer.frontend.scipy.operands import held
 
-FEWEST_STEPS = 50
-"""Where the steps are ours to choose. From rest, longer ones could pass over a pulse."""
+_FEWEST_STEPS = 50
 
 
 class Event(NamedTuple):
@@ -39,6 +39,8 @@ class Problem(NamedTuple):
     may_be_explicit: bool = False
     """Whether an explicit method is worth a try before the stiff one."""
     most_attempts: int | None = None
+    edited: Callback | None = None
+    """If `f` writes into the state that it is given, what it leaves there."""
 
     def room(self, t: Array, direction: Array) -> Array:
         """The longest step from `t`."""
@@ -46,6 +48,12 @@ class Problem(NamedTuple):
             return self.max_step
         ahead = (self.stops - t) * direction
         return np.minimum(np.min(np.where(ahead > shortest_step(t), ahead, np.inf)), self.max_step)
+
+
+def longest_step(start: Array, end: Array) -> Array:
+    """Where the steps are ours to choose. From rest, longer ones could pass over a pulse."""
+    start, end = held(start), held(end)
+    return np.fmax(abs(end - start) / _FEWEST_STEPS, np.maximum(*map(shortest_step, (start, end))))
 
 
 def shortest_step(t: Array) -> Array:

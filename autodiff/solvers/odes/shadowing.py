@@ -20,6 +20,10 @@ _CAUSES = {
     TOO_LONG: "the derivative takes more steps than there is room to record. If the problem is "
     "stiff, use `Radau`; otherwise raise `tape_budget_bytes`.",
 }
+_GRAZES = (
+    "this occurrence of the event has no derivative, since its function only touches zero there, "
+    "or jumps. Use a smooth function that changes sign, as `y[0] - level` does."
+)
 
 
 def _at_event(p: Problem, event: Event, start: Array, y: Array) -> tuple[Array, Array, Array]:
@@ -37,33 +41,41 @@ def _at_event(p: Problem, event: Event, start: Array, y: Array) -> tuple[Array, 
         return last[0] - value / slope, slope
 
     time, slope = map(held, staging.repeat(3, newton, (start, 1.0)))
+    is_lost = ~(abs(time - start) <= abs(p.end - p.start) / 10)
+    time, slope = np.where(is_lost, start, time)[()], np.where(is_lost, 1, slope)
     t = staging.as_root(time, level, lambda v, _: v / slope)
-    is_lost = ~(abs(time - start) <= abs(p.end - p.start) / 10)  # as when it only grazes zero
-    return t, state_at(t), is_lost * STALLED
+    return t, state_at(t), is_lost
 
 
 def followed(
     p: Problem, plan: Plan, times: Array, count: Array, event: Event | None = None
 ) -> tuple[Array, ...]:
-    """The times and states for the first `count` of `times`, and a status."""
+    """The times and states for the first `count` of `times`."""
 
     def output(i: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        t, y, first, found, states, status = state
+        t, y, first, found, states, is_lost = state
 
         def step(k: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
             # The last ends on the target. Even if it is empty, it gives the derivative in time.
-            h = np.where(first + k + 1 == end, target - now[0], plan.lengths[first + k])[()]
+            # The others end at fixed times, or they would slide over a jump when the start moves.
+            h = plan.lengths[first + k] - (now[0] - held(now[0]))
+            h = np.where(first + k + 1 == end, target - now[0], h)[()]
             return now[0] + h, p.method.advance(p.f, *now, h)
 
         target, end = times[i], plan.ends[i]
         _, y = staging.repeat(end - first, step, (t, y))
-        found[i], states[i], own = _at_event(p, event, target, y) if event else (target, y, status)
-        return target, y, end, found, states, np.maximum(status, own)
+        row = _at_event(p, event, target, y) if event else (target, y, False)
+        found[i], states[i], is_lost[i] = row
+        return target, y, end, found, states, is_lost
 
     p = p._replace(f=p.f.unchecked())
     blanks = np.zeros_like(times), np.zeros_like(p.y, shape=(len(times), len(p.y)))
-    first = p.start, p.y, np.int64(0), *blanks, plan.status
-    return staging.repeat(count, output, first, len(times))[3:]
+    first = p.start, p.y, np.int64(0), *blanks, np.zeros_like(times, bool)
+    found, states, is_lost = staging.repeat(count, output, first, len(times))[3:]
+    if event:  # only those occurrences have no derivative, such as one at a start from rest
+        found = staging.without_slopes_if(is_lost, found, _GRAZES)
+        states = staging.without_slopes_if(is_lost[:, None], states, _GRAZES)
+    return found, states
 
 
 def shadowed(value: Array, surrogate: Array, status: Array, f: Callback) -> Array:

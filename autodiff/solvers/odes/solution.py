@@ -38,7 +38,9 @@ def _planner_for(p: Problem) -> Planner:
 
     def tolerance(size: Array) -> Array:
         largest = np.max(size)
-        floor = np.maximum(np.clip(largest * 1e-7, p.atol * 1e-6, p.atol), largest * 1e-14)
+        # One unknown in huge units must not loosen the control of the others beyond `atol`.
+        noise = np.minimum(largest * 1e-14, np.maximum(p.atol, 1e-14))
+        floor = np.maximum(np.clip(largest * 1e-7, p.atol * 1e-6, p.atol), noise)
         return rtol * size + floor + 1e-300
 
     return Planner(p, tolerance)
@@ -84,8 +86,8 @@ def _with_derivatives(p: Problem, solution: Solution, is_each_step: bool) -> Sol
         is_given_up = has_failed & (p.most_attempts is not None)
         count = np.where(is_given_up, 0, np.minimum(record.count, len(times)))[()]
         plan = planner.plan(times, count)
-        *surrogates, status = followed(shadow, plan, times, count, event)
-        status = np.maximum(status, has_failed)
+        surrogates = followed(shadow, plan, times, count, event)
+        status = np.maximum(plan.status, has_failed)
         found, states = (
             shadowed(x, own, status, p.f) for x, own in zip(record[1:], surrogates, strict=True)
         )

@@ -163,4 +163,6 @@ def _ragged_loop(batcher: Batcher, node: Node, operands: Sequence[Operand]) -> S
     return batcher.stacks(ops.loop.emit(*initial, regions=(region,), **node.attrs)[2:])
 
 
-CONTROL_RULES.update({ops.check: check, ops.case: case, ops.loop: loop, ops.dynamic_update_slice: store})
+CONTROL_RULES.update(
+    {ops.check: check, ops.case: case, ops.loop: loop, ops.dynamic_update_slice: store}
+)

@@ -169,6 +169,79 @@ def test_a_jump_is_right_if_it_is_fixed_and_refused_if_it_moves():
     assert np.isnan(only_the_switch(1.3))
 
 
+def along_x(f):
+    return interpreted(lambda x: ad.pushforward(f, x)(X), X)(X)
+
+
+@pytest.mark.parametrize(
+    ("slope", "y0", "options"),
+    [
+        (lambda t, y, c: [1.0 * (t < c)], [0], {"rtol": 1e-7, "atol": 1e-7}),
+        (lambda t, y, c: [1e12 * np.cos(t), 1.0 * (t < c)], [1e12, 1], {"t_eval": [2]}),
+    ],
+    ids=["within steps that are already short", "beside huge units"],
+)
+def test_a_jump_that_moves_cannot_hide(slope, y0, options):
+    def f(x):
+        return solve_ivp(slope, (0, 2), y0, args=(x[1],), **options).y[-1, -1]
+
+    assert np.isnan(along_x(f))
+
+
+def test_times_that_move_on_both_sides_of_a_fixed_jump():
+    def f(x):
+        times = [x[2], 3 * x[1]]
+        return solve_ivp(lambda t, y: 3.0 * (t < 2) - y, (x[0], 4), [1], t_eval=times).y[0, 1]
+
+    def exact(x):
+        return (3 - 2 * np.exp(x[0] - 2)) * np.exp(2 - 3 * x[1])
+
+    assert ad.pushforward(f, X)(X) == pytest.approx(along_x(exact), rel=1e-5)
+
+
+def test_odeint_over_an_empty_interval_and_its_message():
+    def f(x):
+        y, report = odeint(lambda y, t: -x[2] * y, x[1], [X[0], x[0]], full_output=True)
+        return y[1, 0] * (report["message"] == "Integration successful.")
+
+    assert interpreted(f, X)(X) == X[1]
+    assert along_x(f) == pytest.approx(X[1] - X[0] * X[1] * X[2])
+
+
+def test_a_message_that_is_not_scipys_cannot_be_tested():
+    def f(k):
+        return k * ("reached" in solve_ivp(lambda t, y: -k * y, (0, 1), [1.0]).message)
+
+    with pytest.raises(ad.TracingError, match="`status`"):
+        interpreted(f, 1.0)
+
+
+@pytest.mark.exhaustive
+def test_an_event_that_grazes_spoils_only_that_occurrence():
+    def f(x):
+        def grazes_at_first(t, y):
+            return t * t * (t - x[2])
+
+        return solve_ivp(lambda t, y: -y, (0, 1), [1], events=grazes_at_first).t_events[0][:2]
+
+    first, second = ad.pushforward(f, X)(X)
+    assert (np.isnan(first), second) == (True, pytest.approx(X[2]))
+
+
+def test_a_function_may_write_into_its_state_only_if_that_moves_nothing():
+    def f(most):
+        def slope(t, y):
+            y[y > most] = 0
+            return [1.0]
+
+        return solve_ivp(slope, (0, 3), [0], t_eval=[3]).y[0, 0]
+
+    run = interpreted(f, 9.0)
+    assert run(9.0) == pytest.approx(3)
+    with pytest.raises(ad.TracingError, match=r"test_odes.py.*changes the state"):
+        run(1.0)
+
+
 def test_a_solve_that_fails_says_so_and_has_no_gradient():
     def f(k):
         run = solve_ivp(lambda t, y: k * y * y, (0, 4), [1.0], t_eval=[0.1, 4])

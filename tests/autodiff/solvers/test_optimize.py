@@ -12,6 +12,7 @@ from tests.support.rules import check_rule, interpreted
 
 X = np.array([0.4, 1.1, 0.7])
 T = np.linspace(0, 3, 8)
+COUPLING = np.array([[1, -0.9], [-0.9, 1]])
 
 
 def cubic(t, x):
@@ -44,6 +45,7 @@ ROOTS = {
     ),
     "fsolve": lambda x: optimize.fsolve(pair, [1, 1], args=x, xtol=1e-13),
     "root": lambda x: optimize.root(with_its_jacobian, [1, 1], (x,), jac=True, tol=1e-13).x,
+    "a list of args": lambda x: optimize.newton(lambda z, a: z * z - 2 * a, 1.0, args=[x[0]]),
     "fixed_point": lambda x: optimize.fixed_point(lambda z: np.sqrt(x / (z + 3)), x, xtol=1e-14),
     "nested": lambda x: optimize.brentq(
         lambda a: optimize.brentq(cubic, -9, 9, (a * x,), 1e-14) - x[2], 0.1, 9, xtol=1e-14
@@ -105,6 +107,19 @@ MINIMA = {
         ),
         lambda x: x[0],
     ),
+    "near a bound, in small units": (
+        lambda x: (
+            1e4
+            * optimize.least_squares(
+                lambda z: COUPLING @ (1e4 * z - x[1::-1]), [1e-4, 1e-4], bounds=(0, np.inf)
+            ).x
+        ),
+        lambda x: x[1::-1],
+    ),
+    "a global search": (
+        lambda x: optimize.differential_evolution(bowl, [(0, 1)] * 2, [x], popsize=4, tol=0.1, rng=0).x,
+        lambda x: x[0] * np.r_[1, x[2]],
+    ),
     "least_squares": (
         lambda x: optimize.least_squares(misfit, [0, 0], args=(x,)).x,
         lambda x: fitted(x)[0],
@@ -128,6 +143,31 @@ def test_a_minimum(f, exact):
 
     assert_same(interpreted(f, X)(X), f(X), 1e-7)
     assert_same(interpreted(derivatives(f), X)(X), interpreted(derivatives(exact), X)(X), 1e-6)
+
+
+OTHERS = {
+    "brute": lambda f: optimize.brute(f, [(0, 1)], Ns=3),
+    "basinhopping": lambda f: optimize.basinhopping(f, [1], 1, rng=0).x,
+    "dual_annealing": lambda f: optimize.dual_annealing(f, [(0, 1)], maxiter=2, rng=0).x,
+    "shgo": lambda f: optimize.shgo(f, [(0, 1)]).x,
+    "direct": lambda f: optimize.direct(f, [(0, 1)], len_tol=1e-3).x,
+    "fmin_powell": lambda f: optimize.fmin_powell(f, [1], disp=False),
+    "brent": optimize.brent,
+    "golden": optimize.golden,
+    "a bracket in an array": lambda f: optimize.minimize_scalar(f, np.r_[0.0, 1]).x,
+    "newton_krylov": lambda f: optimize.newton_krylov(lambda z: f(z) - f(z + 0.2), [1.0]),
+    "broyden1": lambda f: optimize.broyden1(lambda z: f(z) - f(z + 0.2), [1.0]),
+}
+
+
+@pytest.mark.breadth
+@pytest.mark.parametrize("solve", OTHERS.values(), ids=OTHERS)
+def test_another_interface(solve):
+    def f(c):
+        return np.sum(solve(lambda z: np.sum((z - c * c) ** 2)))
+
+    value, slope = interpreted(ad.value_and_grad(f), 0.7)(0.7)
+    assert (value, slope) == pytest.approx((f(0.7), 1.4))
 
 
 @pytest.mark.parametrize("loss", ["soft_l1", "huber", "cauchy", "arctan"])
@@ -177,6 +217,7 @@ def test_a_report_is_scipys():
 FAILING = {
     "no root": lambda x: optimize.fsolve(lambda z: z**2 + x[0], [1.0])[0],
     "a jump": lambda x: optimize.brentq(lambda t: t - x[0] + np.sign(t - x[0]), 0, 5),
+    "a small jump": lambda x: optimize.brentq(lambda t: t - x[0] + np.sign(t - X[0]) / 1e3, 0, 5),
     "cut short": lambda x: optimize.minimize(bowl, [3, -3], (x,), options={"maxiter": 1}).x[0],
     "a valley": lambda x: optimize.least_squares(lambda p: p[0] * p[1] * T - x[0], [1, 2]).x[0],
     "a kink": lambda x: optimize.minimize_scalar(lambda t: abs(t - x[0])).x,

@@ -40,7 +40,19 @@ INTEGRALS = {
         lambda x: x[0] * np.sin(x[1] * x[2]) / x[2],
     ),
 }
-REPEATED = {
+RARE = {
+    "parts that cancel": (
+        lambda x: quad(lambda t: t * np.exp(-((t - x[0] + X[0]) ** 2)), -np.inf, np.inf)[0],
+        lambda x: np.sqrt(np.pi) * (x[0] - X[0]),
+    ),
+    "a traced infinity": (
+        lambda x: quad(lambda t: np.exp(x[0] * t), *(x[1:] - [np.inf, 0]))[0],
+        lambda x: np.exp(x[0] * x[2]) / x[0],
+    ),
+    "quad_vec": (
+        lambda x: integrate.quad_vec(lambda t: (x - X) * np.cos(40 * t), 0, 3)[0],
+        lambda x: (x - X) * np.sin(120) / 40,
+    ),
     "dblquad": (
         lambda x: integrate.dblquad(lambda s, t: x[0] * s, 0, x[1], 0, lambda t: x[2] * t)[0],
         lambda x: x[0] * x[2] ** 2 * x[1] ** 3 / 6,
@@ -52,10 +64,10 @@ REPEATED = {
         lambda x: x[0] * x[1] ** 3 / 6,
     ),
 }
-SLOW = [pytest.param(*pair, id=k, marks=pytest.mark.exhaustive) for k, pair in REPEATED.items()]
+SLOW = [pytest.param(*pair, id=k, marks=pytest.mark.exhaustive) for k, pair in RARE.items()]
 
 
-@pytest.mark.parametrize(("f", "exact"), [*INTEGRALS.values(), *REPEATED.values()])
+@pytest.mark.parametrize(("f", "exact"), [*INTEGRALS.values(), *RARE.values()])
 def test_the_value_is_scipys(f, exact):
     assert_same(interpreted(f, X)(X), f(X))
 
@@ -66,6 +78,11 @@ def test_the_value_is_scipys(f, exact):
 )
 def test_the_slope(f, exact):
     assert_same(ad.pushforward(f, X)(X), ad.pushforward(exact, X)(X), 1e-6)
+
+
+def test_the_slope_of_an_empty_interval():
+    slope = interpreted(lambda b: ad.pushforward(lambda b: quad(np.exp, 1, b)[0], b)(1.0), 1.0)
+    assert slope(1.0) == pytest.approx(np.e, rel=1e-7)
 
 
 def test_reverse_mode_to_second_order():
