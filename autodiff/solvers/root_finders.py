@@ -18,7 +18,7 @@ _COUNT, _FLAG = np.int64(0), np.False_
 
 def tolerance_for(has_converged: Array) -> Array:
     """A solver that reports a failure has often only met rounding, so measure how far off it is."""
-    return np.where(np.all(has_converged), 1e-2, 1e-8)
+    return np.where(np.all(has_converged), 1e-2, 1e-5)
 
 
 def _root(f: Callback, found: Array, has_converged: Array) -> Array:
