@@ -117,9 +117,7 @@ MINIMA = {
         lambda x: x[1::-1],
     ),
     "a global search": (
-        lambda x: (
-            optimize.differential_evolution(bowl, [(0, 1)] * 2, [x], popsize=4, tol=0.1, rng=0).x
-        ),
+        lambda x: optimize.differential_evolution(bowl, [(0, 1)] * 2, [x], tol=0.1, rng=0).x,
         lambda x: x[0] * np.r_[1, x[2]],
     ),
     "least_squares": (
@@ -182,14 +180,13 @@ def test_a_robust_loss(loss):
     check_rule(f, X, order=1)
 
 
-def test_a_loss_of_precision_is_no_failure():
+def test_a_solver_may_give_up_very_near_the_minimum():
+    """As BFGS often does, with a loss of precision."""
+
     def f(c):
-        found = optimize.minimize(
-            lambda z: 1e6 * (z[0] - c) ** 2, [0], jac="2-point", options=rough
-        )
+        found = optimize.minimize(lambda z: 1e3 * (z[0] - c) ** 2, c + 1e-6, options={"maxiter": 0})
         return found.x[0], found.success
 
-    rough = {"finite_diff_rel_step": 1e-6}
     (_, success), (slope,) = interpreted(lambda c: ad.withgradient(f, c), 0.7)(0.7)
     assert (success, slope) == (False, pytest.approx(1))
 
