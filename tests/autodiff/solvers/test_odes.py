@@ -222,10 +222,12 @@ def test_an_event_that_grazes_spoils_only_that_occurrence():
         def grazes_at_first(t, y):
             return t * t * (t - x[2])
 
-        return solve_ivp(lambda t, y: -y, (0, 1), [1], events=grazes_at_first).t_events[0][:2]
+        (times,) = solve_ivp(lambda t, y: -y, (0, 1), [1], events=grazes_at_first).t_events
+        return times[0], times[1]
 
-    first, second = ad.pushforward(f, X)(X)
-    assert (np.isnan(first), second) == (True, pytest.approx(X[2]))
+    assert ad.pushforward(f, X)(X)[1] == pytest.approx(X[2])
+    with pytest.raises(ad.DifferentiationError, match="touches zero"):
+        ad.grad(lambda x: f(x)[0])(X)
 
 
 def test_a_function_may_write_into_its_state_only_if_that_moves_nothing():
