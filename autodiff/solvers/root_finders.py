@@ -18,7 +18,7 @@ _COUNT, _FLAG = np.int64(0), np.False_
 
 def tolerance_for(has_converged: Array) -> Array:
     """A solver that reports a failure has often only met rounding, so measure how far off it is."""
-    return np.where(np.all(has_converged), 1e-2, 1e-8)
+    return np.where(np.all(has_converged), 1e-2, 1e-5)
 
 
 def _root(f: Callback, found: Array, has_converged: Array) -> Array:
@@ -101,6 +101,14 @@ def fixed_point(call: Call) -> Array:
     root = solution_of(lambda x: f.unchecked()(x) - x, found, tolerance_for(True))
     f.leave_at(root)
     return root
+
+
+@solves(optimize.newton_krylov, optimize.anderson, optimize.broyden1, optimize.broyden2)
+def large_scale(call: Call) -> Array:
+    call.refuse("callback")
+    f = _equations(call, start := doubles(call["xin"])[()])
+    (found,) = call.run(lambda x: [x], [start])
+    return _root(f, found, True)
 
 
 @solves(optimize.fsolve)

@@ -56,8 +56,8 @@ class _Exchange:
         self._before: list[tuple[NDArray, Traced, bytes]] = []
 
     def unwrap(self, x: Any) -> Any:
-        if type(x) in (tuple, list):
-            return type(x)([self.unwrap(item) for item in x])
+        if type(x) in (tuple, list) or (isinstance(x, tuple) and hasattr(x, "_make")):
+            return like(x, [self.unwrap(item) for item in x])
         if isinstance(x, Flat):
             return self.unwrap(x.base).flat
         if not isinstance(x, ArrayLike):

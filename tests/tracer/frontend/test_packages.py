@@ -1,5 +1,6 @@
 """A library's Python is traced, wherever it is installed and whatever else it ships."""
 
+import collections
 import functools
 import importlib
 import math
@@ -209,3 +210,8 @@ def test_importing_us_imports_no_library_that_has_rules():
     unwanted = ("pandas", "xarray", "numba", "scipy.stats", "scipy.signal", "scipy.optimize")
     unwanted += ("tracer.frontend.scipy.special", "tracer.frontend.scipy.linalg")
     assert not [name for name in run.stdout.split() if name.startswith(unwanted)]
+
+
+def test_a_named_tuple_of_new_arrays_is_a_sequence():
+    pair = collections.namedtuple("Pair", "ones zeros")
+    check_in_every_mode(lambda x: np.sum(np.stack(pair(np.ones(3), np.zeros(3))) * x**2))
