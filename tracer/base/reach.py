@@ -85,7 +85,8 @@ def _in_object(x: object) -> _Found:
         if isinstance(x, Transformed):
             yield None, x.__wrapped__
         return
-    if str(type(x).__module__).startswith("numba."):  # the rest of it leads to a whole compiler
+    # The rest of these leads to a whole compiler; or, from any `assert`, to a whole test session.
+    if str(type(x).__module__).startswith(("numba.", "_pytest.config")):
         yield None, attributes_of(x).get("__wrapped__")
         return
     yield from ((Attribute(x, name), value) for name, value in attributes_of(x).items())

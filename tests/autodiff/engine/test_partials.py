@@ -62,6 +62,8 @@ FORMULAS = {
     ops.erf: (sp.erf(a), ANYWHERE),
     ops.erfc: (sp.erfc(a), ANYWHERE),
     ops.erf_inv: (sp.erfinv(a), [-0.4, 1e-9, 0.9]),
+    ops.ndtri: (sp.sqrt(2) * sp.erfinv(2 * a - 1), [0.01, 0.4, 0.9]),
+    ops.ndtri_exp: (sp.sqrt(2) * sp.erfinv(2 * sp.exp(a) - 1), [-4.0, -0.5, -0.01]),
     ops.lgamma: (sp.loggamma(a), [-2.5, *POSITIVE]),
     ops.digamma: (sp.digamma(a), [-20.3, -2.5, *POSITIVE]),
 }
