@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import h100
 from lowering.runtime.back_ends import Executable
+from tracer.ir import Trait
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +16,8 @@ def also_for_a_gpu(monkeypatch):
 
     def for_both(self, optimised, shardings, donated=()):
         for_this_machine(self, optimised, shardings, donated)
-        if shardings:  # only an input can tell JAX the device
+        # Only an input can tell JAX the device, and a host call needs a real one.
+        if shardings and not any(node.op.has(Trait.HOST) for node in optimised.walk()):
             h100.compiled(optimised, donated)
 
     monkeypatch.setattr(Executable, "__init__", for_both)

@@ -85,7 +85,7 @@ def _in_object(x: object) -> _Found:
         if isinstance(x, Transformed):
             yield None, x.__wrapped__
         return
-    # The rest of these leads to a whole compiler; or, from any `assert`, to a whole test session.
+    # The rest of these leads to a whole compiler; or, from any `assert`, to every other test.
     if str(type(x).__module__).startswith(("numba.", "_pytest.config")):
         yield None, attributes_of(x).get("__wrapped__")
         return
