@@ -17,16 +17,17 @@ from tracer.frontend import native
 from tracer.frontend.dispatch import stand_ins_among
 from tracer.frontend.libraries import holds_traced, must_stay_traced
 from tracer.frontend.registry import (
-    SOLVERS,
     Array,
     Function,
     Raw,
-    Returns,
-    implements,
+    implements_always,
     name_of,
     unsupported,
 )
 from tracer.frontend.scipy.operands import doubles
+
+COUNT, FLAG = np.int64(0), np.False_
+"""Examples of results, for `Call.run`."""
 
 
 class _NoMessage(str):
@@ -149,7 +150,7 @@ def solves(*solvers: Function, on_host: bool = True) -> Callable[[Callable[[Call
     """Register a rule that takes a `Call`. It applies if that can reach a traced value."""
 
     def register(rule: Callable[[Call], Any], solver: Function) -> None:
-        @implements(solver, returns=Returns.EXACT, on_host=on_host)
+        @implements_always(solver, on_host=on_host)
         def implementation(*args: Raw, **kwargs: Any) -> Any:
             if holds_traced(args, kwargs):
                 try:
@@ -158,8 +159,6 @@ def solves(*solvers: Function, on_host: bool = True) -> Callable[[Callable[[Call
                     if any(map(must_stay_traced, stand_ins_among([*args, *kwargs.values()]))):
                         raise refusal(str(reason)) from None
             return native.call(solver, args, kwargs, f"`{name_of(solver)}`")
-
-        SOLVERS.add(solver)
 
     def register_all(rule: Callable[[Call], Any]) -> Callable[[Call], Any]:
         for solver in solvers:

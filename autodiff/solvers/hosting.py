@@ -20,9 +20,7 @@ from tracer.frontend.interception import suspended
 from tracer.frontend.registry import Array, Function
 from tracer.ir import Region, Tensor, Value, closed, evaluate, outside_builders
 from tracer.recording.trace import current_scope
-
-_MOST_WORK_IN_NUMPY = 2000
-"""In ops. A longer function is compiled, unless XLA is already running and must not be entered."""
+from tracer.recording.values import MOST_WORK_IN_NUMPY
 
 
 class _OnTheHost:
@@ -36,7 +34,8 @@ class _OnTheHost:
         return DropRules().run(optimise(self._closed))
 
     def given(self, captured: Sequence[NDArray], may_compile: bool) -> Callable[..., Any]:
-        is_long = may_compile and ops.work_in(self._closed.nodes) > _MOST_WORK_IN_NUMPY
+        """It may not compile while XLA is running, since that must not be entered again."""
+        is_long = may_compile and ops.work_in(self._closed.nodes) > MOST_WORK_IN_NUMPY
 
         def call(*arguments: Any) -> Any:
             pairs = zip(arguments, self._closed.parameters, strict=False)

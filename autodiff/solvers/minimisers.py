@@ -9,14 +9,13 @@ import numpy as np
 from scipy import optimize
 
 from autodiff.solvers import staging
-from autodiff.solvers.calls import Call, Result, solves
+from autodiff.solvers.calls import COUNT, FLAG, Call, Result, solves
 from autodiff.solvers.functions import Callback
 from autodiff.solvers.implicit import is_differentiating, solution_of
 from autodiff.solvers.root_finders import tolerance_for
 from tracer.frontend.registry import Array, Function, unsupported
 from tracer.frontend.scipy.operands import doubles, held
 
-_COUNT, _FLAG = np.int64(0), np.False_
 _LOSSES: dict[str, Function] = {
     # Of the squared residual.
     "linear": lambda z: z,
@@ -105,7 +104,7 @@ def _report(call: Call, start: Array, **changes: Any) -> tuple[Array, Result]:
     def pick(result: Any) -> Any:
         return result.x, result.success, *(result.get(name, 0) for name in _COUNTS)
 
-    found, success, *counts = call.run(pick, [start, _FLAG, *[_COUNT] * len(_COUNTS)], **changes)
+    found, success, *counts = call.run(pick, [start, FLAG, *[COUNT] * len(_COUNTS)], **changes)
     return found, Result(zip(_COUNTS, counts, strict=True), success=success, message=call.message)
 
 
@@ -226,7 +225,7 @@ def least_squares(call: Call) -> Result:
 def leastsq(call: Call) -> tuple[Array, Array]:
     call.refuse("full_output")
     f = _residuals(call, start := doubles(call["x0"]).flatten(), "Dfun")
-    found, status = call.run(tuple, [start, _COUNT])
+    found, status = call.run(tuple, [start, COUNT])
     x = _minimum(_cost(call, f.unchecked()), found, (status >= 1) & (status <= 4), None)
     f.leave_at(x)
     return x, status

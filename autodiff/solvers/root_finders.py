@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
-from autodiff.solvers.calls import Call, Result, solves
+from autodiff.solvers.calls import COUNT, FLAG, Call, Result, solves
 from autodiff.solvers.functions import Callback
 from autodiff.solvers.implicit import solution_of
 from tracer.frontend.registry import Array, Function
 from tracer.frontend.scipy.operands import doubles
-
-_COUNT, _FLAG = np.int64(0), np.False_
 
 
 def tolerance_for(has_converged: Array) -> Array:
@@ -49,9 +47,7 @@ def _scalar(call: Call, example: Array, **changes: Any) -> Any:
         report = result[1] if isinstance(result, tuple) else result
         return report.root, report.converged, report.iterations, report.function_calls
 
-    found, converged, iterations, calls = call.run(
-        pick, [example, _FLAG, _COUNT, _COUNT], **changes
-    )
+    found, converged, iterations, calls = call.run(pick, [example, FLAG, COUNT, COUNT], **changes)
     report = optimize.RootResults(_root(f, found, converged), iterations, calls, 0, call["method"])
     report.update(converged=converged, flag=call.message)
     return report
@@ -118,7 +114,7 @@ def fsolve(call: Call) -> Any:
     call.trace_derivatives(["fprime"], start)
     found, status, calls = call.run(
         lambda result: (result[0], result[2], result[1]["nfev"]),
-        [start, _COUNT, _COUNT],
+        [start, COUNT, COUNT],
         full_output=True,
     )
     root = _root(f, found, status == 1)
@@ -136,7 +132,7 @@ def root(call: Call) -> Result:
     call.trace_derivatives(["jac"], start)
     found, success, status, calls = call.run(
         lambda result: (result.x, result.success, result.get("status", 0), result.get("nfev", 0)),
-        [start, _FLAG, _COUNT, _COUNT],
+        [start, FLAG, COUNT, COUNT],
     )
     x = _root(f, found, success)
     return Result(x=x, fun=f(x), success=success, status=status, nfev=calls, message=call.message)

@@ -7,6 +7,7 @@ from types import FunctionType
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import autodiff as ad
 from lowering.passes.optimiser import optimise
@@ -55,6 +56,26 @@ def interpreted(f, *args):
         return recording.results.unpack(results, lambda y, slot: slot.python_kind.given_to(y))
 
     return run
+
+
+def check_values(cases, package):
+    """Each `(f, *args)` gives the library's value, and together they reach all of `package`."""
+    with implementations_reached() as reached:
+        for name, (f, *args) in cases.items():
+            try:
+                assert_same(interpreted(f, *args)(*args), f(*args), 1e-10)
+            except Exception as error:
+                error.add_note(name)
+                raise
+    assert [key for key, x in registered_by(package).items() if x not in reached] == []
+
+
+def check_mistake(f, x):
+    """`f` raises what the library raises."""
+    with pytest.raises((ValueError, TypeError)) as expected:
+        f(x)
+    with pytest.raises(expected.type):
+        interpreted(f, x)(x)
 
 
 def _inner(xs, ys):

@@ -14,7 +14,7 @@ from tracer.recording.inputs import Inputs
 Runner = Callable[[Region, Sequence[NDArray]], Sequence[NDArray]]
 """Runs a region that captures nothing."""
 
-_MOST_WORK_IN_NUMPY = 2000
+MOST_WORK_IN_NUMPY = 2000
 """With more ops to run than this, a loop is worth compiling."""
 _PROBE = 400
 """How many ops to spend on finding out whether a loop stops early."""
@@ -93,7 +93,7 @@ class KnownValues:
             self.run(node)
 
     def _evaluate(self, node: Node) -> None:
-        if not node.regions or ops.work_in([node]) <= _MOST_WORK_IN_NUMPY:
+        if not node.regions or ops.work_in([node]) <= MOST_WORK_IN_NUMPY:
             return evaluate_node(node, self._arrays)
         region = Region((), [node], node.results)
         inputs = [self._arrays[x] for x in region.captures]

@@ -19,7 +19,12 @@ from scipy.sparse.linalg import spsolve
 
 import autodiff as ad
 from tests.support.references import assert_same, finite_differences, wave
-from tests.support.rules import check_rule, implementations_reached, interpreted, registered_by
+from tests.support.rules import (
+    check_mistake,
+    check_rule,
+    check_values,
+    interpreted,
+)
 
 RNG = np.random.default_rng(1)
 X, Y = np.array([0, 0.7, 1.5, 2.0, 3.1, 4.0, 4.6]), RNG.normal(size=7)
@@ -259,15 +264,7 @@ MISTAKES = {
 
 @pytest.mark.breadth
 def test_values_of_every_function():
-    with implementations_reached() as reached:
-        for name in [name for name in CASES if not name.startswith(tuple(VARIANTS))]:
-            f, *args = CASES[name]
-            try:
-                assert_same(interpreted(f, *args)(*args), f(*args), 1e-10)
-            except Exception as error:
-                error.add_note(name)
-                raise
-    assert [key for key, x in registered_by(PACKAGE).items() if x not in reached] == []
+    check_values({k: x for k, x in CASES.items() if not k.startswith(tuple(VARIANTS))}, PACKAGE)
 
 
 @pytest.mark.parametrize(
@@ -285,11 +282,7 @@ def test_edges(name):
 
 @pytest.mark.parametrize("name", MISTAKES)
 def test_mistakes_raise_as_in_scipy(name):
-    f, x = MISTAKES[name]
-    with pytest.raises((ValueError, TypeError)) as expected:
-        f(x)
-    with pytest.raises(expected.type):
-        interpreted(f, x)(x)
+    check_mistake(*MISTAKES[name])
 
 
 def test_smoothing_is_refused():

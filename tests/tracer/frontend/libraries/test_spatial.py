@@ -10,7 +10,12 @@ from scipy.spatial.transform import Rotation, Slerp
 
 import autodiff as ad
 from tests.support.references import assert_same, check, finite_differences, wave
-from tests.support.rules import check_rule, implementations_reached, interpreted, registered_by
+from tests.support.rules import (
+    check_mistake,
+    check_rule,
+    check_values,
+    interpreted,
+)
 
 RNG = np.random.default_rng(0)
 A, B, W = RNG.uniform(0.2, 2, (5, 3)), RNG.uniform(0.2, 2, (4, 3)), np.array([0.5, 2.0, 1.0])
@@ -144,15 +149,7 @@ MISTAKES = {
 
 @pytest.mark.breadth
 def test_values_of_every_function():
-    with implementations_reached() as reached:
-        for name in [name for name in CASES if not name.startswith(tuple(VARIANTS))]:
-            f, *args = CASES[name]
-            try:
-                assert_same(interpreted(f, *args)(*args), f(*args), 1e-10)
-            except Exception as error:
-                error.add_note(name)
-                raise
-    assert [key for key, x in registered_by(PACKAGE).items() if x not in reached] == []
+    check_values({k: x for k, x in CASES.items() if not k.startswith(tuple(VARIANTS))}, PACKAGE)
 
 
 @pytest.mark.parametrize(
@@ -170,11 +167,7 @@ def test_edges(name):
 
 @pytest.mark.parametrize("name", MISTAKES)
 def test_mistakes_raise_as_in_scipy(name):
-    f, x = MISTAKES[name]
-    with pytest.raises((ValueError, TypeError)) as expected:
-        f(x)
-    with pytest.raises(expected.type):
-        interpreted(f, x)(x)
+    check_mistake(*MISTAKES[name])
 
 
 @pytest.mark.filterwarnings("ignore:Gimbal lock")
