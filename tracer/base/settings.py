@@ -35,6 +35,8 @@ class Config(NamedTuple):
     """A loop whose tape would be larger is reversed with checkpoints."""
     auto_trace: bool = True
     """Compile loops and branches everywhere, and not only under `trace`."""
+    reuse_traces: bool = True
+    """Outside `compile`, skip the Python of a repeated call where nobody could tell."""
 
 
 class Settings(NamedTuple):

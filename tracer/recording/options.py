@@ -46,6 +46,7 @@ class Options(TypedDict, total=False):
     debug_nans: _Flag
     tape_budget_bytes: int | np.integer[Any]
     auto_trace: _Flag
+    reuse_traces: _Flag
 
 
 class ConfigScope:
