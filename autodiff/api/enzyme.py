@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import enum
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from autodiff.api.arguments import Function, Variables, any_on_device, is_float
+from autodiff.api.arguments import Function, Variables, is_float
 from autodiff.api.markers import Active, BatchDuplicated, Const, Duplicated
 from autodiff.api.regions import as_loss, require_derivatives_kept, trace_body, with_traced_floats
 from autodiff.engine.forward import with_tangents
@@ -18,7 +17,7 @@ from lowering.runtime.calls import refuse_changed_containers
 from lowering.runtime.captures import written_and_captured
 from lowering.runtime.device_array import DeviceArray
 from lowering.runtime.signature import overlap
-from lowering.runtime.staging import run_now
+from lowering.runtime.staging import run_transform
 from tracer import ops
 from tracer.arrays.base import PythonKind
 from tracer.arrays.conversion import argument, as_array, python_kind_of
@@ -66,7 +65,8 @@ class _Leaf(NamedTuple):
     shadows: Sequence[Any] = ()
 
 
-_Write = tuple[Any, Value]
+_Write = tuple[int, int, Value]
+"""The number of a leaf, then 0 for its primal or the number of a shadow, and the new contents."""
 
 
 def _leaves_of(annotated: Any, position: int, mode: Mode) -> list[_Leaf]:
@@ -93,20 +93,24 @@ def _leaves_of(annotated: Any, position: int, mode: Mode) -> list[_Leaf]:
     return [_Leaf(leaf, marker, own) for leaf, *own in zip(leaves, *shadows, strict=True)]
 
 
+def _all_leaves(annotated: Sequence[Any], mode: Mode) -> list[_Leaf]:
+    return [leaf for i, x in enumerate(annotated) for leaf in _leaves_of(x, i, mode)]
+
+
 def _is_writable(x: Any) -> bool:
     if isinstance(x, (Traced, DeviceArray)):
         return x.python_kind is PythonKind.ARRAY and x.writeable
     return isinstance(x, np.ndarray) and x.flags.writeable
 
 
-def _shadow_value(shadow: Any, primal: Value, mode: Mode) -> Value:
+def _shadow_value(shadow: Any, copy: Any, primal: Value, mode: Mode) -> Value:
     if mode.is_reverse and not _is_writable(shadow):
         raise ShadowError.at_line(
             "in reverse mode a shadow takes the gradient, so it must be a writable array.",
             "Make it with `np.zeros_like`; for a scalar, use `Active`.",
         )
     is_number = type(shadow) in (int, float) or (type(shadow) is complex and primal.kind == "c")
-    value = as_array(argument(shadow)).read() if is_number or python_kind_of(shadow) else None
+    value = as_array(argument(copy)).read() if is_number or python_kind_of(shadow) else None
     if value is not None and is_number:
         value = ops.cast(value, primal.dtype)
     if value is None or value.type != primal.type:
@@ -152,27 +156,28 @@ def _require_safe(writes: Sequence[Any], leaves: Sequence[_Leaf]) -> None:
 class _Call:
     """One call, traced. Its region returns the result, then the final value of each array."""
 
-    def __init__(self, mode: Mode, f: Function, annotated: Sequence[Any]) -> None:
-        groups = [_leaves_of(x, i, mode) for i, x in enumerate(annotated)]
-        self.mode, self.leaves, self.width = mode, [*itertools.chain(*groups)], _width(annotated)
-        args = tuple(x.val for x in annotated)
-        marked = [Const(x.primal) if x.marker is Const else x.primal for x in self.leaves]
+    def __init__(
+        self, mode: Mode, f: Function, annotated: Sequence[Any], leaves: Sequence[_Leaf]
+    ) -> None:
+        """`annotated` may hold copies of the caller's `leaves`."""
+        self.mode, self.leaves, self.width = mode, leaves, _width(annotated)
+        args, copies = tuple(x.val for x in annotated), _all_leaves(annotated, mode)
+        marked = [Const(x.primal) if x.marker is Const else x.primal for x in copies]
         self.variables = Variables(
             trees.unflatten(trees.flatten(args)[1], marked),
             may_be_empty=all(x.marker is Const for x in self.leaves),
         )
         self.shadows = {
-            i: [_shadow_value(shadow, value, mode) for shadow in self.leaves[i].shadows]
+            i: [
+                _shadow_value(*pair, value, mode)
+                for pair in zip(leaves[i].shadows, copies[i].shadows, strict=True)
+            ]
             for i, value in zip(self.variables.places, self.variables.values, strict=True)
         }
         for i, leaf in enumerate(self.leaves):
             if i not in self.shadows and any(map(is_float, leaf.shadows)):
                 cause = "an integer or static argument has a float shadow, but no derivative."
                 raise ShadowError.at_line(cause, "Write `5.0` for `5`, or use `Const`.")
-        if any(overlap(x.primal, shadow) for x in self.leaves for shadow in x.shadows):
-            raise ShadowError.at_line(
-                "a shadow overlaps its argument.", "Make it with `np.zeros_like`."
-            )
         self.written: list[int] = []
         self.tracked: list[int] = []
         """The leaves whose final values the region returns."""
@@ -211,14 +216,14 @@ class _Call:
                 seeds[self.count + self.tracked.index(i)] = own[lane]
         results, gradients = with_gradients(region, self.variables.values, seeds)
         found = zip(self.variables.places, gradients, strict=True)
-        writes = [(self.leaves[i].shadows[lane], d) for i, d in found if self.shadows[i]]
+        writes = [(i, 1 + lane, d) for i, d in found if self.shadows[i]]
         return results, self.variables.result_tree().unpack(gradients), writes
 
     def forward(self, lane: int) -> tuple[Sequence[Value], Any, list[_Write]]:
         given = [own[lane] for own in self.shadows.values()]
         results, tangents = with_tangents(self.region, self.variables.values, given)
         changed = [i for i in self.written if i in self.shadows]
-        writes = [(self.leaves[i].shadows[lane], self.final(tangents, i)) for i in changed]
+        writes = [(i, 1 + lane, self.final(tangents, i)) for i in changed]
         return results, self.result.unpack_derivatives(tangents[: self.count]), writes
 
 
@@ -231,16 +236,18 @@ def autodiff(mode: Mode, f: Function, *annotated: Any) -> Any:
     The `WithPrimal` modes return that and the function's value.
     """
     mode = Mode(mode)
-    targets: list[Any] = []
+    leaves = _all_leaves(annotated, mode)
+    if any(overlap(x.primal, shadow) for x in leaves for shadow in x.shadows):
+        raise ShadowError.at_line(
+            "a shadow overlaps its argument.", "Make it with `np.zeros_like`."
+        )
 
-    def run() -> tuple[Any, Any, list[Traced]]:
-        call = _Call(mode, f, annotated)
+    def run(*annotated: Any) -> tuple[Any, Any, list[tuple[int, int, Traced]]]:
+        call = _Call(mode, f, annotated, leaves)
         lanes = list(map(call.reverse if mode.is_reverse else call.forward, range(call.width or 1)))
         results = lanes[0][0]
-        writes = [(call.leaves[i].primal, call.final(results, i)) for i in call.written]
+        writes = [(i, 0, call.final(results, i)) for i in call.written]
         writes += (write for _, _, own in lanes for write in own)
-        targets.extend(target for target, _ in writes)
-        _require_safe(targets, call.leaves)
 
         def per_lane(items: Sequence[Any]) -> Any:
             return tuple(items) if call.width else items[0]
@@ -254,10 +261,12 @@ def autodiff(mode: Mode, f: Function, *annotated: Any) -> Any:
         else:
             derivative = per_lane(derivatives)
         value = call.result.unpack(results) if mode.has_primal else None
-        return derivative, value, [fresh(new) for _, new in writes]
+        return derivative, value, [(i, which, fresh(new)) for i, which, new in writes]
 
-    derivative, value, contents = run_now(run, any_on_device(annotated))
-    for target, new in zip(targets, contents, strict=True):
+    derivative, value, writes = run_transform(run, f, annotated, mode, writes_arguments=True)
+    targets = [(leaves[i].primal, *leaves[i].shadows)[which] for i, which, _ in writes]
+    _require_safe(targets, leaves)
+    for target, (*_, new) in zip(targets, writes, strict=True):
         target[...] = new
     return (derivative, value) if mode.has_primal else derivative
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 from collections import Counter, defaultdict
@@ -13,6 +14,7 @@ from lowering.passes.optimiser import optimise
 from lowering.runtime.back_ends import Interpreter, new_back_end, shardings_of
 from lowering.runtime.calls import record_call
 from lowering.runtime.compiled import Compiled
+from lowering.runtime.reuse.rehearsal import rehearsed
 from lowering.runtime.signature import Arguments
 from tracer import ops
 from tracer.base.bytecode import is_rewritten
@@ -126,13 +128,14 @@ def _needed(log: _DetailedLog) -> Iterator[tuple[Source, str]]:
 def explain(f: Callable[..., Any], *args: Any) -> Explanation:
     """Trace and compile `f(*args)`, and report on it without running the program.
 
-    The report says, by line, what became of each loop and which values Python needed. To see
-    the tapes and checkpoints, pass a function that differentiates: `explain(grad(loss), x)`.
+    The report says, by line, what became of each loop and which values Python needed, and
+    whether a repeated call would be reused. To see the tapes and checkpoints, pass a function that differentiates: `explain(grad(loss), x)`.
     """
     arguments, log = Arguments(args, {}), _DetailedLog(sys._getframe())
     is_bare = not isinstance(getattr(f, "__func__", f), Compiled)
     start = time.perf_counter()
-    recording = record_call(f, arguments, with_values=is_bare, log=log)
+    record = functools.partial(record_call, f, arguments, with_values=is_bare, log=log)
+    recording, reuse = rehearsed(f, args, record) if is_bare else (record(), [])
     traced = time.perf_counter()
     with collecting_remarks() as remarks:
         optimised = optimise(recording.region)
@@ -150,6 +153,7 @@ def explain(f: Callable[..., Any], *args: Any) -> Explanation:
     before, after = (_counted(sum(1 for _ in r.walk()), "operation") for r in (region, optimised))
     runs_in = "NumPy, as XLA would take too long" if isinstance(back_end, Interpreter) else "XLA"
     lines += (
+        *reuse,
         f"Time to trace: {traced - start:.3f} s, for {before}",
         f"Time to compile: {compiled - traced:.3f} s, for {after}, which run in {runs_in}",
     )

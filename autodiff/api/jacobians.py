@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.api.arguments import Function, Variables, any_on_device
+from autodiff.api.arguments import Function, Variables
 from autodiff.api.regions import require_derivatives_kept, trace_body, trace_function
 from autodiff.api.zygote import grad, pushed
 from autodiff.engine.forward import with_tangents
 from autodiff.engine.reverse import with_gradients
 from lowering.passes.batching import mapped
-from lowering.runtime.staging import run_now
+from lowering.runtime.staging import run_transform
 from tracer import ops
 from tracer.arrays.base import PYTHON_NUMBERS, PythonKind
 from tracer.arrays.conversion import as_value, python_kind_of
@@ -104,8 +104,8 @@ def jacobian(f: Function, *args: Any) -> tuple[Any, ...]:
             )
         return fresh(as_value(y))
 
-    def run() -> Any:
-        variables = Variables(args)
+    def run(*given: Any) -> Any:
+        variables = Variables(given)
         body, _ = trace_body(one_array, variables)
         require_derivatives_kept(body.results)
 
@@ -118,7 +118,7 @@ def jacobian(f: Function, *args: Any) -> tuple[Any, ...]:
 
         return variables.result_tree().unpack(_jacobians(f, body, variables.values), wrap)
 
-    result: tuple[Any, ...] = run_now(run, any_on_device(args))
+    result: tuple[Any, ...] = run_transform(run, f, args)
     return result
 
 
@@ -135,9 +135,9 @@ def hessian(f: Function, x: Any) -> Any:
 def hvp(f: Function, x: Any, v: Any) -> Any:
     """The Hessian of `f` at `x` times `v`, without forming it. `x` and `v` may be trees."""
 
-    def run() -> Any:
+    def run(x: Any, v: Any) -> Any:
         variables = Variables((x,))
         body, results = trace_function(grad(f), variables)
         return pushed(body, results, variables.values, variables.result_tree(), (v,))
 
-    return run_now(run, any_on_device((x, v)))
+    return run_transform(run, f, (x, v))

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.api.arguments import Function, any_on_device, is_float, private_copy
+from autodiff.api.arguments import Function, is_float, private_copy
 from autodiff.api.markers import Const
 from autodiff.api.zygote import withgradient
-from lowering.runtime.staging import run_now
+from lowering.runtime.staging import run_transform
 from lowering.runtime.transfer import to_host
 from tracer import ops
 from tracer.arrays.base import ArrayLike
@@ -105,17 +105,16 @@ def _updated(state: TrainState, gradients: Any, loss: Any) -> TrainState:
 def train_step(loss_fn: Function, state: TrainState, *batch: Any) -> tuple[TrainState, Any]:
     """`(state, val)` after one step, where `val` is `loss_fn(state.params, *batch)`.
 
-    Of a tuple the first item is the loss. Like `gradient`, it traces `loss_fn` in each call and
-    finds its executable again; `compile(train_step)` skips the tracing too.
+    Of a tuple the first item is the loss. Like `gradient`, it sees today's closures and globals.
     """
     if not isinstance(state, TrainState):
         cause = f"`train_step` takes a `TrainState` after the loss, not a `{type(state).__name__}`."
         raise TypeError(message_at(cause, "Make one with `ad.TrainState(params, optimizer)`."))
 
-    def step() -> tuple[TrainState, Any]:
+    def step(state: TrainState, *batch: Any) -> tuple[TrainState, Any]:
         traced = private_copy(state)
         value, (gradients, *_) = withgradient(loss_fn, traced.params, *map(Const, batch))
         return _updated(traced, gradients, value[0] if isinstance(value, tuple) else value), value
 
-    result: tuple[TrainState, Any] = run_now(step, any_on_device((state, batch)))
+    result: tuple[TrainState, Any] = run_transform(step, loss_fn, (state, *batch))
     return result

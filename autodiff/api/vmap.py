@@ -6,9 +6,9 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from autodiff.api.arguments import Function, any_on_device, private_copy
+from autodiff.api.arguments import Function, private_copy
 from lowering.passes.batching import batch
-from lowering.runtime.staging import run_now
+from lowering.runtime.staging import run_transform
 from tracer import ops
 from tracer.arrays.base import PYTHON_NUMBERS
 from tracer.arrays.conversion import as_array, python_kind_of
@@ -69,7 +69,7 @@ def vmap(f: Function, in_axes: Any = 0) -> Function:
 
     @result_of(vmap, f, in_axes)
     def batched(*args: Any, **kwargs: Any) -> Any:
-        def run() -> Any:
+        def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             leaves, structure = trees.flatten(private_copy(args))
             stacks = _stacks(leaves, structure, in_axes)
             with current_scope().nested() as scope:
@@ -81,7 +81,7 @@ def vmap(f: Function, in_axes: Any = 0) -> Function:
             results = batch.emit(*stacks.values(), regions=(scope.finish(values),))
             return result_tree.unpack(results, lambda stack, _: fresh(stack))
 
-        return run_now(run, any_on_device((args, kwargs)))
+        return run_transform(run, batched, (args, kwargs))
 
     return batched
 

@@ -24,7 +24,7 @@ from autodiff.api.regions import (
 )
 from autodiff.engine.forward import with_tangents
 from autodiff.engine.reverse import pull_back, with_gradients
-from lowering.runtime.staging import run_now
+from lowering.runtime.staging import run_transform
 from lowering.runtime.transfer import to_host
 from tracer import ops
 from tracer.arrays.conversion import as_value
@@ -33,6 +33,7 @@ from tracer.arrays.traced import Traced, fresh
 from tracer.base.settings import config
 from tracer.base.transformed import result_of
 from tracer.frontend.interception import run_traced
+from tracer.guards.kinds import Constant
 from tracer.ir import Region, Value, build_region, closed, replay
 from tracer.recording.trace import active_scope, current_scope
 
@@ -43,19 +44,29 @@ class WithGradient(NamedTuple):
 
 
 def _value_and_gradients(
-    f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], *, wants_value: bool
-) -> WithGradient:
+    f: Function,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    wants_value: bool,
+    chosen: tuple[int, ...] | None = None,
+) -> tuple[Any, ...]:
+    """The value or None, and then the gradients: of all arguments, or of the `chosen` ones."""
     is_overlaid = config().overlay_zygote_calls
 
-    def loss_first(*arguments: Any) -> Any:
-        result = run_traced(f, *arguments, **(private_copy(kwargs) if kwargs else {}))
-        if wants_value and isinstance(result, tuple) and result:
-            rebuild = getattr(result, "_make", tuple)
-            return rebuild([as_loss(f, result[0]), *result[1:]])
-        return as_loss(f, result)
+    def differentiate(*given: Any) -> tuple[Any, ...]:
+        positional, named = given[: len(args)], dict(zip(kwargs, given[len(args) :], strict=True))
 
-    def differentiate() -> WithGradient:
-        variables = Variables(args)
+        def loss_first(*arguments: Any) -> Any:
+            result = run_traced(f, *arguments, **(private_copy(named) if named else {}))
+            if wants_value and isinstance(result, tuple) and result:
+                rebuild = getattr(result, "_make", tuple)
+                return rebuild([as_loss(f, result[0]), *result[1:]])
+            return as_loss(f, result)
+
+        if chosen is not None:
+            positional = tuple(x if i in chosen else Const(x) for i, x in enumerate(positional))
+        variables = Variables(positional)
         if is_overlaid:
             (region, result_tree), exports = trace_with_exports(loss_first, variables)
         else:
@@ -70,10 +81,12 @@ def _value_and_gradients(
         else:
             results, gradients = region.results, pull_back(region, seeds)
         value = result_tree.unpack(results) if wants_value else None
-        return WithGradient(value, variables.result_tree().unpack(gradients))
+        found = variables.result_tree().unpack(gradients)
+        return value, *(found if chosen is None else [found[i] for i in chosen])
 
-    result: WithGradient = run_now(
-        differentiate, any_on_device((args, kwargs)), is_eager=not is_overlaid
+    given, options = (*args, *kwargs.values()), (wants_value, chosen, *kwargs)
+    result: tuple[Any, ...] = run_transform(
+        differentiate, f, given, options, is_eager=not is_overlaid
     )
     return result
 
@@ -82,14 +95,15 @@ def gradient(f: Function, *args: Any) -> tuple[Any, ...]:
     """The gradient of the real scalar `f(*args)`: a tuple, with one tree for each argument.
 
     Floats and float or complex arrays are differentiated. Every other leaf, and whatever is
-    wrapped in `Const`, gets None. `f` runs once, on private copies that it may write into.
+    wrapped in `Const`, gets None. `f` gets private copies that it may write into.
     """
-    return _value_and_gradients(f, args, {}, wants_value=False).grad
+    return _value_and_gradients(f, args, {}, wants_value=False)[1:]
 
 
 def withgradient(f: Function, *args: Any) -> WithGradient:
     """`(val, grad)`. Of a tuple result the first item is differentiated, and `val` is the whole."""
-    return _value_and_gradients(f, args, {}, wants_value=True)
+    result = _value_and_gradients(f, args, {}, wants_value=True)
+    return WithGradient(result[0], result[1:])
 
 
 def _for_argnums(f: Function, argnums: int | Sequence[int], *, wants_value: bool) -> Function:
@@ -101,12 +115,10 @@ def _for_argnums(f: Function, argnums: int | Sequence[int], *, wants_value: bool
             raise TypeError(
                 f"argnums is {argnums}, but the call has {len(args)} positional arguments"
             )
-        chosen = [number % len(args) for number in numbers]
-        marked = tuple(x if i in chosen else Const(x) for i, x in enumerate(args))
-        value, gradients = _value_and_gradients(f, marked, kwargs, wants_value=wants_value)
-        selected = tuple(gradients[i] for i in chosen)
-        gradient = selected[0] if isinstance(argnums, (int, np.integer)) else selected
-        return (value, gradient) if wants_value else gradient
+        chosen = tuple([number % len(args) for number in numbers])
+        result = _value_and_gradients(f, args, kwargs, wants_value=wants_value, chosen=chosen)
+        gradient = result[1] if isinstance(argnums, (int, np.integer)) else result[1:]
+        return (result[0], gradient) if wants_value else gradient
 
     return differentiated
 
@@ -121,52 +133,67 @@ def value_and_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
     return _for_argnums(f, argnums, wants_value=True)
 
 
+class _Traced(Constant):
+    """The body of a traced call. It takes the variables, and then what it has captured."""
+
+    def __init__(self, region: Region, results: ResultTree, variables: Variables) -> None:
+        self.region, self.count = closed(region), len(variables.values)
+        self.results, self.arguments = results, variables.result_tree()
+        self._handles = ops.handles_among(current_scope().trace.inputs.arrays.values())
+
+    def reopened(self, inputs: Sequence[Any]) -> tuple[Region, list[Value]]:
+        """The body in the present trace, and its arguments."""
+        values = list(map(as_value, inputs))
+        variables, captured = values[: self.count], values[self.count :]
+        types = [x.type for x in variables]
+        return build_region(types, lambda *xs: replay(self.region, [*xs, *captured])), variables
+
+
+def _pulled_back(traced: _Traced, inputs: Sequence[Any], dy: Any) -> Any:
+    body, variables = traced.reopened(inputs)
+    given = matched(dy, traced.results, body.results, "the seed")
+    seeds = {i: seed for i, seed in enumerate(given) if seed is not None}
+    return traced.arguments.unpack(with_gradients(body, variables, seeds)[1])
+
+
+def _pushed_forward(traced: _Traced, inputs: Sequence[Any], tangents: Any) -> Any:
+    body, variables = traced.reopened(inputs)
+    return pushed(body, traced.results, variables, traced.arguments, tangents)
+
+
 class _Linearisation:
     """A traced call and a copy of its inputs. Each use recomputes the values that it needs."""
 
     def __init__(
         self, f: Function, args: tuple[Any, ...], *, is_eager: bool, wants_value: bool
     ) -> None:
-        def record() -> tuple[Any, list[Traced]]:
-            variables = Variables(args)
-            region, self._results = trace_function(f, variables)
-            self._region, self._arguments = closed(region), variables.result_tree()
-            self._count = len(variables.values)
-            self._handles = ops.handles_among(current_scope().trace.inputs.arrays.values())
-            inputs = [*variables.values, *region.captures]
-            value = self._results.unpack(replay(self._region, inputs)) if wants_value else None
-            return value, list(map(fresh, inputs))
+        def record(*given: Any) -> tuple[Any, _Traced, list[Traced]]:
+            variables = Variables(given)
+            region, results = trace_function(f, variables)
+            traced, inputs = (
+                _Traced(region, results, variables),
+                [*variables.values, *region.captures],
+            )
+            value = results.unpack(replay(traced.region, inputs)) if wants_value else None
+            return value, traced, list(map(fresh, inputs))
 
-        self._run = functools.partial(run_now, is_eager=is_eager)
+        self._run = functools.partial(run_transform, is_eager=is_eager)
         self._on_device = any_on_device(args)
-        value, self._inputs = self._run(
-            record, self._on_device or not is_eager, keeps_on_host=not self._on_device
+        value, self._traced, self._inputs = self._run(
+            record, f, args, wants_value, on_device=self._on_device or not is_eager
         )
         self.value = value if self._on_device or active_scope() else to_host(value)
 
-    def _reopened(self) -> tuple[Region, list[Value]]:
-        """The body in the present trace, and its arguments."""
-        inputs = [as_value(x) for x in self._inputs]
-        variables, captured = inputs[: self._count], inputs[self._count :]
-        types = [x.type for x in variables]
-        return build_region(types, lambda *xs: replay(self._region, [*xs, *captured])), variables
+    def _sweep(self, sweep: Function, given: Any) -> Any:
+        args = self._traced, self._inputs, given
+        return self._run(sweep, sweep, args, on_device=self._on_device or any_on_device(given))
 
     def back(self, dy: Any) -> tuple[Any, ...]:
-        def sweep() -> Any:
-            body, variables = self._reopened()
-            given = matched(dy, self._results, body.results, "the seed")
-            seeds = {i: seed for i, seed in enumerate(given) if seed is not None}
-            return self._arguments.unpack(with_gradients(body, variables, seeds)[1])
-
-        gradients: tuple[Any, ...] = self._run(sweep, self._on_device or any_on_device(dy))
+        gradients: tuple[Any, ...] = self._sweep(_pulled_back, dy)
         return gradients
 
     def push(self, *tangents: Any) -> Any:
-        def sweep() -> Any:
-            body, variables = self._reopened()
-            return pushed(body, self._results, variables, self._arguments, tangents)
-
-        return self._run(sweep, self._on_device or any_on_device(tangents))
+        return self._sweep(_pushed_forward, tangents)
 
 
 def pushed(

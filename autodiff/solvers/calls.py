@@ -11,6 +11,7 @@ from scipy import optimize
 
 from autodiff.solvers.functions import Adapter, Callback, Untraceable, refusal, traced
 from autodiff.solvers.hosting import on_the_host
+from lowering.runtime.reuse.prologue import Outdated
 from tracer.arrays.result_tree import ResultTree
 from tracer.arrays.traced import fresh
 from tracer.frontend import native
@@ -125,7 +126,8 @@ class Call:
         """Call SciPy. `pick` takes arrays that are `like` these from its result."""
         rest = {k: x for k, x in self.given.items() if k not in (*self.functions, "args", "kwargs")}
         tree, values = ResultTree.of(rest | changes)
-        solver, names, messages = self.solver, list(self.functions), list[str]()
+        solver, names = self.solver, list(self.functions)
+        messages, shown = list[str](), list[str]()  # of the last run, and what the trace has seen
 
         def solve(*inputs: Any) -> Sequence[Any]:
             options = tree.unpack(
@@ -133,9 +135,12 @@ class Call:
             )
             result = solver(**dict(zip(names, inputs, strict=False)), **options)
             messages[:] = _messages_in(result)
+            if shown and messages != shown:
+                raise Outdated
             return pick(result)
 
         found = on_the_host(solve, list(self.functions.values()), list(map(fresh, values)), like)
+        shown += messages
         self.message = messages[0] if messages else self.message
         return found
 

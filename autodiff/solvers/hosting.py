@@ -66,10 +66,12 @@ def on_the_host(
         return [np.array(y, t.dtype).reshape(t.shape) for y, t in zip(results, types, strict=True)]
 
     if can_call_now(trace, operands):
-        contents = [trace.compute(x, "a solver", may_warn=False) for x in operands]
+        trace.run_all_checks()
+        for x in operands:
+            trace.note_needed(x, "a solver", may_warn=False)
         with suspended():
-            results = call(*contents, may_compile=True)
-        return [array_of(trace.inputs.add(y)) for y in results]
+            results = trace.values.derive(functools.partial(call, may_compile=True), operands)
+        return list(map(array_of, results))
     handle = trace.inputs.add(ops.handle_for(call))
     return list(map(array_of, ops.host_function.emit(handle, *map(_held, operands), types=types)))
 

@@ -15,7 +15,11 @@ class PendingCheck:
         self._status, self._failures = status, failures
 
     def is_known_good(self) -> bool:
-        return self._status.is_ready() and not xla.fetch(self._status)[0]
+        return self.is_ready() and self.has_passed()
+
+    def has_passed(self) -> bool:
+        """It waits for the run."""
+        return not xla.fetch(self._status)[0]
 
     def is_ready(self) -> bool:
         return bool(self._status.is_ready())

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
 from lowering.runtime import cache
 from lowering.runtime.donation import positions_in
+from lowering.runtime.draws import DrawRecorder
 from lowering.runtime.planning import FirstCall, Plan
 from lowering.runtime.recompiling import RecompileWatch
 from lowering.runtime.signature import Arguments
@@ -20,9 +20,6 @@ from tracer.frontend.interception import run_traced
 from tracer.recording.trace import active_scope
 
 SIGNATURES_PER_FUNCTION = 128
-
-_SWAPPING_GENERATORS = threading.RLock()
-"""One trace at a time puts its twins in their places."""
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,6 +33,7 @@ class Compiled(Transformed):
         self._donate, self._has_state = donate, has_state
         self._plans: cache.Table[Plan] = cache.Table(SIGNATURES_PER_FUNCTION)
         self._recompiles = RecompileWatch(function)
+        self._has_warned = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active_scope():
@@ -44,6 +42,8 @@ class Compiled(Transformed):
         plan = self._plans.get(arguments.signature)
         if plan is None or (plan.guard and not plan.guard.holds()):
             return self._first_call(arguments)
+        if plan.watch and not self._has_warned:
+            self._has_warned = plan.watch.warn_of_change(self.__wrapped__, arguments)
         if type(plan.runner) is Specialisation:  # the others look their executables up
             cache.count_hit()
         return plan.runner.call(arguments)
@@ -51,7 +51,7 @@ class Compiled(Transformed):
     def _first_call(self, arguments: Arguments) -> Any:
         inner = functools.partial(Compiled, donate=self._donate)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(_SWAPPING_GENERATORS)
+            stack.enter_context(DrawRecorder.SWAPPING)
             first = FirstCall(
                 self.__wrapped__, arguments, self._donate, inner, has_state=self._has_state
             )

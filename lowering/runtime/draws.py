@@ -115,6 +115,9 @@ def generators_in(found: Iterable[tuple[Place | None, Any]]) -> dict[int, Any]:
 
 
 class DrawRecorder:
+    SWAPPING = threading.RLock()
+    """One trace at a time puts its twins in their places."""
+
     def __init__(self, found: Sequence[tuple[Place | None, Any]]) -> None:
         self.draws: list[Draw] = []
         self.inputs: dict[Value, NDArray] = {}
@@ -124,7 +127,8 @@ class DrawRecorder:
         self._thread = threading.get_ident()
         self._seeded: set[int] = set()
         self._swaps: list[tuple[Place, Any]] = []
-        self._originals: dict[int, Any] = {}
+        self.originals: dict[int, Any] = {}
+        """By the identity of each twin."""
         twins: dict[int, Any] = {}
         for place, x in found:
             owner, name = _as_method(x)
@@ -132,12 +136,15 @@ class DrawRecorder:
                 if id(x) not in twins:
                     twins[id(x)] = _RecordedMethod(self, owner, name) if name else self._twin(owner)
                 self._swaps.append((place, twins[id(x)]))
-                self._originals[id(twins[id(x)])] = x
+                self.originals[id(twins[id(x)])] = x
         self._initial = self._expected = self._states()
 
     @property
     def has_twins(self) -> bool:
         return bool(self._swaps)
+
+    def has_swapped(self, x: object) -> bool:
+        return any(x is original for original in self.originals.values())
 
     def _states(self) -> list[Any]:
         return [kind.state(x) for x in self.generators.values() if (kind := _kind_of(x))]
@@ -159,8 +166,8 @@ class DrawRecorder:
             yield
         finally:
             for holder, x in [*self._swaps, *search()] if self._swaps else ():
-                if holder is not None and id(x) in self._originals and holder.get() is x:
-                    holder.set(self._originals[id(x)])
+                if holder is not None and id(x) in self.originals and holder.get() is x:
+                    holder.set(self.originals[id(x)])
             self._note_other_draws()
             self._thread = 0
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from lowering.runtime.calls import record_call
+from lowering.runtime.capture_watch import CaptureWatch, observer_for
 from lowering.runtime.captured_state import WithState
 from lowering.runtime.captures import Captures, Guard
 from lowering.runtime.draws import DrawRecorder, generators_in
@@ -24,7 +25,7 @@ from tracer.base.source import treatment_of
 from tracer.base.transformed import Transformed
 from tracer.frontend.interception import run_traced
 from tracer.ops.checks import require_every_branch
-from tracer.recording.log import Log
+from tracer.recording.log import QuietLog
 from tracer.recording.options import with_config
 from tracer.recording.trace import current_scope
 
@@ -47,13 +48,7 @@ class Plan(NamedTuple):
     runner: Runner
     guard: Guard | None = None
     """The plan is void once this fails, as when a generator has been replaced."""
-
-
-class _QuietLog(Log):
-    """A value that Python needs may be a draw, for which the plan has a better warning."""
-
-    def note_needed_value(self, purpose: str, may_warn: bool, advice: str) -> None:
-        pass
+    watch: CaptureWatch | None = None
 
 
 class FirstCall:
@@ -73,6 +68,7 @@ class FirstCall:
         self._compile, self._has_state = compile, has_state
         self._captures = Captures(function, arguments)
         self._recorder = DrawRecorder(self._captures.found)
+        self._observer = observer_for(function, arguments, self._recorder.originals)
         self.plan: Plan | None = None
         self.finish: Callable[[], Any]
         """Runs the program, and returns the call's result."""
@@ -84,8 +80,8 @@ class FirstCall:
     def trace(self) -> None:
         function, arguments = self._function, self._arguments
         try:
-            with self._recorder.recording(self._captures.search):
-                log = _QuietLog() if self._recorder.has_twins else None
+            with self._recorder.recording(self._captures.search), self._observer:
+                log = QuietLog() if self._recorder.has_twins else None
                 recording = record_call(function, arguments, computes_kept=True, log=log)
             if self._has_state or self._recorder.draws:  # then there is another way
                 require_every_branch(recording.region)
@@ -133,7 +129,8 @@ class FirstCall:
                 function, self._arguments, recording, self._donate, captures, recorder
             )
             used = [draw.generator for draw in recorder.draws]
-            self.plan = Plan(own, captures.guard(used) if used else None)
+            watch = CaptureWatch.of(self._observer, function, self._arguments)
+            self.plan = Plan(own, captures.guard(used) if used else None, watch)
             self.finish = functools.partial(
                 own.call_with,
                 self._arguments,

@@ -26,6 +26,7 @@ from tracer.ir import Constant, Region, Value, checked
 from tracer.recording.log import Log
 from tracer.recording.output import Messages, Output, show_all
 from tracer.recording.trace import Trace
+from tracer.recording.values import Event
 
 
 class Recording(NamedTuple):
@@ -44,6 +45,7 @@ class Recording(NamedTuple):
     """Those that the captured arrays depend on."""
     is_finished: bool
     """Whether the results are constants and nothing is left to run."""
+    history: list[Event]
 
 
 def with_arguments_for(recording: Recording, parameters: Collection[Value]) -> Recording:
@@ -88,7 +90,7 @@ def record(
         checks = [check for storage in storages for check in storage.checks]
         values = [*(buffer.read() for buffer in written), *values]
         region, captured = checked("tracing", trace.finish(values)), dict(trace.inputs.arrays)
-        needed = set(filter(trace.values.has_computed, captured))
+        needed, history = set(filter(trace.values.has_computed, captured)), trace.values.history
         if is_eager:
             for storage in storages:
                 storage.checked()
@@ -96,7 +98,9 @@ def record(
             region, captured = Region((), (), constants), {}
     is_finished = is_eager or not (values or region.has_effects)
     targets = [buffer.target for buffer in written]
-    return Recording(region, captured, targets, results, needed, output, kept, checks, is_finished)
+    return Recording(
+        region, captured, targets, results, needed, output, kept, checks, is_finished, history
+    )
 
 
 def run_region(region: Region, arrays: Sequence[NDArray]) -> list[NDArray]:
@@ -179,6 +183,11 @@ class Program:
     def executable(self) -> Executable:
         assert isinstance(self.back_end, Executable), "a program that is kept is always compiled"
         return self.back_end
+
+    def fixed_inputs(self, first: int) -> list[Any]:
+        """Of one that is not kept: its inputs from number `first` on, ready for many runs."""
+        inputs, back_end = self._captured[first:], self.back_end
+        return back_end.loaded.placed(inputs, first) if type(back_end) is Executable else inputs
 
     def run(self, arguments: Sequence[Any] = (), checks: Sequence[PendingCheck] = ()) -> Run:
         inputs = [*arguments, *self._captured] if self._captured else arguments

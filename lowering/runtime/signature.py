@@ -20,9 +20,12 @@ from tracer.arrays.conversion import host_copy, python_kind_of
 from tracer.arrays.layout import C_ORDER, Order
 from tracer.arrays.traced import Traced
 from tracer.base import dtypes, trees
+from tracer.base.dtypes import NDArray
 from tracer.base.errors import TracingTypeError
 from tracer.base.settings import config
 from tracer.ir import Tensor
+
+_STATELESS = frozenset({bool, int, str, type(None)})
 
 
 class Dynamic(NamedTuple):
@@ -53,6 +56,10 @@ class Arguments:
         self.leaves: list[Any] = []
         self.inputs: list[Any] = []
         self.checks: list[PendingCheck] = []
+        self.labels: list[Any] = []
+        """Of the containers other than tuples and lists, each after its class."""
+        self.objects: list[Any] = []
+        """The static leaves that may have state."""
         self._kinds: list[tuple[Any, ...]] = []
         self._containers: list[Hashable] = []
         try:
@@ -93,13 +100,18 @@ class Arguments:
                 self._kinds.append(self._kind_of(x))
             else:  # a container, with the count of leaves at its start and at its end
                 self._containers += parts[0], parts[1], len(self.leaves)
+                if type(x) is not tuple and type(x) is not list:
+                    self.labels += type(x), parts[1]
                 self._walk(parts[2])
                 self._containers.append(len(self.leaves))
 
     def _kind_of(self, leaf: Any) -> tuple[Any, ...]:
         python_kind = python_kind_of(leaf)
         if python_kind is None:
-            return _static(leaf)
+            if type(leaf) in _STATELESS:
+                return type(leaf), leaf
+            self.objects.append(leaf)
+            return self._static(leaf)
         if is_on_device(leaf):
             self.on_device = True
             self.inputs.append(leaf)
@@ -111,15 +123,24 @@ class Arguments:
                 leaf.sharding,
             )
         array, self._has_host_arrays = np.asarray(leaf), True
-        order = layout.order_of(array) if array.flags.forc or layout.is_dense(array) else None
         self.inputs.append(np.asarray(array, dtypes.native(array.dtype)))
         return (
             Tensor(array.shape, self.inputs[-1].dtype),
             python_kind,
-            order,
+            self._order_of(array),
             array.flags.writeable,
             None,
         )
+
+    def _order_of(self, array: NDArray) -> Order:
+        return layout.order_of(array) if array.flags.forc or layout.is_dense(array) else None
+
+    def _static(self, leaf: Any) -> tuple[Any, Any]:
+        return _by_value(leaf)
+
+    def roots(self, function: object) -> tuple[Any, Any]:
+        """All from which a call of `function` can reach older state."""
+        return function, (*self.objects, *self.labels)
 
     def weakly_held(self) -> list[object]:
         owners = (x.__self__ if type(x) is MethodType else x for x in self.leaves)
@@ -132,7 +153,7 @@ def _is_held_weakly(leaf: object) -> bool:
     return cls.__eq__ is object.__eq__ and bool(cls.__weakrefoffset__)
 
 
-def _static(leaf: Any) -> tuple[Any, Any]:
+def _by_value(leaf: Any) -> tuple[Any, Any]:
     if type(leaf) is MethodType and _is_held_weakly(leaf.__self__):
         return leaf.__func__, weakref.ref(leaf.__self__)
     is_labelled = type(leaf).__module__.partition(".")[0] in ("pandas", "xarray")

@@ -18,7 +18,6 @@ from lowering.runtime.storage import Storage
 from tracer.arrays.result_tree import ResultTree
 from tracer.base.errors import TracingError, warn_of_slow_path
 from tracer.base.source import definition_line
-from tracer.ir import Value
 from tracer.recording.log import Log
 
 Function = Callable[..., Any]
@@ -40,12 +39,7 @@ class Specialisation:
         self._written, self._results = recording.written, recording.results
         self._captured_memory = captures.memories() if self._written else {}
         self._donation = Donation(arguments, donate, self._written) if donate else None
-        shown, pending = recording.output.shown, recording.output.pending
-        self._messages = [
-            # Only the number of values matters from now on, and they would keep the trace alive.
-            batch._replace(values=[Value(x.type, None, None) for x in batch.values])
-            for batch in (*shown, *pending)
-        ]
+        self._messages = recording.output.for_later_calls()
         self._has_effects = bool(self._written or self._donation or self._draws or self._messages)
         self._program = Program(
             with_arguments_for(recording, recorder.inputs),

@@ -32,6 +32,9 @@ class Branch(NamedTuple):
 Structure = Branch | None  # None marks a leaf
 _Opened = tuple[Callable[[Any, list[Any]], Any], Any, Iterable[Any]]
 
+Definition = tree_util.PyTreeDef
+"""The label of a class that `is_registered` with JAX."""
+is_registered = tree_util.is_tree_node
 
 PLAIN_LEAVES: set[type] = {np.ndarray, bool, int, float, str, type(None)}
 """The commonest leaves, which skip the slower tests."""
@@ -86,7 +89,7 @@ def opened(tree: Any) -> _Opened | None:
         return _default_dict, (tree.default_factory, tuple(tree)), tree.values()
     if issubclass(cls, tuple) and hasattr(cls, "_make"):
         return _named_tuple, cls, tree
-    if tree is not None and tree_util.is_tree_node(cls):
+    if tree is not None and is_registered(cls):
         children, definition = tree_util.tree_flatten(tree, lambda node: node is not tree)
         return _registered, definition, children
     if hasattr(cls, "__dataclass_fields__"):

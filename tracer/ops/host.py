@@ -40,6 +40,10 @@ def handles_among(arrays: Iterable[Any]) -> list[NDArray]:
     return [x for x in arrays if type(x) is np.ndarray and isinstance(x.base, _Handle)]
 
 
+def functions_among(arrays: Iterable[Any]) -> list[HostFunction]:
+    return [_HANDLES[int(handle)].function for handle in handles_among(arrays)]
+
+
 def _call(handle: NDArray, *arrays: NDArray, types: Sequence[Tensor]) -> Any:
     results = _HANDLES[int(handle)].function(*arrays)
     return results[0] if len(types) == 1 else results

@@ -90,3 +90,10 @@ class Log:
         unrolled.sort(key=lambda loop: loop.why_unrolled == IS_SHORT)
         loop = unrolled[0] if unrolled else LoopRun(node.source, why_plain())
         return f"This loop is unrolled: {loop.why_unrolled}", loop.source
+
+
+class QuietLog(Log):
+    """For a trace whose draws are stand-ins: a value that Python needs may be only one of those."""
+
+    def note_needed_value(self, purpose: str, may_warn: bool, advice: str) -> None:
+        pass

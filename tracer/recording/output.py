@@ -28,6 +28,8 @@ class Output:
         self.shown: list[Messages] = []
         """Those that came out while tracing. A compiled function repeats them in each call."""
         self.pending: list[Messages] = []
+        self.is_complete = True
+        """False once a message has come out that is not recorded here."""
 
     def add(self, messages: Messages) -> None:
         if messages.values or self.pending:
@@ -43,6 +45,13 @@ class Output:
     def replace_values(self, copies: dict[Value, Value]) -> None:
         self.pending = [
             Messages([copies.get(x, x) for x in values], show) for values, show in self.pending
+        ]
+
+    def for_later_calls(self) -> list[Messages]:
+        """Only the number of values matters then, and the real ones would keep the trace alive."""
+        return [
+            batch._replace(values=[Value(x.type, None, None) for x in batch.values])
+            for batch in (*self.shown, *self.pending)
         ]
 
     def flush(self, find: Callable[[Value], NDArray | None]) -> None:

@@ -294,7 +294,7 @@ class Trace(Scope):
         )
 
     def can_compute(self, value: Value) -> bool:
-        return self.values.find(value) is not None
+        return self.values.can_find(value)
 
     def compute(self, value: Value, purpose: str, *, may_warn: bool = True) -> NDArray:
         """Work out `value` in NumPy now, because the user's Python needs it for `purpose`."""
@@ -305,11 +305,14 @@ class Trace(Scope):
         if array is None:
             way_out = f"{_NO_VALUE_YET} {self._advice()}"
             raise TracingError.at_line(f"{purpose} needs a traced value now.", way_out)
-        # Python must not go on with a value that came from a clamped index.
-        for scope in reversed(list(current_scope().outwards())):
-            scope.run_new_checks()
+        self.run_all_checks()
         self.note_needed(value, purpose, may_warn=may_warn)
         return array
+
+    def run_all_checks(self) -> None:
+        """Python must not go on with a value that came from a clamped index."""
+        for scope in reversed(list(current_scope().outwards())):
+            scope.run_new_checks()
 
     def find_now(self, value: Value, purpose: str, *, may_warn: bool = True) -> NDArray | None:
         """Compute what a construct leaves, if that can be done now."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,32 @@ _PROBE = 400
 """How many ops to spend on finding out whether a loop stops early."""
 
 
+class Equal(NamedTuple):
+    """`value` was found by way of `other`."""
+
+    value: Value
+    other: Value
+
+
+class Needed(NamedTuple):
+    """Python went on with these contents of `value`."""
+
+    value: Value
+    array: NDArray
+
+
+class Derived(NamedTuple):
+    """Parameters of the trace that were given `function` of the contents of `operands`."""
+
+    function: Callable[..., Sequence[NDArray]]
+    operands: Sequence[Value]
+    results: Sequence[Value]
+
+
+Event = Node | Equal | Needed | Derived
+"""A node stands for its evaluation."""
+
+
 class KnownValues:
     def __init__(
         self,
@@ -32,12 +59,30 @@ class KnownValues:
         self._run_compiled = run_compiled
         self.requests = 0
         """How often a value has been asked for."""
+        self.history: list[Event] = []
+        """All that was worked out, in order. It shows what the trace assumes of its arguments."""
         self._arrays: dict[Value, NDArray] = {}
         self._slices: dict[Value, Value] = {}
         self._is_host_only: dict[Value, bool] = {}
 
     def find(self, goal: Value) -> NDArray | None:
         """None if it depends on a parameter that has no value, such as a loop's counter."""
+        if (array := self._find(goal)) is not None:
+            self.history.append(Needed(goal, array))
+        return array
+
+    def can_find(self, goal: Value) -> bool:
+        return self._find(goal) is not None
+
+    def derive(
+        self, function: Callable[..., Sequence[NDArray]], operands: Sequence[Value]
+    ) -> list[Value]:
+        """New parameters for what `function`, which has no effects, gives for `operands`."""
+        results = list(map(self._inputs.add, function(*map(self._find, operands))))
+        self.history.append(Derived(function, operands, results))
+        return results
+
+    def _find(self, goal: Value) -> NDArray | None:
         self.requests += 1
         arrays, pending = self._arrays, [goal]
         while pending:
@@ -53,6 +98,7 @@ class KnownValues:
             elif (equal := self._equal_value(value)) is not value:
                 if equal in arrays:
                     arrays[value] = arrays[equal]
+                    self.history.append(Equal(value, equal))
                 else:
                     pending.append(equal)
             elif value.producer is None:
@@ -83,7 +129,7 @@ class KnownValues:
 
     def run(self, node: Node) -> bool:
         """Evaluate `node`, if its inputs can be found."""
-        if can_run := all(self.find(x) is not None for x in node.inputs):
+        if can_run := all(map(self.can_find, node.inputs)):
             self._evaluate(node)
         return can_run
 
@@ -93,24 +139,8 @@ class KnownValues:
             self.run(node)
 
     def _evaluate(self, node: Node) -> None:
-        if not node.regions or ops.work_in([node]) <= MOST_WORK_IN_NUMPY:
-            return evaluate_node(node, self._arrays)
-        region = Region((), [node], node.results)
-        inputs = [self._arrays[x] for x in region.captures]
-        results = self._if_it_stops_soon(node) or self._run_compiled(closed(region), inputs)
-        return self._arrays.update(zip(node.results, results, strict=True))
-
-    def _if_it_stops_soon(self, node: Node) -> list[NDArray] | None:
-        if node.op is not ops.loop or not ops.may_stop_early(node.regions[0]):
-            return None
-        most = _PROBE // (1 + ops.work_in(node.regions[0].nodes))
-        count, known = node.operands[0], {x: self._arrays[x] for x in node.inputs}
-        if known[count] < most or count in node.inputs[1:]:
-            return None
-        region = closed(Region([count], [node], node.results))
-        others = (x for x in dict.fromkeys(node.inputs[1:]) if type(x) is not Constant)
-        results = evaluate(region, [most, *map(known.get, others)])
-        return results if results[0] < most else None
+        work_out(node, self._arrays, self._run_compiled)
+        self.history.append(node)
 
     def _slice(self, value: Value) -> Value:
         """`value`, from a loop or a branch that computes nothing else."""
@@ -131,3 +161,27 @@ class KnownValues:
 
     def clear(self) -> None:
         self._arrays.clear()
+        self.history = []
+
+
+def work_out(node: Node, known: dict[Value, NDArray], run_compiled: Runner) -> None:
+    """Add the results of `node` to `known`, which has its inputs. Only a long loop is compiled."""
+    if not node.regions or ops.work_in([node]) <= MOST_WORK_IN_NUMPY:
+        return evaluate_node(node, known)
+    region = Region((), [node], node.results)
+    inputs = [known[x] for x in region.captures]
+    results = _if_it_stops_soon(node, known) or run_compiled(closed(region), inputs)
+    return known.update(zip(node.results, results, strict=True))
+
+
+def _if_it_stops_soon(node: Node, known: dict[Value, NDArray]) -> list[NDArray] | None:
+    if node.op is not ops.loop or not ops.may_stop_early(node.regions[0]):
+        return None
+    most, count = _PROBE // (1 + ops.work_in(node.regions[0].nodes)), node.operands[0]
+    trips = count.array if type(count) is Constant else known[count]
+    if trips < most or count in node.inputs[1:]:
+        return None
+    region = closed(Region([count], [node], node.results))
+    others = (x for x in dict.fromkeys(node.inputs[1:]) if type(x) is not Constant)
+    results = evaluate(region, [most, *map(known.get, others)])
+    return results if results[0] < most else None

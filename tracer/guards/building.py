@@ -1,0 +1,65 @@
+"""Make a guard of what an observer has found, once the run is over."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from tracer.base.places import UNBOUND
+from tracer.guards import matchers, trust
+from tracer.guards.footprint import Footprint
+from tracer.guards.guard import Guard
+from tracer.guards.kinds import Kind
+from tracer.guards.observer import Observer
+from tracer.guards.paths import Root
+
+_COMPARED_BY_CONTENTS = Kind.FUNCTION, Kind.TUPLE, Kind.DICT, Kind.ARRAY, Kind.PICKLED, Kind.OBJECT
+
+
+def impure_attribute(observer: Observer) -> str | None:
+    footprint = observer.footprint
+    for package in footprint.packages & trust.IMPURE_ATTRIBUTES.keys():
+        for name in trust.IMPURE_ATTRIBUTES[package]:
+            if (Root.ATTRIBUTE, name) in footprint.uses or (
+                package != "builtins" and name in observer.strings  # `pd.Timestamp("now")`
+            ):
+                return name
+    return None
+
+
+def _guard_library_classes(footprint: Footprint) -> None:
+    """Against a method that is replaced later. Until now, ours stood in for some of them."""
+    names = {"__call__", *(name for root, name in footprint.uses if root is Root.ATTRIBUTE)}
+    for found in footprint.objects.values():
+        if found.kind is Kind.LIBRARYS and isinstance(cls := found.value, type):
+            for base in filter(trust.is_written_in_python, cls.__mro__):
+                for name in names & vars(base).keys():
+                    get = functools.partial(_member, vars(base), name)
+                    same = matchers.same_library_object(get(None))
+                    footprint.check(None, get, same, f"{cls.__name__}.{name}")
+
+
+def _member(table: Any, name: str, _: object) -> Any:
+    return table.get(name, UNBOUND)
+
+
+def _instances(footprint: Footprint) -> Iterator[tuple[int, int]]:
+    for x in footprint.objects.values():
+        is_instance = x.kind is Kind.OBJECT and trust.is_written_in_python(type(x.value))
+        if x.kind in (Kind.ARRAY, Kind.PICKLED) or (is_instance and not callable(x.value)):
+            yield x.number, id(x.value)
+
+
+def guard_of(observer: Observer, *, keeps_objects: bool) -> Guard:
+    """If what is reused `keeps_objects` of the user's, then equal ones will not do."""
+    footprint = observer.footprint
+    _guard_library_classes(footprint)
+    distinct = [x.number for x in footprint.objects.values() if x.kind in _COMPARED_BY_CONTENTS]
+    identities = dict(_instances(footprint)) if keeps_objects or footprint.takes_identities else {}
+    return Guard(footprint.reads, observer.contents, distinct, footprint.aliases, identities)
+
+
+def mortals(footprint: Footprint) -> list[Any]:
+    """The objects without which the guard can never pass again."""
+    return [x.value for x in footprint.objects.values() if x.kind in (Kind.CLASS, Kind.CONSTANT)]

@@ -1,0 +1,274 @@
+"""Watch a run line by line, and find its footprint, or why it would have to run again."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import math
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType, FrameType
+from typing import Any, Self
+
+import numpy as np
+
+from tracer.arrays.traced import Traced
+from tracer.base import trees
+from tracer.base.source import (
+    BUSIEST_PACKAGES,
+    is_installed,
+    is_ours,
+    treatment_of,
+    user_line,
+)
+from tracer.control import messages
+from tracer.frontend.wrappers import original
+from tracer.guards import matchers, trust
+from tracer.guards.footprint import Footprint
+from tracer.guards.matchers import Matcher
+from tracer.guards.paths import Line, Root, lines_of
+from tracer.recording import output
+from tracer.recording.trace import active_scope
+
+Hook = Callable[[FrameType, str, Any], Any]
+
+TOO_COSTLY = "checking all that it reads would take longer than tracing it"
+_TOO_LONG = "its first run was too long to observe"
+_SECONDS_PER_READ, _SECONDS_PER_ITEM = 1.2e-7, 2e-8
+_PROCESS_STATE: dict[str, Callable[[], Any]] = {
+    "np.geterr()": np.geterr,
+    "warnings.filters": lambda: warnings.filters[:],
+    "the registered subclasses of abstract classes": abc.get_cache_token,
+}
+
+
+class _Obstacle(Exception):
+    """The run has to be repeated in each call."""
+
+
+class Observer:
+    """A context manager. It never raises, and changes nothing that the run could see."""
+
+    def __init__(
+        self,
+        roots: tuple[Any, Any],
+        *,
+        allowance: float = math.inf,
+        most_events: float = math.inf,
+        twins: Mapping[int, Any] = {},
+        is_complete: bool = True,
+    ) -> None:
+        """It gives up once a guard would take `allowance` seconds, or after so many events.
+
+        `twins` has the originals of stand-in generators. Unless it `is_complete`, it only
+        gathers the reads that it can.
+        """
+        self._roots, self._twins, self._is_complete = roots, twins, is_complete
+        self._allowance, self._events_left = allowance, most_events
+        self.obstacle: str | None = None
+        self.contents: list[tuple[int, Matcher]] = []
+        self.held_bytes = 0
+        self.own_seconds = 0.0
+        """The time spent on reading state."""
+        self.strings: set[str] = set()
+        """The literals on the lines that have run."""
+        self._content_seconds = 0.0
+        self._hooks: dict[tuple[int, int], tuple[CodeType, Any, Hook | None]] = {}
+        self._dependences: set[str] = set()
+        self._is_on = False
+        self.footprint = Footprint(roots, self._unpatched)
+
+    @property
+    def seconds(self) -> float:
+        """Roughly what its guard would take."""
+        reads, items = len(self.footprint.reads), self.footprint.item_count
+        return reads * _SECONDS_PER_READ + items * _SECONDS_PER_ITEM + self._content_seconds
+
+    def __enter__(self) -> Self:
+        if sys.gettrace() is not None:
+            self.obstacle = "a debugger or a coverage tool is watching it"
+            return self
+        self._is_on = True
+        for name, get in _PROCESS_STATE.items():
+            self.depend_on(get, name)
+        self._safely(self._catch_up)
+        if self._is_on:
+            sys.settrace(self._on_call)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_on and sys.gettrace() != self._on_call:
+            self._is_on, self.obstacle = False, "it starts a debugger or a tracer"
+        self._stop()
+        self._hooks.clear()
+
+    def depend_on(self, get: Callable[[], Any], name: str) -> None:
+        """Guard some state of the process, by equality."""
+        if name not in self._dependences:
+            self._dependences.add(name)
+            self.footprint.check(None, lambda _: get(), matchers.equal_to(get()), name)
+
+    def _stop(self) -> None:
+        self._is_on = False
+        if sys.gettrace() == self._on_call:
+            sys.settrace(None)
+
+    def _unpatched(self, x: Any) -> Any:
+        if issubclass(type(x), Traced) and (scope := active_scope()):
+            return next((array for _, array, y in scope.trace.taken_over or () if y is x), x)
+        return self._twins.get(id(x), original(x))
+
+    def _safely(self, work: Callable[..., object], *args: Any) -> None:
+        start = time.perf_counter()
+        try:
+            work(*args)
+        except Exception as error:  # whatever we cannot read, we cannot guard
+            why = str(error) if type(error) is _Obstacle else f"a read of it raises {error!r}"
+            if self._is_complete or why is TOO_COSTLY:
+                self._give_up(why)
+        self.own_seconds += time.perf_counter() - start
+
+    def _give_up(self, why: str) -> None:
+        self.obstacle = why
+        self._stop()
+
+    def _refuse(self, why: str) -> None:
+        if self._is_complete and self._is_on:
+            self._give_up(f"{why}, at {user_line()}")
+
+    def _catch_up(self) -> None:
+        footprint = self.footprint
+        while footprint.step() or (footprint.contents and self._is_complete):
+            if footprint.contents and self._is_complete:
+                found, plan = footprint.contents.popleft()
+                seconds, snapshot = plan(found.value)
+                self._content_seconds += seconds
+                if self.seconds <= self._allowance:
+                    matches, size = snapshot()
+                    self.contents.append((found.number, matches))
+                    self.held_bytes += size
+            if self.seconds > self._allowance:
+                raise _Obstacle(TOO_COSTLY)
+            if footprint.unknown and self._is_complete:
+                return self._refuse(f"it uses `{footprint.unknown.name}`, which we cannot see into")
+        return None
+
+    def _on_call(self, frame: FrameType, event: str, _: Any) -> Hook | None:
+        code, namespace = frame.f_code, frame.f_globals
+        self._events_left -= 1
+        if namespace.get("__package__") in BUSIEST_PACKAGES and code is not _OPENS_A_TREE:
+            return None
+        if not self._is_on:  # another hook has put this one back
+            return None
+        if self._events_left < 0:
+            self._give_up(_TOO_LONG)
+            return None
+        if (key := (id(code), id(namespace))) not in self._hooks:
+            self._safely(self._meet, frame)
+        return self._hooks[key][2] if key in self._hooks else None
+
+    def _meet(self, frame: FrameType) -> None:
+        """Decide how to watch some code, unless that may change."""
+        code, namespace, footprint = frame.f_code, frame.f_globals, self.footprint
+        hook: Hook | None = None
+        if why := trust.impurity_of(str(namespace.get("__name__")), code):
+            return None if _is_replayable(frame) else self._refuse(why)
+        if code is _OPENS_A_TREE or any(code is x for x in trust.READ_ALL_FIELDS):
+            x = frame.f_locals[code.co_varnames[0]]
+            if hasattr(type(x), "__dataclass_fields__"):
+                footprint.open(type(x))
+            return self._catch_up()
+        if code is trust.ASKS_A_LOGGER:
+            logger, level = (frame.f_locals[name] for name in code.co_varnames[:2])
+            name = f"whether the logger {logger.name!r} shows level {level}"
+            return self.depend_on(functools.partial(logger.isEnabledFor, level), name)
+        if trust.is_library(namespace):
+            is_watched = trust.package_of(namespace["__name__"]) in trust.NUMERICAL - trust.OURS
+            if is_watched and not trust.IMPURE_GLOBALS.isdisjoint(code.co_names):
+                hook = self._line_hook(frame, self._in_library)
+        elif self._enter(frame):
+            hook = self._line_hook(frame, self._in_observed_code)
+        else:
+            is_users = treatment_of(namespace).is_blamed and not is_installed(namespace)
+            if is_users and not _is_replayable(frame):
+                self._refuse(f"`{code.co_qualname}` runs, and we cannot tell what led to it")
+            return None
+        self._hooks[id(code), id(namespace)] = code, namespace, hook
+        return None
+
+    def _enter(self, frame: FrameType) -> bool:
+        code, namespace, footprint = frame.f_code, frame.f_globals, self.footprint
+        is_reached = footprint.enter(code, namespace)
+        if not is_reached and footprint.has_attribute(code.co_name):  # a library has looked it up
+            footprint.use(Root.ATTRIBUTE, code.co_name)
+            self._catch_up()
+            is_reached = footprint.enter(code, namespace)
+        if not is_reached and _is_tree_rule(frame):
+            footprint.adopt(namespace)
+            is_reached = True
+        self._catch_up()
+        return is_reached
+
+    def _line_hook(self, frame: FrameType, visit: Callable[[Line, FrameType], bool]) -> Hook:
+        """`visit` says whether it is done with a line."""
+        lines = dict(lines_of(frame.f_code))
+
+        def visit_once(number: int | None, frame: FrameType) -> None:
+            if number in lines and visit(lines[number], frame):
+                del lines[number]
+
+        def on_line(frame: FrameType, event: str, _: Any) -> Hook | None:
+            self._events_left -= 1
+            if frame.f_lineno in lines and self._is_on and event == "line":
+                self._safely(visit_once, frame.f_lineno, frame)
+            elif self._events_left < 0 and self._is_on:
+                self._give_up(_TOO_LONG)
+            return on_line
+
+        visit_once(None, frame)
+        return on_line
+
+    def _in_observed_code(self, line: Line, frame: FrameType) -> bool:
+        for path in line.paths:
+            self.footprint.add_path(path, frame.f_globals)
+        self.strings |= line.strings
+        self._catch_up()
+        prints = any(path.is_plain_call and path.name == "print" for path in line.paths)
+        if prints and not messages.are_recorded():
+            self._refuse("it prints from code that we have not rewritten")
+        return not prints
+
+    def _in_library(self, line: Line, frame: FrameType) -> bool:
+        for root, name, *_ in line.paths:
+            if root is Root.GLOBAL and name in trust.IMPURE_GLOBALS:
+                self._refuse(f"`{frame.f_globals['__name__']}` calls `{name}` for it")
+        return True
+
+
+_OPENS_A_TREE = trees.opened.__code__
+
+
+def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _is_replayable(frame: FrameType) -> bool:
+    """Whether it runs to show a message that has been recorded."""
+    return any(x.f_globals is vars(output) for x in _callers(frame))
+
+
+def _is_tree_rule(frame: FrameType) -> bool:
+    """JAX requires that the functions which open and build a registered class be pure."""
+    if not treatment_of(frame.f_globals).is_blamed:
+        return False
+    return next(x for x in _callers(frame) if is_ours(x.f_globals)).f_globals is vars(trees)
+
+
+def note_dependence(get: Callable[[], Any], name: str) -> None:
+    """Tell the observer, if there is one, that the trace depends on some state of the process."""
+    if isinstance(observer := getattr(sys.gettrace(), "__self__", None), Observer):
+        observer.depend_on(get, name)
