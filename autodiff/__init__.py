@@ -40,9 +40,8 @@ from tracer.base.errors import (
     TracingError,
 )
 from tracer.base.precision import DotGeneralAlgorithm, DotGeneralAlgorithmPreset, PrecisionConfig
-from tracer.base.settings import config
 from tracer.ops import Binomial, Periodic
-from tracer.recording.options import with_config
+from tracer.recording.options import config, with_config
 
 __all__ = [
     "Active",

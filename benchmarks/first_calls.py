@@ -1,10 +1,14 @@
 """Time the first call of derivatives of code that repeats small operations many times.
 
 python benchmarks/first_calls.py [NAME ...]
+python benchmarks/first_calls.py --disk [NAME ...]    in new processes, with the cache on disk
 """
 
-import sys
+import argparse
+import multiprocessing
+import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -83,6 +87,21 @@ def determinant_by_slices(a):
     return total
 
 
+def diffusion(k):
+    u = np.sin(np.arange(len(k)))
+    for _ in range(100):
+        u[1:-1] += 0.1 * np.tanh(k[1:-1]) * (u[2:] - 2 * u[1:-1] + u[:-2])
+    return np.mean(u**2)
+
+
+def network(weights):
+    h = np.cos(np.arange(64 * 32).reshape(64, 32))
+    for w in np.unstack(weights):
+        h = ad.nn.gelu(h @ w)
+        h = (h - h.mean(1, keepdims=True)) / h.std(1, keepdims=True)
+    return -np.mean(ad.nn.log_softmax(h)[:, 0])
+
+
 POSE, MATRIX = normal(size=(len(PARENTS), 3)), normal(size=(6, 6))
 CASES = [
     *((f, ad.jacobian, POSE) for f in (tree_by_parents, tree_by_recursion)),
@@ -90,6 +109,8 @@ CASES = [
         (f, ad.gradient, MATRIX)
         for f in (determinant_by_delete, determinant_by_lists, determinant_by_slices)
     ),
+    (diffusion, ad.gradient, normal(size=200)),
+    (network, ad.gradient, normal(size=(4, 32, 32))),
 ]
 
 
@@ -101,17 +122,42 @@ def first_call(f, transform, x, wrap) -> str:
     step = 1e-6 * normal(size=x.shape)
     difference = (f(x + step) - f(x - step)) / 2
     np.testing.assert_allclose(np.tensordot(derivative, step, x.ndim), difference, atol=1e-11)
-    return f"{wall:.1f} ({cpu:.1f})"
+    return f"{wall:.2f} ({cpu:.2f})"
+
+
+def in_this_process(case) -> list[str]:
+    ad.gradient(np.sum, np.ones(2))  # starts XLA
+    return [first_call(*case, wrap) for wrap in (lambda g: g, ad.compile)]
+
+
+def with_cache(case, folder) -> str:
+    ad.devices()  # starts XLA, and compiles nothing
+    with ad.with_config(cache_dir=folder):
+        return first_call(*case, ad.compile)
+
+
+def in_new_processes(case) -> list[str]:
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool,
+    ):
+        return [pool.submit(with_cache, case, x).result() for x in (None, folder, folder)]
 
 
 def main() -> None:
-    ad.gradient(np.sum, np.ones(2))  # starts XLA
-    print("| Workload | Bare, s (CPU time) | Under `compile`, s (CPU time) |")
-    print("|---" * 3 + "|")
-    for f, transform, x in CASES:
-        if f.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            times = [first_call(f, transform, x, wrap) for wrap in (lambda g: g, ad.compile)]
-            print(f"| {f.__name__} | {' | '.join(times)} |", flush=True)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--disk", action="store_true")
+    parser.add_argument("names", nargs="*")
+    options = parser.parse_args()
+    measure, columns = in_this_process, ["Bare", "Under `compile`"]
+    if options.disk:
+        measure, columns = in_new_processes, ["No cache", "Empty cache", "Second process"]
+    print("| Workload |", *(f"{column}, s (CPU time) |" for column in columns))
+    print("|---" * (1 + len(columns)) + "|")
+    for case in CASES:
+        if (name := case[0].__name__) in options.names or not options.names:
+            print(f"| {name} | {' | '.join(measure(case))} |", flush=True)
 
 
 if __name__ == "__main__":

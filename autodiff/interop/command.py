@@ -28,8 +28,9 @@ from tracer.arrays.conversion import as_value
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
 from tracer.base.errors import Error, ModuleError
-from tracer.base.settings import config
+from tracer.base.settings import CACHE_DIR_VARIABLE
 from tracer.ir import Region, Tensor
+from tracer.recording.options import config
 
 
 def _read(options: argparse.Namespace) -> Region:
@@ -113,7 +114,7 @@ def _info(_: argparse.Namespace) -> None:
     print(f"devices: {', '.join(f'{d.platform}:{d.id} ({d.device_kind})' for d in xla.devices())}")
     for name, value in config()._asdict().items():
         print(f"{name}: {getattr(value, 'name', value)}")
-    for name in environment.VARIABLES:
+    for name in (*environment.VARIABLES, CACHE_DIR_VARIABLE):
         print(f"{name}: {os.environ.get(name, 'not set')}")
 
 

@@ -18,6 +18,7 @@ from jax.interpreters import mlir
 from lowering.xla.callbacks import with_callbacks
 from lowering.xla.forking import require_own_process
 from lowering.xla.modules import load_lapack
+from lowering.xla.persistence import compile_or_load
 from lowering.xla.placement import RawArray, Sharding, explained, platform_of, put
 from lowering.xla.recycling import Recycler, worth_recycling
 from lowering.xla.settings import our_settings
@@ -105,7 +106,7 @@ class Loaded:
                         warnings.filterwarnings("ignore", "Some donated buffers were not usable")
                     jitted = jax.jit(program, keep_unused=True, donate_argnums=donated)
                     lowered = jitted.lower(*inputs)
-                self._compiled = lowered.compile(options)
+                self._compiled = compile_or_load(lowered, text, shardings, options)
             except jax.errors.JaxRuntimeError as error:
                 raise explained(error, "compile") from error
         self.recycler = (

@@ -1,6 +1,7 @@
 """Configuration, scoped to the thread or task."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -37,12 +38,15 @@ class Config(NamedTuple):
     """Compile loops and branches everywhere, and not only under `trace`."""
     reuse_traces: bool = True
     """Outside `compile`, skip the Python of a repeated call where nobody could tell."""
+    cache_dir: str | None = None
+    """A private folder that keeps compiled code for later processes."""
 
 
 class Settings(NamedTuple):
     """What an operation keeps from where it was traced, and its derivatives inherit."""
 
     config: Config = Config()
+    """Its `cache_dir` is always None. That changes no program, so it must be in no key."""
     checkpoints: tuple[int, ...] = ()
     """The calls of `checkpoint` around it, from the outside in."""
 
@@ -51,10 +55,26 @@ DEFAULTS = Settings()
 _SETTINGS = ContextVar("settings", default=DEFAULTS)
 current_settings, set_settings = _SETTINGS.get, _SETTINGS.set
 
+CACHE_DIR_VARIABLE = "AUTODIFF_CACHE_DIR"
+CHOSEN_CACHE_DIRS: ContextVar[tuple[str | None, ...]] = ContextVar("cache_dirs", default=())
+"""By the enclosing uses of `with_config`, from the outside in."""
+
 
 def config() -> Config:
-    """The options in force in this thread or task."""
+    """The options in force that bear on a program: all but `cache_dir`."""
     return _SETTINGS.get().config
+
+
+def absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def cache_dir() -> str | None:
+    """The folder in force in this thread or task."""
+    if chosen := CHOSEN_CACHE_DIRS.get():
+        return chosen[-1]
+    default = os.environ.get(CACHE_DIR_VARIABLE, "").strip()
+    return absolute(default) if default else None
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import os
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, cast
@@ -19,7 +20,15 @@ from tracer.base.precision import (
     DotGeneralAlgorithmPreset,
     PrecisionConfig,
 )
-from tracer.base.settings import Config, Settings, config, current_settings, set_settings
+from tracer.base.settings import (
+    CHOSEN_CACHE_DIRS,
+    Config,
+    Settings,
+    absolute,
+    cache_dir,
+    current_settings,
+    set_settings,
+)
 from tracer.recording.trace import prepared
 
 P = ParamSpec("P")
@@ -47,6 +56,12 @@ class Options(TypedDict, total=False):
     tape_budget_bytes: int | np.integer[Any]
     auto_trace: _Flag
     reuse_traces: _Flag
+    cache_dir: str | os.PathLike[str] | None
+
+
+def config() -> Config:
+    """The options in force in this thread or task."""
+    return current_settings().config._replace(cache_dir=cache_dir())
 
 
 class ConfigScope:
@@ -59,13 +74,17 @@ class ConfigScope:
         outer = current_settings()
         inner = _consistent(outer.config._replace(**self._options))
         _ENCLOSING.set((*_ENCLOSING.get(), outer))
-        set_settings(outer._replace(config=inner))
+        set_settings(outer._replace(config=inner._replace(cache_dir=None)))
+        if "cache_dir" in self._options:
+            CHOSEN_CACHE_DIRS.set((*CHOSEN_CACHE_DIRS.get(), inner.cache_dir))
         return config()
 
     def __exit__(self, *_: object) -> None:
         *rest, outer = _ENCLOSING.get()
         _ENCLOSING.set(tuple(rest))
         set_settings(outer)
+        if "cache_dir" in self._options:
+            CHOSEN_CACHE_DIRS.set(CHOSEN_CACHE_DIRS.get()[:-1])
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -94,6 +113,15 @@ def _size(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, (int, np.integer)) or value < 0:
         raise ConfigurationError(f"{name} must be an integer of 0 or more, not {value!r}")
     return int(value)
+
+
+def _folder(name: str, value: Any) -> str | None:
+    if value is None:
+        return None
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(path, str) or not path or "\0" in path:
+        raise ConfigurationError(f"{name} must be None or the path of a folder, not {value!r}")
+    return absolute(path)
 
 
 def _member(name: str, value: Any, members: type[enum.Enum], otherwise: str) -> Any:
@@ -128,6 +156,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = dict.fromkeys(Config._fields, _f
     "convolution_precision": _precision,
     "dot_general_algorithm": _algorithm,
     "tape_budget_bytes": _size,
+    "cache_dir": _folder,
 }
 
 

@@ -10,6 +10,7 @@ import platform
 import threading
 from typing import Any
 
+from lowering import disk
 from lowering.platforms.native import handlers, libraries
 from lowering.xla import ffi
 
@@ -25,13 +26,14 @@ class _Jit:
         self._llvm = llvm = importlib.import_module("llvmlite.binding")  # slow, so not before use
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        features = llvm.get_host_cpu_features().flatten()
-        if llvm.get_process_triple().startswith("x86_64"):  # on many, plain loads are faster
+        triple, cpu, features = disk.processor()
+        if triple.startswith("x86_64"):  # on many, plain loads are faster
             features += ",+prefer-no-gather,+prefer-no-scatter"
-        target, cpu = llvm.Target.from_triple(llvm.get_process_triple()), llvm.get_host_cpu_name()
-        self._machines = [
-            target.create_target_machine(cpu, features, i, "pic", "small") for i in (0, 2)
-        ]
+        machines = [(cpu, features, level, "pic", "small") for level in (0, 2)]
+        target = llvm.Target.from_triple(triple)
+        self._machines = [target.create_target_machine(*machine) for machine in machines]
+        release = importlib.import_module("llvmlite").__version__
+        self._toolchain = release, llvm.llvm_version_info, triple, machines
         self._engine = llvm.create_lljit_compiler(use_jit_link=True)
         self._launcher = self.load("launcher", handlers.launcher(version), handlers.LAUNCH, False)
 
@@ -54,7 +56,15 @@ class _Jit:
             return bytes(machine.emit_object(module))
 
     def load(self, name: str, text: str, entry: str, optimises: bool) -> Any:
-        library = self._llvm.JITLibraryBuilder().add_object_img(self._object_code(text, optimises))
+        """The object code only names what it calls. Addresses come in here, as it is linked."""
+        code = disk.cached(
+            lambda: self._object_code(text, optimises),
+            key=(text, optimises, self._toolchain),
+            suffix=".o",
+            dump=bytes,
+            load=bytes,
+        )
+        library = self._llvm.JITLibraryBuilder().add_object_img(code)
         if entry != handlers.LAUNCH:
             library.import_symbol(handlers.LAUNCH, self._launcher[handlers.LAUNCH])
         for symbol in libraries.SYMBOLS:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-import os
 from typing import Any, ClassVar
 
-from lowering import xla
+from lowering import disk, xla
 from lowering.platforms.native import blas
 from lowering.platforms.native.kernels import kernel
 from lowering.writing.spelling.registry import raw_op
@@ -14,8 +13,7 @@ from tracer import ops
 from tracer.base import dtypes
 from tracer.ir import Builder, Peephole, Value, current
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-FEWEST_TERMS = 2**20 if _CORES == 1 or xla.JAX_VERSION < (0, 12) else 2**27
+FEWEST_TERMS = 2**20 if disk.CORES == 1 or xla.JAX_VERSION < (0, 12) else 2**27
 """OpenBLAS's threads spin after a product, and slow XLA's. From 0.12, XLA's own product is good
 enough that a short one loses by that."""
 
