@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PROGRAMS ?= 20000
 PYTHON_PROGRAMS ?= 100000
+CHANGES ?= 50000
 KERNEL_PROGRAMS ?= 5000
 TESTS ?= tests/tracer/control/test_control_flow.py
 BIN = $(VENV)/bin
@@ -69,6 +70,7 @@ docs: $(VENV)/.installed
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/forms.py
+	$(BIN)/python benchmarks/repeated.py
 	$(BIN)/python benchmarks/triangles.py
 	$(BIN)/python benchmarks/by_hand.py
 	$(BIN)/python benchmarks/sparse.py
@@ -80,6 +82,7 @@ fuzz: $(VENV)/.installed
 	$(BIN)/python -m pytest -q tests/lowering/passes/test_vectorising.py -k test_random_nests --programs $(PROGRAMS)
 	$(BIN)/python -m pytest -q -n 2 tests/system/test_python_programs.py \
 	  tests/tracer/arrays/test_addresses.py -k test_generated --python-programs $(PYTHON_PROGRAMS)
+	$(BIN)/python -m pytest -q -n 2 tests/system/test_python_programs.py -k test_no_change --changes $(CHANGES)
 	$(BIN)/python -m pytest -q -n 2 tests/system tests/lowering/platforms/native --force-kernels \
 	  -k "test_random_programs or test_generated_programs or test_random_regions" \
 	  --programs $(KERNEL_PROGRAMS) --python-programs $(KERNEL_PROGRAMS)

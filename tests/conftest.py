@@ -26,6 +26,7 @@ def pytest_addoption(parser):
     parser.addoption("--scale", type=int, default=1, help="how large the stress tests are")
     parser.addoption("--programs", type=int, default=30, help="how many random programs to try")
     parser.addoption("--python-programs", type=int, default=300, help="the same, of Python")
+    parser.addoption("--changes", type=int, default=200, help="how many, between repeated calls")
     parser.addoption("--first-seed", type=int, default=0, help="for the random programs")
     parser.addoption("--xla-every", type=int, default=1, help="compile only every Nth of them")
     parser.addoption(

@@ -129,7 +129,8 @@ def explain(f: Callable[..., Any], *args: Any) -> Explanation:
     """Trace and compile `f(*args)`, and report on it without running the program.
 
     The report says, by line, what became of each loop and which values Python needed, and
-    whether a repeated call would be reused. To see the tapes and checkpoints, pass a function that differentiates: `explain(grad(loss), x)`.
+    whether a repeated call would be reused. To see the tapes and checkpoints, pass a function that
+    differentiates: `explain(grad(loss), x)`.
     """
     arguments, log = Arguments(args, {}), _DetailedLog(sys._getframe())
     is_bare = not isinstance(getattr(f, "__func__", f), Compiled)

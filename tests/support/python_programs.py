@@ -343,11 +343,11 @@ def defined(source, name):
 
 
 @contextlib.contextmanager
-def noted(text):
+def noted(text, log=()):
     try:
         yield
     except Exception as error:
-        error.add_note(text)
+        error.add_note("\n".join([text, *log]))
         raise
 
 
@@ -358,12 +358,12 @@ def _observed(call):
     return result, output.getvalue(), host.state()
 
 
-def _assert_same_state(got, expected):
+def assert_same_state(got, expected):
     assert type(got) is type(expected), f"a {type(got)} is left for a {type(expected)}"
     if type(expected) is list:
         assert len(got) == len(expected), f"{got} is left for {expected}"
         for pair in zip(got, expected, strict=True):
-            _assert_same_state(*pair)
+            assert_same_state(*pair)
     elif expected is not None:
         np.testing.assert_allclose(got, expected, rtol=1e-7, atol=1e-9)
 
@@ -412,7 +412,7 @@ def compare(f, is_compiled=False, wrap=lambda f: f):
     np.testing.assert_allclose(gradient @ DIRECTION, (ahead - behind) / 2e-6, rtol=1e-4, atol=1e-6)
     if not is_compiled:
         assert got_output == output
-        _assert_same_state(got_state, state)
+        assert_same_state(got_state, state)
     return "same"
 
 

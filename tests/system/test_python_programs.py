@@ -8,8 +8,10 @@ import gc
 
 import pytest
 
+from tests.support.changing_programs import outcomes_of
 from tests.support.python_programs import outcome_of
 from tracer.control import purity
+from tracer.guards import footprint, kinds, matchers
 from tracer.recording.journal import Trial
 
 pytestmark = pytest.mark.breadth
@@ -44,3 +46,30 @@ def test_a_planted_fault_is_caught(owner, name, fault, first_seed, monkeypatch):
     with pytest.raises(AssertionError):
         for seed in range(first_seed, first_seed + 1000):
             outcome_of(seed)
+
+
+@pytest.mark.parametrize("part", range(2))
+def test_no_change_between_two_calls_is_missed(part, pytestconfig):
+    """Only a change counts that is made while the call is being reused."""
+    count, first = map(pytestconfig.getoption, ("--changes", "--first-seed"))
+    outcomes, seed = collections.Counter(), first + part
+    while outcomes["reused"] < count // 2:
+        outcomes, seed = outcomes + outcomes_of(seed), seed + 2
+        assert outcomes["traced"] < 20 + outcomes["reused"]
+    print(dict(outcomes))
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault"),
+    [
+        (matchers, "_copied", lambda array: (lambda x: True, 0)),
+        (footprint.Footprint, "_take_parts", lambda self, found, getters: None),
+        (kinds, "namespace_of", lambda x: kinds.Namespace(None, [])),
+    ],
+    ids=["on an array's contents", "on items and defaults", "on an instance's attributes"],
+)
+def test_a_missing_guard_is_caught(owner, name, fault, monkeypatch):
+    monkeypatch.setattr(owner, name, fault)
+    with pytest.raises(AssertionError):
+        for seed in range(100):
+            outcomes_of(seed)

@@ -28,6 +28,7 @@ from tracer.control import (
     producers,
     purity,
     queues,
+    reflection,
     templates,
 )
 from tracer.control.merging import is_plain_class
@@ -63,6 +64,7 @@ _SPECIAL_CALLS = (
     draws.drawing,
     producers.consuming,
     builtin_calls.staged,
+    reflection.revealing,
 )
 """Each takes a function and what would be called for it, and returns what to call."""
 _CALL_A_SPECIAL_METHOD = {id(f): f.__name__ for f in (abs, bool, iter, len, next)}

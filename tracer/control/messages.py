@@ -30,7 +30,7 @@ from tracer.control.state import CarriedType
 from tracer.ir import Value
 from tracer.recording.journal import CannotRoll, Construct
 from tracer.recording.output import Messages
-from tracer.recording.trace import active_trial, current_scope, is_policed, is_rewriting
+from tracer.recording.trace import active_trial, current_scope, is_policed
 
 Function = Callable[..., Any]
 
@@ -265,11 +265,6 @@ def _to_stream(method: Any, otherwise: Function, /, *text: Any) -> Any:
     options = {"end": "", "file": method.__self__, "flush": not text}
     _message(print, lambda *xs, **_: otherwise(*xs), *text, **options)
     return Deferred(int, len, text) if holds_traced(text) else len(*text) if text else None
-
-
-def are_recorded() -> bool:
-    """Whether a `print` in rewritten code would come to us just now."""
-    return is_policed() if active_trial() else is_rewriting()
 
 
 def is_progress_bar(x: object) -> bool:

@@ -25,7 +25,7 @@ from tracer.guards import kinds, matchers, trust
 from tracer.guards.guard import Getter, Read
 from tracer.guards.kinds import Kind
 from tracer.guards.matchers import ATOMS, Contents, Matcher
-from tracer.guards.paths import Key, Path, Root, Steps, extent_of
+from tracer.guards.paths import Key, Path, Root, Steps, Use, extent_of
 
 _MATCHERS: dict[Kind, Callable[[Any], Matcher]] = {
     **dict.fromkeys((Kind.LIBRARYS, Kind.GENERATOR), matchers.same_library_object),
@@ -95,10 +95,14 @@ class Footprint:
         self._namespaces: dict[int, tuple[Reached, Reached]] = {}
         self._pending: deque[Callable[[], object]] = deque()
         self._root = Reached(0, roots, "", Kind.TUPLE)
-        for i, name in enumerate(("the function", "an argument")):
+        for i, name in enumerate(_ROOTS):
             self._follow(self._read(self._root, i, operator.itemgetter(i), name))
         for name in trust.DUCK_TYPED:
             self.use(Root.ATTRIBUTE, name)
+
+    def stop(self) -> None:
+        """Drop the work that is waiting, which refers back to this object."""
+        self._pending.clear()
 
     def step(self) -> bool:
         """Do one piece of the work that is waiting. False if there is none."""
@@ -209,7 +213,7 @@ class Footprint:
 
     def add_path(self, path: Path, namespace: dict[str, Any]) -> None:
         """For a line of a function that has been entered, and has these globals."""
-        root, name, steps, is_plain_call = path
+        root, name, steps, use = path
         if root is Root.IMPORT:
             whole = importlib.util.resolve_name(name, namespace.get("__package__") or "?")
             for module in itertools.accumulate(whole.split("."), "{}.{}".format):
@@ -222,7 +226,7 @@ class Footprint:
             found = self._read(own, name, _lookup(name), name)
             if name not in namespace:
                 found = self._read(built_in, name, _lookup(name), name)
-                if is_plain_call and found and type(found.value) is BuiltinFunctionType:
+                if use is not Use.ANY and found and type(found.value) is BuiltinFunctionType:
                     found = None
             # What a module gives is no attribute of anything else.
             while found and found.kind is Kind.MODULE and steps and type(steps[0]) is str:
@@ -280,8 +284,7 @@ class Footprint:
         self.takes_identities |= x is id or x is hash
         if trust.reflects(x):
             self._reflect()
-        if isinstance(x, type):
-            self.packages.add(kinds.package_of_class(x))
+        self.packages.add(kinds.package_of_class(x if issubclass(type(x), type) else type(x)))
 
     def _of_tuple(self, found: Reached) -> None:
         self.check(found, len, matchers.equal_to(len(found.value)), found.name)
@@ -352,6 +355,8 @@ class Footprint:
 
     def _of_object(self, found: Reached) -> None:
         x, cls = found.value, type(found.value)
+        if found.name in _ROOTS and trust.is_written_in_python(cls):
+            found.name = f"{cls.__name__}()"
         self._take_parts(found, kinds.PARTS.get(kinds.base_with_parts(cls) or object, ()))
         if trust.is_written_in_python(cls) or not kinds.base_with_parts(cls):
             self._follow(self._read(found, type, type, found.name))
@@ -382,10 +387,12 @@ def _anything(_: object) -> bool:
     return True
 
 
+_ROOTS = "the function", "an argument"
 _MOST_NAMED_ITEMS = 64
 _name, _base = operator.attrgetter("__name__"), operator.attrgetter("base")
 _EXPANSIONS: dict[Kind, Callable[[Footprint, Reached], None]] = {
     Kind.LIBRARYS: Footprint._of_library,
+    Kind.CONSTANT: Footprint._of_library,
     Kind.MODULE: Footprint._of_module,
     Kind.CLASS: Footprint._of_class,
     Kind.FUNCTION: Footprint._of_function,

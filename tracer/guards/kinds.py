@@ -109,7 +109,7 @@ _UNBOUND_METHODS += (types.ClassMethodDescriptorType, types.GetSetDescriptorType
 _IMMUTABLE_CLASSES = frozenset(
     {
         *("Device", "NotImplementedType", "PjitFunction", "PRNGKeyArray", "SuperLU"),
-        *("_abc_data", "_tuplegetter"),
+        *("_abc_data", "_tuplegetter", "lock", "RLock"),
     }
 )
 _IMMUTABLE_PACKAGES = frozenset({"datetime", "re", "struct", "types", "typing"})
@@ -189,7 +189,7 @@ def kind_of(x: Any) -> Kind:
         return Kind.UNKNOWN
     if cls is np.ufunc and not all("O" in signature for signature in x.types):
         return Kind.LIBRARYS
-    if issubclass(cls, Constant) or cls.__name__ in _IMMUTABLE_CLASSES or is_jax_array(x):
+    if issubclass(cls, Constant) or _is_immutable(cls) or is_jax_array(x):
         return Kind.CONSTANT
     if issubclass(cls, ArrayLike) and cls not in PARTS:
         return Kind.UNKNOWN
@@ -198,6 +198,17 @@ def kind_of(x: Any) -> Kind:
     if _has_hidden_state(cls):
         return _of_compiled(x, cls)
     return Kind.ARRAY if issubclass(cls, np.ndarray) else Kind.OBJECT
+
+
+def _is_immutable(cls: type) -> bool:
+    is_known = package_of_class(cls) in (
+        *trust.NUMERICAL,
+        "abc",
+        "builtins",
+        "collections",
+        "thread",
+    )
+    return is_known and cls.__name__ in _IMMUTABLE_CLASSES
 
 
 def _is_a_draw(x: Any) -> bool:

@@ -23,14 +23,14 @@ from tracer.base.source import (
     treatment_of,
     user_line,
 )
-from tracer.control import messages
+from tracer.control.reflection import look_up
 from tracer.frontend.wrappers import original
 from tracer.guards import matchers, trust
 from tracer.guards.footprint import Footprint
 from tracer.guards.matchers import Matcher
-from tracer.guards.paths import Line, Root, lines_of
+from tracer.guards.paths import Line, Root, Use, lines_of
 from tracer.recording import output
-from tracer.recording.trace import active_scope
+from tracer.recording.trace import active_scope, active_trial, is_policed, is_rewriting
 
 Hook = Callable[[FrameType, str, Any], Any]
 
@@ -65,7 +65,7 @@ class Observer:
         `twins` has the originals of stand-in generators. Unless it `is_complete`, it only
         gathers the reads that it can.
         """
-        self._roots, self._twins, self._is_complete = roots, twins, is_complete
+        self._is_complete = is_complete
         self._allowance, self._events_left = allowance, most_events
         self.obstacle: str | None = None
         self.contents: list[tuple[int, Matcher]] = []
@@ -78,7 +78,7 @@ class Observer:
         self._hooks: dict[tuple[int, int], tuple[CodeType, Any, Hook | None]] = {}
         self._dependences: set[str] = set()
         self._is_on = False
-        self.footprint = Footprint(roots, self._unpatched)
+        self.footprint = Footprint(roots, functools.partial(_unpatched, twins))
 
     @property
     def seconds(self) -> float:
@@ -103,6 +103,7 @@ class Observer:
             self._is_on, self.obstacle = False, "it starts a debugger or a tracer"
         self._stop()
         self._hooks.clear()
+        self.footprint.stop()
 
     def depend_on(self, get: Callable[[], Any], name: str) -> None:
         """Guard some state of the process, by equality."""
@@ -114,11 +115,6 @@ class Observer:
         self._is_on = False
         if sys.gettrace() == self._on_call:
             sys.settrace(None)
-
-    def _unpatched(self, x: Any) -> Any:
-        if issubclass(type(x), Traced) and (scope := active_scope()):
-            return next((array for _, array, y in scope.trace.taken_over or () if y is x), x)
-        return self._twins.get(id(x), original(x))
 
     def _safely(self, work: Callable[..., object], *args: Any) -> None:
         start = time.perf_counter()
@@ -158,7 +154,8 @@ class Observer:
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Hook | None:
         code, namespace = frame.f_code, frame.f_globals
         self._events_left -= 1
-        if namespace.get("__package__") in BUSIEST_PACKAGES and code is not _OPENS_A_TREE:
+        is_telling = code is _OPENS_A_TREE or code is _LOOKS_UP
+        if namespace.get("__package__") in BUSIEST_PACKAGES and not is_telling:
             return None
         if not self._is_on:  # another hook has put this one back
             return None
@@ -174,11 +171,15 @@ class Observer:
         code, namespace, footprint = frame.f_code, frame.f_globals, self.footprint
         hook: Hook | None = None
         if why := trust.impurity_of(str(namespace.get("__name__")), code):
-            return None if _is_replayable(frame) else self._refuse(why)
+            return None if _is_excused(frame) else self._refuse(why)
         if code is _OPENS_A_TREE or any(code is x for x in trust.READ_ALL_FIELDS):
             x = frame.f_locals[code.co_varnames[0]]
             if hasattr(type(x), "__dataclass_fields__"):
                 footprint.open(type(x))
+            return self._catch_up()
+        if code is _LOOKS_UP:
+            for name in frame.f_locals["args"][1:2]:
+                footprint.use(Root.ATTRIBUTE, str.__str__(name))
             return self._catch_up()
         if code is trust.ASKS_A_LOGGER:
             logger, level = (frame.f_locals[name] for name in code.co_varnames[:2])
@@ -192,7 +193,7 @@ class Observer:
             hook = self._line_hook(frame, self._in_observed_code)
         else:
             is_users = treatment_of(namespace).is_blamed and not is_installed(namespace)
-            if is_users and not _is_replayable(frame):
+            if is_users and not _is_excused(frame):
                 self._refuse(f"`{code.co_qualname}` runs, and we cannot tell what led to it")
             return None
         self._hooks[id(code), id(namespace)] = code, namespace, hook
@@ -225,20 +226,20 @@ class Observer:
                 self._safely(visit_once, frame.f_lineno, frame)
             elif self._events_left < 0 and self._is_on:
                 self._give_up(_TOO_LONG)
-            return on_line
+            return frame.f_trace
 
         visit_once(None, frame)
         return on_line
 
     def _in_observed_code(self, line: Line, frame: FrameType) -> bool:
         for path in line.paths:
-            self.footprint.add_path(path, frame.f_globals)
+            is_missed = path.use is Use.HOOKED and not _are_calls_hooked()
+            self.footprint.add_path(
+                path._replace(use=Use.ANY) if is_missed else path, frame.f_globals
+            )
         self.strings |= line.strings
         self._catch_up()
-        prints = any(path.is_plain_call and path.name == "print" for path in line.paths)
-        if prints and not messages.are_recorded():
-            self._refuse("it prints from code that we have not rewritten")
-        return not prints
+        return all(path.use is not Use.HOOKED for path in line.paths)
 
     def _in_library(self, line: Line, frame: FrameType) -> bool:
         for root, name, *_ in line.paths:
@@ -247,7 +248,17 @@ class Observer:
         return True
 
 
-_OPENS_A_TREE = trees.opened.__code__
+_OPENS_A_TREE, _LOOKS_UP = trees.opened.__code__, look_up.__code__
+
+
+def _are_calls_hooked() -> bool:
+    return is_policed() if active_trial() else is_rewriting()
+
+
+def _unpatched(twins: Mapping[int, Any], x: Any) -> Any:
+    if issubclass(type(x), Traced) and (scope := active_scope()):
+        return next((array for _, array, y in scope.trace.taken_over or () if y is x), x)
+    return twins.get(id(x), original(x))
 
 
 def _callers(frame: FrameType | None) -> Iterator[FrameType]:
@@ -256,9 +267,10 @@ def _callers(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_replayable(frame: FrameType) -> bool:
-    """Whether it runs to show a message that has been recorded."""
-    return any(x.f_globals is vars(output) for x in _callers(frame))
+def _is_excused(frame: FrameType) -> bool:
+    """Whether it shows a recorded message, or seeds a copy whose state is then set."""
+    excuses = output.__name__, "numpy.random._pickle"
+    return any(x.f_globals.get("__name__") in excuses for x in _callers(frame))
 
 
 def _is_tree_rule(frame: FrameType) -> bool:

@@ -31,12 +31,19 @@ Steps = tuple[str | Key, ...]
 """Attributes and subscripts that are applied at once, so that nothing else sees what they pass."""
 
 
+class Use(enum.Enum):
+    """Of `print`, `getattr` or `hasattr`, which would otherwise hide what a line does."""
+
+    ANY = "anything"
+    HOOKED = "a call that rewritten code passes through us"
+    LITERAL = "a call with a literal name, which has a path of its own"
+
+
 class Path(NamedTuple):
     root: Root
     name: str
     steps: Steps = ()
-    is_plain_call: bool = False
-    """Whether it is only called: `print` by rewritten code, or `getattr` with a literal name."""
+    use: Use = Use.ANY
 
 
 class Line(NamedTuple):
@@ -124,13 +131,14 @@ def lines_of(code: CodeType) -> dict[int | None, Line]:
             for n in range(first + 1, match.end())
             if text[n] in "AK"
         )
-        is_plain = name == "print" and text.startswith("Gh", first)
+        is_hooked = name in ("print", "getattr", "hasattr") and text.startswith("Gh", first)
+        use = Use.HOOKED if is_hooked else Use.ANY
         call = _GETATTR.match(text, first) if name in ("getattr", "hasattr") else None
         if call and _start_together(instructions[first], instructions[call.end() - 1]):
-            is_plain = True
+            use = Use.LITERAL
             line_of(first).paths.append(Path(Root.ATTRIBUTE, instructions[call.start(1)].argval))
         root = {"G": Root.GLOBAL, "D": Root.CELL, "A": Root.ATTRIBUTE}[text[first]]
-        line_of(first).paths.append(Path(root, name, steps, is_plain))
+        line_of(first).paths.append(Path(root, name, steps, use))
     for n, (letter, i) in enumerate(zip(letters, instructions, strict=True)):
         if letter == _OTHER:
             line_of(n).paths.extend(_other_paths(instructions, n))

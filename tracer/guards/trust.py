@@ -47,8 +47,9 @@ IMPURE_ATTRIBUTES = {
         *("cache_clear", "cache_info", "ctypes", "dump", "tofile"),
     },
     **dict.fromkeys(("datetime", "pandas"), _CLOCKS),
+    "thread": {"acquire", "locked", "release"},
 }
-"""Of objects that the run may make itself, by the package that it must then have reached."""
+"""Of objects that we do not look into, by the package that the run must then have reached."""
 _IMPURE_MODULES = (
     *("numpy.lib._npyio_impl", "numpy.lib._format_impl", "numpy.lib.format", "numpy._core.memmap"),
     *("numpy.ctypeslib", "numpy.f2py", "scipy.io", "scipy.datasets", "xarray.backends"),
