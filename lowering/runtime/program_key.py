@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
 from tracer.ir import Constant, Region, Tensor, Value
 
@@ -20,21 +20,24 @@ class ProgramKey:
         self.structure: Hashable = tuple(self._words)
 
     def _describe(self, region: Region) -> None:
-        words, numbers = self._words, self._numbers
-        words.append((len(region.nodes), *region.parameter_types))
-        numbers.update(zip(region.parameters, self._counter, strict=False))
+        """One flat list, in which an op begins each node: tuples would cost more than the walk."""
+        add, numbers, counter = self._words.append, self._numbers, self._counter
+        add((len(region.nodes), *region.parameter_types))
+        numbers.update(zip(region.parameters, counter, strict=False))
+        settings = None
         for node in region.nodes:
-            words.append(
-                (node.op, self._uses(node.operands), node.origin.settings, *node.attrs.items())
-            )
+            add(node.op)
+            if node.origin.settings is not settings and node.origin.settings != settings:
+                add(settings := node.origin.settings)
+            for x in node.operands:
+                add(numbers[x] if x in numbers else self._first_use(x))
+            if node.attrs:
+                add(tuple(node.attrs.items()))
             for inner in node.regions:
                 self._describe(inner)
-            numbers.update(zip(node.results, self._counter, strict=False))
-        words.append(self._uses(region.results))
-
-    def _uses(self, values: Iterable[Value]) -> tuple[Hashable, ...]:
-        numbers = self._numbers
-        return tuple([numbers[x] if x in numbers else self._first_use(x) for x in values])
+            for y in node.results:
+                numbers[y] = next(counter)
+        add(tuple([numbers[x] if x in numbers else self._first_use(x) for x in region.results]))
 
     def _first_use(self, constant: Value) -> Tensor:
         assert isinstance(constant, Constant), "only constants are used without a definition"

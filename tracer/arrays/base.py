@@ -13,6 +13,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy import ndarray
 
 from tracer.base.caching import cached_by_class
 from tracer.base.dtypes import DType, NDArray
@@ -49,7 +50,7 @@ class Frontend:
     """The entry points that the methods below call. `tracer.frontend` sets them on import."""
 
     call: ClassVar[Callable[[Method, tuple[Any, ...], dict[str, Any]], Any]]
-    apply_operator: ClassVar[Method]
+    apply_operator: ClassVar[Callable[[np.ufunc, tuple[Any, ...]], Any]]
 
 
 def _call(function: Method, *args: Any, **kwargs: Any) -> Any:
@@ -57,12 +58,12 @@ def _call(function: Method, *args: Any, **kwargs: Any) -> Any:
 
 
 def _method(function: Method) -> Method:
-    return lambda self, *args, **kwargs: _call(function, self, *args, **kwargs)
+    return lambda self, *args, **kwargs: Frontend.call(function, (self, *args), kwargs)
 
 
 def _unbound(name: str) -> Method:
     """Forward to `np.ndarray`'s own method `name`, for which there is no NumPy function."""
-    return _method(getattr(np.ndarray, name))
+    return _method(getattr(ndarray, name))
 
 
 PYTHON_NUMBERS = frozenset({bool, int, float, complex})
@@ -70,20 +71,26 @@ _EQUALITIES = frozenset({np.equal, np.not_equal})
 
 
 def _unary(ufunc: np.ufunc) -> Method:
-    return lambda self: Frontend.apply_operator(ufunc, self)
+    return lambda self: Frontend.apply_operator(ufunc, (self,))
 
 
 def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
     def apply(self: ArrayLike, other: Any) -> Any:
-        if ufunc in _EQUALITIES and (other is None or type(other) is str) and self.ndim:
-            return _call(np.full, self.shape, ufunc is np.not_equal)
-        if defers_to(other) or (ufunc is np.multiply and _repeats(self, other)):
-            return NotImplemented
-        if not reflected and is_outranked(self, other):
-            return NotImplemented
-        if self.python_kind is PythonKind.NUMBER and offers_array(type(other)):
-            return NotImplemented  # unlike NumPy, Python would not convert it
-        return Frontend.apply_operator(ufunc, *((other, self) if reflected else (self, other)))
+        if type(other) not in PYTHON_NUMBERS and not isinstance(other, ArrayLike):
+            if ufunc in _EQUALITIES and (other is None or type(other) is str) and self.ndim:
+                return _call(np.full, self.shape, ufunc is np.not_equal)
+            if type(other) is not ndarray and declines(self, other):
+                return NotImplemented
+        return Frontend.apply_operator(ufunc, (other, self) if reflected else (self, other))
+
+    def declines(self: ArrayLike, other: Any) -> bool:
+        return (
+            defers_to(other)
+            or (ufunc is np.multiply and _repeats(self, other))
+            or (not reflected and is_outranked(self, other))
+            # Unlike NumPy, Python would not convert it.
+            or (self.python_kind is PythonKind.NUMBER and offers_array(type(other)))
+        )
 
     return apply
 
@@ -98,7 +105,7 @@ def _repeats(count: ArrayLike, items: Any) -> bool:
 def offers_array(cls: type) -> bool:
     """Whether its `__array__` is Python that we trace, and so may give a stand-in."""
     method = getattr(cls, "__array__", None)
-    if type(method) is not FunctionType or issubclass(cls, np.ndarray):
+    if type(method) is not FunctionType or issubclass(cls, ndarray):
         return False
     return cls is np.poly1d or treatment_of(method.__globals__).is_intercepted
 
@@ -106,12 +113,12 @@ def offers_array(cls: type) -> bool:
 @cached_by_class
 def is_open_subclass(cls: type) -> bool:
     """Whether it extends ndarray in Python that we trace, and leaves NumPy's dispatch alone."""
-    own = [base for base in cls.__mro__ if base not in (np.ndarray, object)]
+    own = [base for base in cls.__mro__ if base not in (ndarray, object)]
     modules = (getattr(sys.modules.get(base.__module__), "__dict__", {}) for base in own)
     hooks = {"__array_ufunc__", "__array_function__", "__getattribute__", "__del__"}
     return (
         bool(own)
-        and issubclass(cls, np.ndarray)
+        and issubclass(cls, ndarray)
         and all(treatment_of(names).is_rewritten or is_standard_library(names) for names in modules)
         and all(hooks.isdisjoint(vars(base)) for base in own)
     )
@@ -165,12 +172,13 @@ class ArrayLike:
         raise NotImplementedError
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return _call(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return Frontend.call(function, inputs, kwargs)
 
     def __array_function__(
         self, function: Method, types: object, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        return _call(function, *args, **kwargs)
+        return Frontend.call(function, args, kwargs)
 
     @property
     def shape(self) -> Shape:
@@ -269,7 +277,7 @@ class ArrayLike:
     partition, sort = _unbound("partition"), _unbound("sort")
 
     def conjugate(self) -> Any:
-        return Frontend.apply_operator(np.conjugate, self) if self.dtype.kind == "c" else self
+        return Frontend.apply_operator(np.conjugate, (self,)) if self.dtype.kind == "c" else self
 
     conj = conjugate
 

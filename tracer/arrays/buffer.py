@@ -84,12 +84,14 @@ class Buffer:
         return None if isinstance(self.contents, Value) else self.contents
 
     def read(self) -> Value:
-        self._require_no_aliased_write()
+        if self._aliased_write or self._host_aliases:
+            self._require_no_aliased_write()
         if self.on_read:
             self.on_read()
         contents = self.contents
         if isinstance(contents, Value):
-            require_in_scope(contents)
+            if contents.scope is None or contents.scope is not active_scope():
+                require_in_scope(contents)
             return contents
         trace = current_scope().trace
         if self.was_filled and contents.size:

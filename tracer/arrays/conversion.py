@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from numpy import asarray
 
 from tracer import ops
 from tracer.arrays import layout
@@ -158,13 +159,15 @@ def as_value(x: Any, dtype: DType | None = None) -> Value:
     """The IR value of `x`, cast to `dtype` as `astype` would."""
     operand = as_operand(x)
     if not isinstance(operand, Traced):
-        return _literal(operand, dtype)
+        return literal(operand, dtype)
     return operand.read() if dtype is None else astype(operand.read(), dtype)
 
 
-def _literal(number: complex, dtype: DType | None) -> Value:
-    constant = Constant(np.asarray(number, dtype))
-    dtypes.supported(constant.dtype)
+def literal(number: complex, dtype: DType | None) -> Value:
+    """The constant for a Python number that is not itself an escaped value."""
+    constant = Constant(asarray(number, dtype))
+    if constant.type.dtype not in dtypes.KINDS:
+        dtypes.supported(constant.dtype)
     escapes = current_scope().trace.escapes
     if escapes and not isinstance(number, int) and not escapes.predates(number):
         escapes.watch(constant)

@@ -160,7 +160,7 @@ def is_merged(x: Any) -> bool:
 
 def is_mixed(x: Any) -> bool:
     """Whether `x` is a number whose class depends on a traced value."""
-    return is_merged(x) and len({variant.cls for variant in x.variants}) > 1
+    return issubclass(type(x), MergedScalar) and len({variant.cls for variant in x.variants}) > 1
 
 
 def either(result: Any, condition: Value, if_true: Any, if_false: Any) -> MergedScalar:

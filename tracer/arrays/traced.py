@@ -87,7 +87,9 @@ class Traced(ArrayLike):
         return array
 
     def read(self) -> Value:
-        if self.steps and self.is_known:
+        if not self.steps:
+            return self.buffer.read()
+        if self.is_known:
             return current_scope().trace.inputs.capture(self.known())
         return views.read(self.steps, self.buffer.read())
 

@@ -17,7 +17,7 @@ from tracer import ops
 from tracer.base import dtypes
 from tracer.base.dtypes import DType, NDArray
 from tracer.base.errors import TracingError
-from tracer.ir import Axes, Shape, Value
+from tracer.ir import Axes, Builder, Recipe, Shape, Tensor, Value, current
 
 
 class Step(Protocol):
@@ -58,6 +58,10 @@ class Span(NamedTuple):
         return slice(start, stop if stop >= 0 else None, self.step)
 
 
+_Geometry = tuple[tuple[tuple[Any, ...], ...], tuple[int | None, ...]]
+"""A window without its starts: the size and step of each span, and the axes."""
+
+
 @dataclass(frozen=True)
 class Window:
     """Basic indexing. Even a constant start is an operand, so changing it needs no recompile."""
@@ -66,7 +70,7 @@ class Window:
     axes: tuple[int | None, ...]
     """For each axis of the view, the axis of the base; None for a new one."""
 
-    @property
+    @functools.cached_property
     def shape(self) -> Shape:
         return tuple([1 if axis is None else self.spans[axis].size for axis in self.axes])
 
@@ -83,8 +87,16 @@ class Window:
         return Window(tuple(spans), tuple(a if a is None else self.axes[a] for a in inner.axes))
 
     def read(self, base: Value) -> Value:
+        recipe, builder = _recipe_for_reading(self._geometry, base.type), current()
+        return recipe.emit(builder, builder.locate(2), [base, *self._corner()])
+
+    @functools.cached_property
+    def _geometry(self) -> _Geometry:
+        return tuple([span[1:] for span in self.spans]), self.axes
+
+    def read_at(self, base: Value, *corner: Value) -> Value:
         sizes, strides = self._sizes(), self._strides()
-        part = self._box(base, self._corner())
+        part = self._box(base, corner)
         if part.shape != sizes:
             part = ops.window(part, (0,) * part.ndim, sizes, strides)
         return ops.reshaped(self._flipped(part), self.shape)
@@ -127,6 +139,33 @@ class Window:
     def _flipped(self, part: Value) -> Value:
         backwards = tuple([axis for axis, span in enumerate(self.spans) if span.step < 0])
         return ops.reverse(part, dimensions=backwards) if backwards else part
+
+
+@functools.lru_cache(maxsize=1024)
+def _recipe_for_reading(geometry: _Geometry, base: Tensor) -> Recipe:
+    window = Window(tuple(Span(0, *rest) for rest in geometry[0]), geometry[1])
+    types = [base, *[Tensor((), dtypes.int64)] * base.ndim]
+    region = Builder().build(types, lambda *inputs: [window.read_at(*inputs)])
+    return Recipe(region.parameters, region.nodes, *region.results)
+
+
+_ATOMS_OF_KEYS = frozenset({int, type(None), type(...)})
+
+
+def basic_key(key: Any) -> tuple[Any, ...] | None:
+    """The items of a key that has only constants, with a tuple for each slice, which 3.11 cannot
+    hash. None for any other key."""
+    items = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            items.append(ends := (item.start, item.stop, item.step))
+            if not _ATOMS_OF_KEYS.issuperset(map(type, ends)):
+                return None
+        elif type(item) in _ATOMS_OF_KEYS:
+            items.append(item)
+        else:
+            return None
+    return tuple(items)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from tracer.base.caching import cached_by_code
 from tracer.base.source import treatment_of, user_frame
 
 RUNTIME = "_ad_runtime"
@@ -65,7 +66,7 @@ def _start(instruction: dis.Instruction) -> tuple[int | None, int | None]:
     return where.lineno, where.col_offset
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_code
 def _sites(code: CodeType) -> list[Site]:
     """A site for each 2-byte code unit. An instruction's inline cache shares its site."""
     instructions = list(dis.get_instructions(code))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracer.base.bytecode import code_within
-from tracer.base.caching import cached_by_class
+from tracer.base.caching import cached_by_class, cached_by_code
 from tracer.base.places import WORD_BYTES, Attribute, Cell, Item, Place, Word, attributes_of
 from tracer.base.source import is_ours, treatment_of
 from tracer.base.transformed import Transformed
@@ -26,7 +26,7 @@ _Found = Iterator[tuple[Place | None, Any]]
 """Objects, each with the place that holds it; None if that cannot be set."""
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_code
 def names_in(code: CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for inner in code_within(code) for name in inner.co_names))
 

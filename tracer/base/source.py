@@ -8,8 +8,10 @@ import sysconfig
 import traceback
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
+
+from tracer.base.caching import cached_by_code
 
 _OURS = frozenset({"autodiff", "lowering", "tracer"})
 _OPAQUE_LIBRARIES = frozenset(
@@ -140,9 +142,13 @@ BUSIEST_PACKAGES = frozenset(
 ) | {"tracer.ops.idioms"}
 
 
-def user_frame() -> FrameType | None:
-    """The innermost frame that is to blame for what happens now."""
-    frame: FrameType | None = sys._getframe(1)
+def user_frame(ours: int = 0) -> FrameType | None:
+    """The innermost frame that is to blame for what happens now.
+
+    Python makes an object for each frame that we look at, so the caller can have `ours` skipped:
+    that many frames, from its own outwards.
+    """
+    frame: FrameType | None = sys._getframe(1 + ours)
     while frame is not None:
         names = frame.f_globals
         if names.get("__package__") not in BUSIEST_PACKAGES and treatment_of(names).is_blamed:
@@ -192,11 +198,19 @@ def calling_frame() -> FrameType:
     return frame
 
 
-def user_line() -> Source:
-    frame = user_frame()
-    if frame is None:
+@cached_by_code
+def _lines_by_offset(code: CodeType) -> dict[int, Source]:
+    """Those met so far. Python finds a frame's line by a search from the start of its code."""
+    return {}
+
+
+def user_line(ours: int = 0) -> Source:
+    if (frame := user_frame(1 + ours)) is None:
         return UNKNOWN
-    return tuple.__new__(Source, (frame.f_code.co_filename, frame.f_lineno))
+    lines = _lines_by_offset(frame.f_code)
+    if (line := lines.get(frame.f_lasti)) is None:
+        line = lines[frame.f_lasti] = Source(frame.f_code.co_filename, frame.f_lineno)
+    return line
 
 
 def definition_line(function: object) -> Source:

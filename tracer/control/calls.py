@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.arrays.base import is_open_subclass
+from tracer.arrays.base import ArrayLike, is_open_subclass
+from tracer.arrays.traced import TracedArray
 from tracer.control import (
     builtin_calls,
     captured,
@@ -38,8 +39,9 @@ from tracer.frontend import subclass_calls
 from tracer.frontend.builtin_functions import traced_form
 from tracer.frontend.interception import intercept_for_plain_code
 from tracer.frontend.libraries import Entered
-from tracer.frontend.wrappers import intercepted, is_intercepted, original
+from tracer.frontend.wrappers import Wrapper, intercepted, is_intercepted, original
 from tracer.recording.trace import (
+    active_scope,
     current_scope,
     is_policed,
     is_rewriting,
@@ -65,19 +67,23 @@ _SPECIAL_CALLS = (
     builtin_calls.staged,
 )
 """Each takes a function and what would be called for it, and returns what to call."""
+_SPECIAL_THOUGH_INTERCEPTED = set(map(id, (math.fsum, math.floor, math.ceil, np.fromiter)))
+_METHODS_OF_ARRAYS = {
+    x for name, x in vars(ArrayLike).items() if type(x) is FunctionType and name[0] != "_"
+}
 _CALL_A_SPECIAL_METHOD = {id(f): f.__name__ for f in (abs, bool, iter, len, next)}
 
 
 def callee(function: Any) -> Any:
     """What to call in place of `function`."""
-    if not (is_rewriting() or is_policed()):
+    if not is_policed() and (_is_traced_as_it_is(function) or not is_rewriting()):
         return function
     cls = type(function)
     if cls is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if cls is MethodType and is_rewritable(function.__func__):
         return MethodType(callee(function.__func__), function.__self__)
-    if is_rewritable(call := special(cls, "__call__")):
+    if cls is not FunctionType and is_rewritable(call := special(cls, "__call__")):
         return MethodType(callee(call), function)
     if cls is Entered:
         return library_calls.entered(function.function)
@@ -90,6 +96,16 @@ def callee(function: Any) -> Any:
     if isinstance(function, type) and is_open_subclass(function):
         return functools.partial(_construct_array, function)
     return subclass_calls.for_stand_ins(function) or _compiled_callee(function)
+
+
+def _is_traced_as_it_is(function: Any) -> bool:
+    """As most of NumPy's functions and a stand-in's methods are, unless output must come first."""
+    if type(function) is Wrapper:
+        is_ours = id(function.__wrapped__) not in _SPECIAL_THOUGH_INTERCEPTED
+    else:
+        is_method = type(function) is MethodType and type(function.__self__) is TracedArray
+        is_ours = is_method and function.__func__ in _METHODS_OF_ARRAYS
+    return is_ours and (scope := active_scope()) is not None and not scope.trace.output.pending
 
 
 def _python_callee(function: FunctionType, converted: FunctionType) -> Function:
@@ -126,12 +142,7 @@ def _compiled_callee(function: Any) -> Any:
             _by_special_method, name, lists.length if function is len else call
         )
     plain = call
-    if not is_intercepted(target) or original(target) in (
-        math.fsum,
-        math.floor,
-        math.ceil,
-        np.fromiter,
-    ):
+    if not is_intercepted(target) or id(original(target)) in _SPECIAL_THOUGH_INTERCEPTED:
         for special_call in _SPECIAL_CALLS:
             call = special_call(original(function), call)
     trace = current_scope().trace

@@ -6,7 +6,7 @@ import functools
 import sys
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 from tracer.arrays.base import ArrayLike
 from tracer.arrays.traced import adopted, borrowed
@@ -22,7 +22,7 @@ _TAKING_ARRAYS = {"clip", "dot", "searchsorted", "take"}
 
 
 def _is_captured(x: Any) -> bool:
-    return type(x) is np.ndarray and x.dtype in dtypes.KINDS
+    return type(x) is ndarray and x.dtype in dtypes.KINDS
 
 
 def method(function: Any) -> Any:
@@ -41,7 +41,7 @@ def method(function: Any) -> Any:
 
 
 def _fill(array: NDArray, value: Any) -> None:
-    dispatch.call(np.ndarray.fill, (array, value), {})
+    dispatch.call(ndarray.fill, (array, value), {})
 
 
 def _is_traced(key: Any) -> bool:

@@ -9,10 +9,12 @@ from collections import defaultdict, deque
 from typing import Any, Self
 
 import numpy as np
+from numpy import ndarray
 
 from tracer.arrays.base import ArrayLike, Flat
 from tracer.arrays.subclasses import Subclassed, for_trial
 from tracer.arrays.takeover import must_take_over, taken_over
+from tracer.arrays.traced import TracedArray
 from tracer.base.caching import cached_by_class
 from tracer.control import captured, list_reads, lists
 from tracer.control.overloads import ARITHMETIC, is_rewritable, operation, own_method, special
@@ -78,10 +80,10 @@ def _set_item(owner: Any, key: Any, value: Any) -> None:
         lists.table_for(owner).store(key, value)
     elif isinstance(owner, Subclassed):  # whose array keeps its own record
         operator.setitem(owner, key, value)  # type: ignore[call-overload]
-    elif type(owner) is np.flatiter and type(owner.base) is np.ndarray and must_take_over(value):
+    elif type(owner) is np.flatiter and type(owner.base) is ndarray and must_take_over(value):
         require_local(taken_over(owner.base)).flat[key] = value
     else:
-        if type(owner) is np.ndarray and must_take_over((key, value)):
+        if type(owner) is ndarray and must_take_over((key, value)):
             owner = taken_over(owner)
         note_item_write(owner, key)
         owner[key] = consumed(value) if isinstance(key, slice) else value
@@ -98,8 +100,8 @@ class _WithProperties:
 def reading(owner: Any) -> Any:
     """What to read an attribute of in place of `owner`."""
     cls: Any = type(owner)
-    if original(owner) is np.ndarray:  # whose wrapper has a `__new__` of its own
-        return np.ndarray
+    if original(owner) is ndarray:  # whose wrapper has a `__new__` of its own
+        return ndarray
     if cls is super and isinstance(owner.__self__, Subclassed):
         return Inherited(owner)
     is_plain = type(cls) in (type, abc.ABCMeta)
@@ -190,7 +192,7 @@ def storing(owner: Any) -> Any:
     if scope is None or isinstance(owner, (ArrayLike, Flat)):
         return owner
     scope.aliases.forget_unreachable()
-    if type(owner) is np.ndarray:
+    if type(owner) is ndarray:
         scope.trace.escapes.note_store(owner)
     return _Target(owner)
 
@@ -217,6 +219,8 @@ def _existing_item(table: defaultdict[Any, Any], key: Any) -> Any:
 
 def indexed(x: Any) -> Any:
     """Prepare `x` for `x[key]`."""
+    if type(x) is TracedArray:
+        return x
     if method := own_method(x, "getitem"):
         return _Indexed(method)
     if type(x) in (list, tuple, deque) and lacks_values():

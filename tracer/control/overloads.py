@@ -9,10 +9,12 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, defers_to, is_outranked
 from tracer.arrays.subclasses import Subclassed, for_trial
 from tracer.arrays.takeover import must_take_over, taken_over
+from tracer.arrays.traced import TracedArray, TracedScalar
 from tracer.base.caching import cached_by_class
 from tracer.base.source import treatment_of
 from tracer.control import deferred, lists
@@ -35,6 +37,8 @@ _FUNCTIONS: dict[str, Function] = {
 }
 _ON_TEXT: dict[str, Function] = {"add": all, "mul": any, "mod": operator.itemgetter(0)}
 """Which of the operands have to be strings for the result to be one."""
+_PLAIN = frozenset({*PYTHON_NUMBERS, TracedArray, TracedScalar, ndarray, np.float32, np.float64})
+"""Among these, an operator runs no Python but ours."""
 
 
 def is_rewritable(function: Any) -> bool:
@@ -54,7 +58,7 @@ def special(cls: type, name: str) -> Any:
 def own_method(x: Any, name: str) -> Function | None:
     """The special method of `x`, bound and rewritten, if it is one of the user's."""
     cls = type(x)
-    if cls in PYTHON_NUMBERS or cls is np.ndarray or issubclass(cls, ArrayLike):
+    if cls in PYTHON_NUMBERS or cls is ndarray or issubclass(cls, ArrayLike):
         return None
     method = special(cls, f"__{name}__")
     is_own = is_rewritable(method) and active_scope()
@@ -106,7 +110,7 @@ def _in_place(name: str, a: Any, b: Any) -> Any:
         return a
     if not hasattr(type(a), f"__{name}__"):
         return operation(_IN_PLACE[name], a, b)()
-    if type(a) is np.ndarray:
+    if type(a) is ndarray:
         current_scope().trace.escapes.note_store(a)
         a = taken_over(a) if must_take_over(b) else a
     return _FUNCTIONS[name](a if isinstance(a, Subclassed) else require_local(a), consumed(b))
@@ -114,8 +118,11 @@ def _in_place(name: str, a: Any, b: Any) -> Any:
 
 def operation(name: str, a: Any, *others: Any) -> Callable[[], Any]:
     """What applies the operator. The user's frame calls it, so that a warning names that line."""
-    operands = tuple(map(original, (a, *others)))
     cls = type(a)
+    has_plain_operands = cls in _PLAIN and (not others or type(others[0]) in _PLAIN)
+    if has_plain_operands and not (cls is ndarray and name in _IN_PLACE):
+        return functools.partial(_FUNCTIONS[name], a, *others)
+    operands = tuple(map(original, (a, *others)))
     if active_scope() is None:
         return functools.partial(_FUNCTIONS[name], *operands)
     if any(map(is_of_a_library, map(type, operands))):

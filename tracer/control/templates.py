@@ -82,9 +82,14 @@ def _call(function: FunctionType, converted: Callable[..., Any], arguments: Sequ
 def reusing(function: FunctionType, converted: Callable[..., Any]) -> Callable[..., Any]:
     """What to call in place of `converted`, which is the rewritten form of `function`."""
     trace = current_scope().trace
-    trace.outcomes[function.__code__] += 1
-    if trace.outcomes[function.__code__] < FEWEST_CALLS or trace.trials or trace.is_eager:
+    calls = trace.outcomes[function.__code__] = trace.outcomes.get(function.__code__, 0) + 1
+    if calls < FEWEST_CALLS or trace.trials or trace.is_eager:
         return converted
-    return lambda *args, **kwargs: (
-        converted(*args, **kwargs) if kwargs else _call(function, converted, args)
-    )
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = converted(*args, **kwargs) if kwargs else _call(function, converted, args)
+        if type(result) is TracedArray:  # it can have no template, so spare the next calls the try
+            trace.outcomes[function.__code__] = 0
+        return result
+
+    return call

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracer import ops
+from tracer.arrays import views
 from tracer.arrays.alignment import OF_A_STORE, matched
 from tracer.arrays.base import ArrayLike, Flat, offers_array
 from tracer.arrays.bounded import extents_of, filled, is_bounded, new_array, padded_of
@@ -23,12 +24,12 @@ from tracer.arrays.merged import is_mixed
 from tracer.arrays.stacking import packed
 from tracer.arrays.subclasses import Subclassed, is_instance
 from tracer.arrays.takeover import must_take_over, stand_in_if_taken_over, taken_over
-from tracer.arrays.traced import Traced, adopted, array_or_scalar
+from tracer.arrays.traced import Traced, TracedArray, adopted, array_or_scalar
 from tracer.base import trees
 from tracer.base.errors import TracingError, refusals_ignored, refusals_kept, without_a_rule
-from tracer.base.settings import config
+from tracer.base.settings import config, current_settings
 from tracer.base.source import user_line
-from tracer.frontend import direct, float_errors, native, subclass_calls
+from tracer.frontend import float_errors, native, recipes, subclass_calls
 from tracer.frontend.array_protocols import as_numpy_sees
 from tracer.frontend.foreign_arrays import call_with_labels, meets_labels, require_bare_operands
 from tracer.frontend.libraries import Entered, misfits_refused, python_behind
@@ -49,12 +50,20 @@ _is_known = operator.attrgetter("is_known")
 _TELL_LISTS_FROM_ARRAYS = {np.block}
 _WRITE_INTO_THE_FIRST = {np.copyto, np.fill_diagonal, np.ndarray.fill, np.place, np.put, np.putmask}
 _TAKE_THEIR_DTYPE = {np.array, np.asarray, np.full, np.zeros_like, np.ones_like, np.empty_like}
+_TAKE_A_VIEW = {operator.getitem, np.reshape, np.transpose, np.expand_dims, np.squeeze, np.ravel}
 
 
 def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    scope = active_scope() if config().debug_nans or float_errors.are_raised() else None
+    if (scope := active_scope()) is None:
+        return _route(function, args, kwargs)
+    is_checked = current_settings().config.debug_nans or float_errors.are_raised()
     # Check only the user's own calls: our implementations make and discard NaN on purpose.
-    if scope is None or scope.trace.context.in_library_call:
+    if not is_checked or scope.trace.context.in_library_call:
+        if function in recipes.OPERAND_COUNTS:
+            if (result := recipes.call(scope, function, args, kwargs, _route)) is not None:
+                return result
+        elif function in _TAKE_A_VIEW and _is_a_plain_view(args, kwargs):
+            return IMPLEMENTATIONS[function](args, kwargs)
         return _route(function, args, kwargs)
     operands = float_errors.operands_to_check(function, args, kwargs)
     with scope.trace.within(in_library_call=True):
@@ -67,6 +76,13 @@ def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     return result
 
 
+def _is_a_plain_view(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether it is of a traced array and by constants, so that `_route` has nothing to decide."""
+    if kwargs or not 0 < len(args) <= 2 or type(args[0]) is not TracedArray or args[0].is_known:
+        return False
+    return len(args) == 1 or views.basic_key(args[1]) is not None
+
+
 def any_array(x: Any) -> Any:
     """`x` as an ndarray or a stand-in for one, inside a trace or outside."""
     return x if isinstance(x, ArrayLike) else call(np.asanyarray, (x,), {})
@@ -74,9 +90,6 @@ def any_array(x: Any) -> Any:
 
 def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     scope = active_scope()
-    is_ufunc = type(function) is np.ufunc and not kwargs and scope
-    if is_ufunc and (result := direct.call(function, args)) is not None:  # type: ignore[arg-type]
-        return result
     if scope and function in SOLVERS:
         return IMPLEMENTATIONS[function](args, kwargs)
     args = tuple([list(x) if issubclass(type(x), deque) else x for x in args])

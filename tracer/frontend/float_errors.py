@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
+from contextvars import Context, ContextVar
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,24 @@ _POLES: dict[Any, tuple[int, int]] = {
 _MAY_UNDERFLOW = {np.multiply, np.divide, np.square, np.power, np.exp, np.exp2}
 
 
-def are_raised() -> bool:
+def _numpys_error_state() -> ContextVar[Any]:
+    context = Context()
+    context.run(np.seterr, all="ignore")
+    (variable,) = context
+    return variable
+
+
+_error_state = _numpys_error_state().get
+
+
+@functools.lru_cache(maxsize=16)
+def _are_raised_in(state: object) -> bool:
     return "raise" in np.geterr().values()
+
+
+def are_raised() -> bool:
+    """NumPy replaces its state whenever that changes, and takes a microsecond to describe it."""
+    return _are_raised_in(_error_state())
 
 
 def operands_to_check(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Traced]:

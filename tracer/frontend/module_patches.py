@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.base import bytecode
-from tracer.base.source import is_installed, treatment_of
+from tracer.base.source import BUSIEST_PACKAGES, is_installed, treatment_of
 from tracer.frontend.loading import LOADED
 from tracer.frontend.registry import PROXIES
 from tracer.frontend.wrappers import Wrapper, wrappers
@@ -26,6 +26,7 @@ def _is_class_or_ufunc(x: object) -> bool:
 
 
 def _intercepting_property(module: ModuleType, name: str, wrapper: Wrapper) -> property:
+    """It slows our own code too, so the busiest imports `ndarray` and the like by name."""
     namespace, original = vars(module), wrapper.__wrapped__
     only_when_called = _is_class_or_ufunc(original)
 
@@ -33,7 +34,10 @@ def _intercepting_property(module: ModuleType, name: str, wrapper: Wrapper) -> p
         present = namespace[name]
         if present is not original or active_scope() is None:
             return present
-        treatment = treatment_of((frame := sys._getframe(1)).f_globals)
+        frame = sys._getframe(1)
+        if frame.f_globals.get("__package__") in BUSIEST_PACKAGES:
+            return original
+        treatment = treatment_of(frame.f_globals)
         is_library = treatment.is_entered_on_demand and COVERAGE.libraries
         is_library = is_library or treatment.takes_stand_ins
         if not (treatment.is_intercepted or is_library):
@@ -98,9 +102,11 @@ class ModuleIndex:
         self._namespaces: list[dict[str, Any]] = []
 
     def refresh(self) -> None:
-        modules = list(sys.modules.values())
-        # The count alone would miss an import that follows the removal of a module.
-        if self._imports != (len(modules), modules[-1]):
+        # The count alone would miss an import that follows the removal of a module. No bytecode
+        # runs between `reversed` and `next`, and so no other thread can import.
+        (latest,) = map(next, map(reversed, [sys.modules.values()]))
+        if self._imports != (len(sys.modules), latest):
+            modules = list(sys.modules.values())
             self._imports = len(modules), modules[-1]
             # `__main__` keeps changing in a notebook, so each trace searches it again.
             self._namespaces = [

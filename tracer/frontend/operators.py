@@ -13,12 +13,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import power
 
 from tracer import ops
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, PythonKind
 from tracer.arrays.conversion import as_value, result_type
 from tracer.arrays.merged import MergedScalar, computed_from, is_mixed
-from tracer.arrays.traced import TracedScalar
+from tracer.arrays.traced import TracedArray, TracedScalar
 from tracer.base import dtypes
 from tracer.frontend import dispatch
 from tracer.ir import Value
@@ -66,7 +67,9 @@ def _bool_as_int(x: Any) -> Any:
     return int(x) if type(x) is bool else x
 
 
-def apply(ufunc: np.ufunc, *operands: Any) -> Any:
+def apply(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
+    if TracedArray in map(type, operands) and ufunc is not power:  # NumPy's rules hold
+        return dispatch.call(ufunc, operands, {})
     if not any(map(is_mixed, operands)):
         return _apply(ufunc, operands)
     if _depends_on_classes(ufunc, operands):
@@ -96,7 +99,7 @@ def _result_class(ufunc: np.ufunc, *classes: type) -> type:
 
 
 def _apply(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
-    if ufunc is np.power and _squares_booleans(*operands):
+    if ufunc is power and _squares_booleans(*operands):
         return dispatch.call(np.square, operands[:1], {})
     if not all(map(_is_number, operands)):
         return dispatch.call(ufunc, operands, {})

@@ -16,6 +16,7 @@ from tracer.ir.op import InvalidIR, Op, op, require
 from tracer.ir.passes import Copies, ExpandTransforms, Pass, Peephole, closed, replay
 from tracer.ir.printer import format_region
 from tracer.ir.ranges import Ranges
+from tracer.ir.recipe import Recipe
 from tracer.ir.remarks import remark
 from tracer.ir.traits import Trait
 from tracer.ir.verifier import verify
@@ -36,6 +37,7 @@ __all__ = [
     "Pass",
     "Peephole",
     "Ranges",
+    "Recipe",
     "Region",
     "Shape",
     "Tensor",

@@ -20,10 +20,21 @@ class _Active(threading.local):
     """Not a context variable: a task that is made during a trace would inherit that."""
 
     builder: Builder | None = None
+    recorder: Builder | None = None
+    """The same, if it `records_python`."""
 
 
 _ACTIVE = _Active()
+# These run no Python, as they are called several times for each operation.
 active_builder: Callable[[], Builder | None] = functools.partial(getattr, _ACTIVE, "builder")
+active_recorder: Callable[[], Any] = functools.partial(getattr, _ACTIVE, "recorder")
+
+
+def _activate(builder: Builder | None) -> Builder | None:
+    """Return the one that was active."""
+    recorder = builder if builder and builder.records_python else None
+    outer, _ACTIVE.builder, _ACTIVE.recorder = _ACTIVE.builder, builder, recorder
+    return outer
 
 
 def current() -> Builder:
@@ -35,15 +46,18 @@ def current() -> Builder:
 @contextlib.contextmanager
 def outside_builders() -> Iterator[None]:
     """Run foreign code as if nothing were being traced."""
-    inner, _ACTIVE.builder = _ACTIVE.builder, None
+    inner = _activate(None)
     try:
         yield
     finally:
-        _ACTIVE.builder = inner
+        _activate(inner)
 
 
 class Builder:
     """Collects the type-checked nodes of one region. Ops emit into it while it is entered."""
+
+    records_python = False
+    """Whether it is the scope of a trace."""
 
     def __init__(self, parent: Builder | None = None) -> None:
         self.parent = parent
@@ -52,23 +66,24 @@ class Builder:
         self.nodes: list[Node] = []
 
     def __enter__(self) -> Self:
-        self._outer, _ACTIVE.builder = _ACTIVE.builder, self
+        self._outer = _activate(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _ACTIVE.builder, self._outer = self._outer, None
+        _activate(self._outer)
+        self._outer = None
 
     @contextlib.contextmanager
     def resumed(self) -> Iterator[None]:
         """Emit into this builder again, while one inside it is still open."""
-        inner, _ACTIVE.builder = _ACTIVE.builder, self
+        inner = _activate(self)
         try:
             yield
         finally:
-            _ACTIVE.builder = inner
+            _activate(inner)
 
-    def locate(self) -> Origin:
-        """The origin of the next node."""
+    def locate(self, ours: int = 0) -> Origin:
+        """The origin of the next node. So many frames, from the caller's on, are `ours`."""
         return self.origin
 
     def settings(self) -> Settings:
@@ -107,9 +122,12 @@ class Builder:
         attrs: Attributes,
         regions: tuple[Region, ...] = (),
     ) -> tuple[Value, ...]:
-        node = Node(op, operands, attrs, regions, op.result_types(operands, attrs, regions), self)
-        self.nodes.append(node)
+        types = op.result_types(operands, attrs, regions)
+        self.append(node := Node(op, operands, attrs, regions, types, self, self.locate(1)))
         return node.results
+
+    def append(self, node: Node) -> None:
+        self.nodes.append(node)
 
     def finish(self, results: Sequence[Value]) -> Region:
         return Region(self.parameters, self.nodes, results)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import asarray
 
 from tracer.base.dtypes import NDArray
 from tracer.ir.graph import Attributes, Constant, Node, Region, Tensor, Value
@@ -23,12 +24,15 @@ def _apply(
 ) -> list[NDArray]:
     assert op.evaluate is not None, f"{op.name} has no NumPy evaluation"
     results: Any = op.evaluate(*inputs, **attrs)
-    arrays = []
-    for result, type in zip([results] if len(types) == 1 else results, types, strict=True):
-        arrays.append(np.asarray(result, type.dtype))
-        if arrays[-1].shape != type.shape:
-            raise InvalidIR(f"{op.name} gave the shape {arrays[-1].shape}, not {type.shape}")
-    return arrays
+    pairs = zip([results] if len(types) == 1 else results, types, strict=True)
+    return [_as(type, result, op) for result, type in pairs]
+
+
+def _as(type: Tensor, result: Any, op: Op) -> NDArray:
+    array = asarray(result, type.dtype)
+    if array.shape != type.shape:
+        raise InvalidIR(f"{op.name} gave the shape {array.shape}, not {type.shape}")
+    return array
 
 
 def _contents(values: Sequence[Value], known: Arrays) -> list[NDArray]:
@@ -67,9 +71,16 @@ def evaluate_node(node: Node, known: Arrays) -> None:
 @np.errstate(all="ignore")
 def evaluate(region: Region, arguments: Sequence[Any]) -> list[NDArray]:
     """The results of a region that captures nothing. Each array is freed after its last use."""
-    known: Arrays = dict(zip(region.parameters, map(np.asarray, arguments), strict=True))
+    known: Arrays = dict(zip(region.parameters, map(asarray, arguments), strict=True))
+    known.update(region.constants)
+    array_of = known.__getitem__
     for node, dying in zip(region.nodes, region.last_uses, strict=True):
-        _step(node, known)
+        function = node.op.evaluate
+        if function is None or node.regions or len(node.results) != 1:
+            _step(node, known)
+        else:  # the same, without its lists, which cost more than a small op
+            (y,) = node.results
+            known[y] = _as(y.type, function(*map(array_of, node.operands), **node.attrs), node.op)
         for value in dying:
             known.pop(value, None)
     return _contents(region.results, known)

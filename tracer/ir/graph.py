@@ -131,7 +131,7 @@ class Constant(Value):
     __slots__ = ("array",)
 
     def __init__(self, array: NDArray) -> None:
-        super().__init__(Tensor(array.shape, array.dtype), None, None)
+        Value.__init__(self, tuple.__new__(Tensor, (array.shape, array.dtype)), None, None)
         self.array: Final = array
 
     def __repr__(self) -> str:
@@ -162,13 +162,18 @@ class Node:
         regions: tuple[Region, ...],
         types: Sequence[Tensor],
         scope: Builder,
+        origin: Origin,
     ) -> None:
         self.op: Final = op
         self.operands: Final = operands
         self.attrs: Final = attrs
         self.regions: Final = regions
-        self.origin: Final[Origin] = scope.locate()
-        self.results: Final[tuple[Value, ...]] = tuple([Value(t, self, scope) for t in types])
+        self.origin: Final = origin
+        self.results: Final[tuple[Value, ...]] = (
+            (Value(types[0], self, scope),)
+            if len(types) == 1  # nearly always, and a comprehension costs as much as the rest
+            else tuple([Value(t, self, scope) for t in types])
+        )
 
     @property
     def source(self) -> Source:
@@ -226,6 +231,11 @@ class Region:
         for value in last.keys() - set(self.results):
             dying[last[value]].append(value)
         return dying
+
+    @cached_property
+    def constants(self) -> dict[Value, NDArray]:
+        """The contents of each one that is an operand of its own nodes."""
+        return {x: x.array for node in self.nodes for x in node.operands if type(x) is Constant}
 
     @cached_property
     def captures(self) -> tuple[Value, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
+from numpy import array
 
 from tracer.base.dtypes import DType, NDArray, int64
 from tracer.ir import Constant, Node, Shape, Value, current
@@ -12,7 +12,7 @@ from tracer.ops import shapes
 
 
 def constant(contents: Any, dtype: DType) -> Value:
-    return current().constant(np.array(contents, dtype))
+    return current().constant(array(contents, dtype))
 
 
 def integer(number: int) -> Value:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
+from numpy import ndarray
 
 from tracer.base.dtypes import DType, NDArray
 from tracer.ir import Axes, Shape, Tensor, Trait, op, require
@@ -37,9 +38,12 @@ def require_axes(axes: Axes, ndim: int) -> None:
 
 
 def _broadcast(x: NDArray, shape: Shape, broadcast_dimensions: Axes) -> NDArray:
-    in_order = x.transpose(np.argsort(broadcast_dimensions))
-    new_axes = other_axes(len(shape), broadcast_dimensions)
-    return np.broadcast_to(np.expand_dims(in_order, new_axes), shape)
+    if x.ndim:
+        sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
+        x = x.transpose(inverse_permutation(broadcast_dimensions))
+        x = x.reshape([sizes.get(axis, 1) for axis in range(len(shape))])
+        return np.broadcast_to(x, shape)
+    return ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))  # several times as fast
 
 
 @op("stablehlo.broadcast_in_dim", _broadcast, Trait.RELAYOUT)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 from tracer import ops
 from tracer.base import dtypes
@@ -69,10 +70,10 @@ class Inputs:
             )
         if array.ndim == 0:
             return self._escapes.watch(Constant(array.astype(dtype)))
-        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
         if array.flags.c_contiguous or 0 in array.strides:
             return self._snapshot(array)
         # In memory order, so that `a` and `a.T` share one copy.
+        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
         stored = self._snapshot(array.transpose(order))
         return ops.transposed(stored, ops.inverse_permutation(tuple(order)))
 
@@ -115,7 +116,7 @@ class Inputs:
 
 def owner_of(array: NDArray) -> NDArray:
     """The ndarray of which `array` is a view, or `array` itself."""
-    while isinstance(array.base, np.ndarray):
+    while isinstance(array.base, ndarray):
         array = array.base
     return array
 

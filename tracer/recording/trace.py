@@ -14,14 +14,12 @@ from tracer.base import bytecode
 from tracer.base.dtypes import NDArray
 from tracer.base.errors import TracingError
 from tracer.base.places import Place
-from tracer.base.settings import Settings, config, current_settings
+from tracer.base.settings import Settings, current_settings
 from tracer.base.source import user_frame, user_line
 from tracer.ir import (
-    Attributes,
     Builder,
     Node,
     Numbering,
-    Op,
     Ranges,
     Region,
     Tensor,
@@ -30,6 +28,7 @@ from tracer.ir import (
     active_builder,
     evaluate,
 )
+from tracer.ir.builder import active_recorder
 from tracer.ir.graph import NOWHERE, Origin
 from tracer.recording.aliases import PossibleAliases
 from tracer.recording.escapes import Escapes
@@ -52,6 +51,8 @@ class Scope(Builder):
     numbers in it, and can serve as a cache key.
     """
 
+    records_python = True
+
     def __init__(self, parent: Scope | None, trace: Trace) -> None:
         super().__init__(parent)
         self.trace = trace
@@ -71,27 +72,20 @@ class Scope(Builder):
         self.is_open = False
         super().__exit__()
 
-    def locate(self) -> Origin:
+    def locate(self, ours: int = 0) -> Origin:
         if self.origin is not NOWHERE:  # a region is being replayed or swept
             return self.origin
-        return tuple.__new__(Origin, (user_line(), current_settings()))  # skips a Python call
+        return tuple.__new__(Origin, (user_line(1 + ours), current_settings()))  # saves a call
 
     def settings(self) -> Settings:
         return current_settings() if self.origin is NOWHERE else self.origin.settings
 
-    def emit(
-        self,
-        op: Op,
-        operands: tuple[Value, ...],
-        attrs: Attributes,
-        regions: tuple[Region, ...] = (),
-    ) -> tuple[Value, ...]:
-        results = super().emit(op, operands, attrs, regions)
-        node, trace = self.nodes[-1], self.trace
+    def append(self, node: Node) -> None:
+        self.nodes.append(node)
+        trace = self.trace
         if trace.is_eager:
             trace.values.run_eagerly(node)
         trace.log.note_node(node, bool(trace.trials), _why_not_compiled)
-        return results
 
     def finish(self, results: Sequence[Value]) -> Region:
         self.settle_aliases()
@@ -125,9 +119,7 @@ class Scope(Builder):
             scope = scope.parent
 
 
-def active_scope() -> Scope | None:
-    builder = active_builder()
-    return builder if isinstance(builder, Scope) else None
+active_scope: Callable[[], Scope | None] = active_recorder
 
 
 def active_trial() -> Trial | None:
@@ -149,8 +141,8 @@ def current_scope() -> Scope:
 
 def is_policed() -> bool:
     """Whether a trial is running that must end before any host effect."""
-    trial = active_trial()
-    return trial is not None and not trial.construct.is_trusted
+    trials = scope.trace.trials if (scope := active_scope()) else []
+    return bool(trials) and not trials[-1].construct.is_trusted
 
 
 def is_rewriting() -> bool:
@@ -161,7 +153,7 @@ def is_rewriting() -> bool:
     if trace.context.is_under_trace:
         return True
     is_trusted = bool(trace.trials) and trace.trials[-1].construct.is_trusted
-    return config().auto_trace and not (trace.is_eager or is_trusted)
+    return current_settings().config.auto_trace and not (trace.is_eager or is_trusted)
 
 
 def prepared(function: Callable[..., Any]) -> Any:

@@ -25,7 +25,7 @@ def test_the_verifier_finds_a_use_before_its_definition():
 def test_the_verifier_finds_a_wrong_type():
     with Builder() as builder:
         x = builder.parameter(VECTOR)
-        node = Node(ops.sin, (x,), {}, (), [Tensor((2,), dtypes.float64)], builder)
+        node = Node(ops.sin, (x,), {}, (), [Tensor((2,), dtypes.float64)], builder, builder.origin)
     with pytest.raises(InvalidIR, match="wrong type"):
         verify(Region([x], [node], node.results))
 

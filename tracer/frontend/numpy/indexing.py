@@ -12,6 +12,7 @@ from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.traced import Traced, array_or_scalar
+from tracer.arrays.views import basic_key
 from tracer.base import dtypes
 from tracer.base.dtypes import DType
 from tracer.frontend import native
@@ -34,13 +35,17 @@ _BASIC = (slice, type(None), type(...))
 
 @implements_view(operator.getitem)
 def getitem(a: Array, key: Raw) -> Array:
-    items = keys.items_of(key)
-    arrays = [item for item in items if isinstance(item, Traced)]
-    if a.is_known and all(array.is_known for array in arrays):
-        is_element = len(items) == a.ndim and not any(type(item) in _BASIC for item in items)
-        if arrays or is_element:
-            return native.call(operator.getitem, (a, key), {})
-    parsed = keys.parse(items, a.shape)
+    arrays = []
+    if not a.is_known and (basic := basic_key(key)) is not None:
+        parsed = keys.parse_basic(basic, a.shape)
+    else:
+        items = keys.items_of(key)
+        arrays = [item for item in items if isinstance(item, Traced)]
+        if a.is_known and all(array.is_known for array in arrays):
+            is_element = len(items) == a.ndim and not any(type(item) in _BASIC for item in items)
+            if arrays or is_element:
+                return native.call(operator.getitem, (a, key), {})
+        parsed = keys.parse(items, a.shape)
     window = a.through(parsed.window, parsed.window.shape)
     if parsed.is_view:
         return window

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from dataclasses import dataclass
 from typing import Any
@@ -168,6 +169,12 @@ def parse(items: list[Any], shape: Shape) -> Key:
     are_adjacent = advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     indexed = tuple(at for at, _, _ in arrays)
     return Key(window, False, indexed, indices, advanced[0][1] if are_adjacent else 0)
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_basic(items: tuple[Any, ...], shape: Shape) -> Key:
+    """For what `basic_key` gives."""
+    return parse([slice(*item) if type(item) is tuple else item for item in items], shape)
 
 
 def _points_shape(shapes: list[Shape]) -> Shape:
