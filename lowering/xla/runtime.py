@@ -127,12 +127,16 @@ class Loaded:
     def _run(self, inputs: Sequence[Any]) -> list[RawArray]:
         # JAX would narrow a 64-bit array from the host, though not one that is on a device.
         has_wide = self._wide and np.ndarray in [type(inputs[i]) for i in self._wide]
+        # After a first call, JAX keeps an entry point that runs none of its Python.
+        call = getattr(self._compiled, "_call", None) or self._compiled
         try:
-            if has_wide or jax.config.jax_disable_jit:
+            if jax.config.jax_disable_jit:
                 with our_settings():
-                    return list(self._compiled(*inputs))
-            # After a first call, JAX keeps an entry point that runs none of its Python.
-            return list((getattr(self._compiled, "_call", None) or self._compiled)(*inputs))
+                    return list(call(*inputs))
+            if has_wide:
+                with jax.enable_x64(True):  # the cheaper half of our settings
+                    return list(call(*inputs))
+            return list(call(*inputs))
         except jax.errors.JaxRuntimeError as error:
             raise explained(error) from None
 

@@ -117,7 +117,11 @@ def is_standard_library(namespace: dict[str, Any]) -> bool:
 
 
 def is_installed(namespace: dict[str, Any]) -> bool:
-    file = namespace.get("__file__") or ""
+    return _is_in_an_install_folder(namespace.get("__file__") or "")
+
+
+@functools.lru_cache(maxsize=8192)
+def _is_in_an_install_folder(file: str) -> bool:
     return any(folder in file for folder in _INSTALL_FOLDERS)
 
 

@@ -15,7 +15,7 @@ import importlib
 import math
 import sys
 import threading
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -77,14 +77,10 @@ class _Patches:
 
     def apply_to_modules(self) -> None:
         self._modules.refresh()
-        for module in (*_MODULES, *LOADED):
-            self._set(module, "__class__", intercepting_class(module, len(wrappers())))
-        for hook in HOOKS:
-            self._set(hook.owner, hook.name, hook)
+        self._set_all(*_replaced_attributes(len(wrappers()), len(LOADED), len(HOOKS)))
         for owner, name, method in ADDITIONS:
             self._undo.append((delattr, owner, name))
             setattr(owner, name, method)
-        self._set(_IMPORTER, "_find_and_load", _import_plainly)
         for namespace, names in self._modules.users:
             self._swap_names_and_builtins(namespace, names)
         main = vars(sys.modules["__main__"])
@@ -95,7 +91,7 @@ class _Patches:
         with self.lock:
             if COVERAGE.libraries or not self._undo:
                 return
-            self._set(COVERAGE, "libraries", True)
+            self._set_all([COVERAGE], ["libraries"], [True])
             for namespace, names in self._modules.libraries:
                 self._swap_names(namespace, names)
             for wrapper in method_wrappers():
@@ -136,16 +132,17 @@ class _Patches:
                     self._undo.append((_restore_place, place, patch, x))
                     place.set(patch)
 
-    def _set(self, owner: Any, name: str, value: Any) -> None:
-        self._undo.append((setattr, owner, name, getattr(owner, name)))
-        setattr(owner, name, value)
+    def _set_all(self, owners: Sequence[Any], names: Sequence[str], values: Sequence[Any]) -> None:
+        self._undo.append((_set_each, owners, names, list(map(getattr, owners, names))))
+        _set_each(owners, names, values)
 
     def _swap_names_and_builtins(self, namespace: dict[str, Any], names: list[str]) -> None:
         if id(namespace) not in self._redirected:
             self._redirected.add(id(namespace))
             self._undo.append((restore_builtins, namespace))
             redirect_builtins(namespace)
-        self._swap_names(namespace, names)
+        if names:
+            self._swap_names(namespace, names)
 
     def _swap_names(self, namespace: dict[str, Any], names: list[str]) -> None:
         swaps: dict[str, Any] = {n: w for n in names if (w := replacement(namespace.get(n)))}
@@ -158,6 +155,22 @@ class _Patches:
         while self._undo:
             restore, *arguments = self._undo.pop()
             restore(*arguments)
+
+
+@functools.lru_cache(maxsize=1)
+def _replaced_attributes(wrapper_count: int, *other_counts: int) -> list[tuple[Any, ...]]:
+    """Their owners, names and values in a trace. The counts show when rules have been added."""
+    rows = [
+        *((x, "__class__", intercepting_class(x, wrapper_count)) for x in (*_MODULES, *LOADED)),
+        *((hook.owner, hook.name, hook) for hook in HOOKS),
+        (_IMPORTER, "_find_and_load", _import_plainly),
+    ]
+    return list(zip(*rows, strict=True))
+
+
+def _set_each(owners: Sequence[Any], names: Sequence[str], values: Sequence[Any]) -> None:
+    """With no Python for each, since libraries have hundreds."""
+    list(map(setattr, owners, names, values))
 
 
 def _is_in_a_module(place: Place) -> bool:

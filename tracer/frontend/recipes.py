@@ -55,6 +55,7 @@ class _Call(NamedTuple):
     """For each leaf of the operands, what gives the recipe's input."""
     recipe: Recipe
     cls: type[Traced]
+    tensor: Tensor
     python_kind: PythonKind
     order: Order
 
@@ -66,6 +67,8 @@ def call(
     count = OPERAND_COUNTS[function]
     leaves: list[Any] = []
     options: Any = ()
+    if (target := _target_of(function, kwargs) if kwargs else None) is not None:
+        kwargs = {}
     try:
         operands = outlines.of_operands(args[:count], leaves)
         if kwargs or len(args) > count:
@@ -81,10 +84,21 @@ def call(
     # The one option that these functions read. Under it, a product looks at earlier nodes.
     if not precision.is_default(origin.settings.config.dot_general_algorithm):
         return None
-    readers, recipe, cls, python_kind, order = known
+    readers, recipe, cls, tensor, python_kind, order = known
+    if target is not None and target.type != tensor:
+        return None
     inputs = [read(x) for read, x in zip(readers, leaves) if read]  # noqa: B905
     value = recipe.emit(scope, origin, inputs)
-    return cls(Buffer(value, order), value.type, python_kind)
+    if target is None:
+        return cls(Buffer(value, order), tensor, python_kind)
+    target.write(value)
+    return target
+
+
+def _target_of(function: Function, kwargs: dict[str, Any]) -> Traced | None:
+    """The array that takes the result, as in `a += b`, if the call has no other option."""
+    out = kwargs.get("out") if len(kwargs) == 1 and type(function) is np.ufunc else None
+    return out[0] if type(out) is tuple and [*map(type, out)] == [TracedArray] else None
 
 
 def _read_known(x: Any) -> Value:
@@ -153,7 +167,8 @@ class _Placeholders:
                 inputs.append(found[0])
                 readers[i] = functools.partial(literal, dtype=found[0].dtype)
         recipe = Recipe(inputs, trace.nodes, result.read())
-        return _Call(readers, recipe, type(result), result.python_kind, result.buffer.order)
+        order = result.buffer.order
+        return _Call(readers, recipe, type(result), result.type, result.python_kind, order)
 
 
 @functools.lru_cache(maxsize=4096)

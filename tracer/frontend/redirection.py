@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from typing import Any, Self
+from typing import Any
 
 from tracer.base.bytecode import site_of
 from tracer.base.source import is_installed
@@ -23,13 +23,12 @@ class _CallOf(str):
 
     name: str
 
-    def __new__(cls, name: str) -> Self:
-        key = super().__new__(cls, f"_ad_call_of_{name}")
-        key.name = name
+    @classmethod
+    def of(cls, name: str) -> _CallOf:
+        """Each has a class of its own, so that its hash runs no Python."""
+        members = {"name": name, "__hash__": name.__hash__}
+        key: _CallOf = type(cls.__name__, (cls,), members)(f"_ad_call_of_{name}")
         return key
-
-    def __hash__(self) -> int:
-        return hash(self.name)
 
     def __eq__(self, other: object) -> bool:
         if other != self.name or active_scope() is None:
@@ -39,11 +38,16 @@ class _CallOf(str):
         return site_of(frame).called_global == self.name and self.name not in frame.f_globals
 
 
-_REDIRECTS = {_CallOf(builtin.__name__): traced for builtin, traced in BUILTINS.items()}
+_REDIRECTS = {_CallOf.of(builtin.__name__): traced for builtin, traced in BUILTINS.items()}
+_NAMES = frozenset(key.name for key in _REDIRECTS)
+_has_a_gil = getattr(sys, "_is_gil_enabled", lambda: True)
 
 
 def redirect_builtins(namespace: dict[str, Any]) -> None:
-    namespace.update({key: x for key, x in _REDIRECTS.items() if key.name not in namespace})
+    if namespace.keys().isdisjoint(_NAMES):
+        namespace.update(_REDIRECTS)
+    else:
+        namespace.update({key: x for key, x in _REDIRECTS.items() if key.name not in namespace})
 
 
 def restore_builtins(namespace: dict[str, Any]) -> None:
@@ -52,7 +56,7 @@ def restore_builtins(namespace: dict[str, Any]) -> None:
     # CPython specialises look-ups only in a dictionary that has never had another key than a `str`,
     # so refill it. No bytecode runs between these steps, and so no other thread does.
     # Installed packages have too many modules to do that after each trace.
-    if not is_installed(namespace) and getattr(sys, "_is_gil_enabled", lambda: True)():
+    if not is_installed(namespace) and _has_a_gil():
         items: dict[str, Any] = {}
         steps: list[Any] = [functools.partial(items.update, namespace.items()), namespace.clear]
         list(map(operator.call, [*steps, functools.partial(namespace.update, items)]))
