@@ -15,7 +15,7 @@ from tracer.arrays.bounded import is_bounded
 from tracer.arrays.buffer import require_in_scope
 from tracer.arrays.labels import VALUES_OF, unlabelled
 from tracer.arrays.layout import C_ORDER, Order
-from tracer.arrays.traced import Traced, borrowed, fresh, scalar, stand_in_for
+from tracer.arrays.traced import Traced, TracedArray, borrowed, fresh, scalar, stand_in_for
 from tracer.base import dtypes
 from tracer.base.caching import cached_by_class
 from tracer.base.dtypes import DType, NDArray
@@ -149,6 +149,8 @@ def offered_array(x: Any, dtype: Any = None, **options: Any) -> Any:
 
 def as_array(x: Any) -> Traced:
     """Like `np.asarray`, except that a scalar may stay one."""
+    if type(x) is TracedArray:
+        return x
     operand = as_operand(x)
     if not isinstance(operand, Traced):
         return borrowed(np.asarray(operand))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
@@ -11,7 +12,7 @@ import numpy as np
 from tracer import ops
 from tracer.arrays import layout, views
 from tracer.arrays.addresses import write_by_address
-from tracer.arrays.base import ArrayLike, Method, PythonKind, Sized
+from tracer.arrays.base import ArrayLike, Frontend, Method, PythonKind, Sized
 from tracer.arrays.buffer import Buffer, out_of_scope
 from tracer.arrays.flags import Flags
 from tracer.arrays.layout import C_ORDER, Order
@@ -338,7 +339,7 @@ class TracedArray(Traced, Sized):
         return np.ndarray  # for isinstance; compiled code looks at the real type
 
     def __getitem__(self, key: Any) -> Any:
-        item = super().__getitem__(key)
+        item = Frontend.call(operator.getitem, (self, key), {})
         if type(key) is int and self.ndim > 1 and "shuffle" in site_of(calling_frame()).callee:
             return item.copy()  # NumPy's shuffle treats this as a list, and would swap two views
         return item

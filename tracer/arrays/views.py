@@ -6,7 +6,8 @@ Each step can read its part of a value, write that part back, and take the same 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -58,6 +59,7 @@ class Span(NamedTuple):
         return slice(start, stop if stop >= 0 else None, self.step)
 
 
+_type_of = operator.attrgetter("type")
 _Geometry = tuple[tuple[tuple[Any, ...], ...], tuple[int | None, ...]]
 """A window without its starts: the size and step of each span, and the axes."""
 
@@ -87,22 +89,29 @@ class Window:
         return Window(tuple(spans), tuple(a if a is None else self.axes[a] for a in inner.axes))
 
     def read(self, base: Value) -> Value:
-        recipe, builder = _recipe_for_reading(self._geometry, base.type), current()
-        return recipe.emit(builder, builder.locate(2), [base, *self._corner()])
+        return self._emit(Window._read_at, base)
+
+    def write(self, base: Value, part: Value) -> Value:
+        return self._emit(Window._write_at, base, part)
+
+    def _emit(self, access: Callable[..., Value], *arrays: Value) -> Value:
+        """The ops are the same wherever the window starts, so they come from a recipe."""
+        recipe, builder = _recipe(access, self._geometry, *map(_type_of, arrays)), current()
+        return recipe.emit(builder, builder.locate(3), [*arrays, *map(Span.lowest, self.spans)])
 
     @functools.cached_property
     def _geometry(self) -> _Geometry:
         return tuple([span[1:] for span in self.spans]), self.axes
 
-    def read_at(self, base: Value, *corner: Value) -> Value:
+    def _read_at(self, base: Value, *corner: Value) -> Value:
         sizes, strides = self._sizes(), self._strides()
         part = self._box(base, corner)
         if part.shape != sizes:
             part = ops.window(part, (0,) * part.ndim, sizes, strides)
         return ops.reshaped(self._flipped(part), self.shape)
 
-    def write(self, base: Value, part: Value) -> Value:
-        sizes, corner = self._sizes(), self._corner()
+    def _write_at(self, base: Value, part: Value, *corner: Value) -> Value:
+        sizes = self._sizes()
         part = self._flipped(ops.reshaped(part, sizes))
         if sizes != self._extents():
             edges, gaps = (0,) * base.ndim, [stride - 1 for stride in self._strides()]
@@ -127,9 +136,6 @@ class Window:
     def _extents(self) -> Shape:
         return tuple([ops.extent(span.size, abs(span.step)) for span in self.spans])
 
-    def _corner(self) -> list[Value]:
-        return [span.lowest() for span in self.spans]
-
     def _box(self, base: Value, corner: Sequence[Value]) -> Value:
         extents = self._extents()
         if extents == base.shape:
@@ -142,30 +148,11 @@ class Window:
 
 
 @functools.lru_cache(maxsize=1024)
-def _recipe_for_reading(geometry: _Geometry, base: Tensor) -> Recipe:
+def _recipe(access: Callable[..., Value], geometry: _Geometry, *arrays: Tensor) -> Recipe:
     window = Window(tuple(Span(0, *rest) for rest in geometry[0]), geometry[1])
-    types = [base, *[Tensor((), dtypes.int64)] * base.ndim]
-    region = Builder().build(types, lambda *inputs: [window.read_at(*inputs)])
+    types = [*arrays, *[Tensor((), dtypes.int64)] * len(window.spans)]
+    region = Builder().build(types, lambda *inputs: [access(window, *inputs)])
     return Recipe(region.parameters, region.nodes, *region.results)
-
-
-_ATOMS_OF_KEYS = frozenset({int, type(None), type(...)})
-
-
-def basic_key(key: Any) -> tuple[Any, ...] | None:
-    """The items of a key that has only constants, with a tuple for each slice, which 3.11 cannot
-    hash. None for any other key."""
-    items = []
-    for item in key if type(key) is tuple else (key,):
-        if type(item) is slice:
-            items.append(ends := (item.start, item.stop, item.step))
-            if not _ATOMS_OF_KEYS.issuperset(map(type, ends)):
-                return None
-        elif type(item) in _ATOMS_OF_KEYS:
-            items.append(item)
-        else:
-            return None
-    return tuple(items)
 
 
 @dataclass(frozen=True)

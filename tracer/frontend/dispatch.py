@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from tracer import ops
-from tracer.arrays import views
 from tracer.arrays.alignment import OF_A_STORE, matched
 from tracer.arrays.base import ArrayLike, Flat, offers_array
 from tracer.arrays.bounded import extents_of, filled, is_bounded, new_array, padded_of
@@ -24,12 +23,12 @@ from tracer.arrays.merged import is_mixed
 from tracer.arrays.stacking import packed
 from tracer.arrays.subclasses import Subclassed, is_instance
 from tracer.arrays.takeover import must_take_over, stand_in_if_taken_over, taken_over
-from tracer.arrays.traced import Traced, TracedArray, adopted, array_or_scalar
+from tracer.arrays.traced import Traced, TracedArray, TracedScalar, adopted, array_or_scalar
 from tracer.base import trees
 from tracer.base.errors import TracingError, refusals_ignored, refusals_kept, without_a_rule
 from tracer.base.settings import config, current_settings
 from tracer.base.source import user_line
-from tracer.frontend import float_errors, native, recipes, subclass_calls
+from tracer.frontend import float_errors, native, outlines, recipes, subclass_calls
 from tracer.frontend.array_protocols import as_numpy_sees
 from tracer.frontend.foreign_arrays import call_with_labels, meets_labels, require_bare_operands
 from tracer.frontend.libraries import Entered, misfits_refused, python_behind
@@ -50,7 +49,11 @@ _is_known = operator.attrgetter("is_known")
 _TELL_LISTS_FROM_ARRAYS = {np.block}
 _WRITE_INTO_THE_FIRST = {np.copyto, np.fill_diagonal, np.ndarray.fill, np.place, np.put, np.putmask}
 _TAKE_THEIR_DTYPE = {np.array, np.asarray, np.full, np.zeros_like, np.ones_like, np.empty_like}
-_TAKE_A_VIEW = {operator.getitem, np.reshape, np.transpose, np.expand_dims, np.squeeze, np.ravel}
+_GO_THROUGH_A_VIEW = {
+    # The most arguments that each takes by position, for `_is_plain_access`.
+    **dict.fromkeys((operator.getitem, np.reshape, np.transpose, np.expand_dims, np.squeeze), 2),
+    operator.setitem: 3,
+}
 
 
 def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -62,7 +65,7 @@ def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         if function in recipes.OPERAND_COUNTS:
             if (result := recipes.call(scope, function, args, kwargs, _route)) is not None:
                 return result
-        elif function in _TAKE_A_VIEW and _is_a_plain_view(args, kwargs):
+        elif function in _GO_THROUGH_A_VIEW and not kwargs and _is_plain_access(function, args):
             return IMPLEMENTATIONS[function](args, kwargs)
         return _route(function, args, kwargs)
     operands = float_errors.operands_to_check(function, args, kwargs)
@@ -76,11 +79,17 @@ def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     return result
 
 
-def _is_a_plain_view(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Whether it is of a traced array and by constants, so that `_route` has nothing to decide."""
-    if kwargs or not 0 < len(args) <= 2 or type(args[0]) is not TracedArray or args[0].is_known:
+def _is_plain_access(function: Function, args: tuple[Any, ...]) -> bool:
+    """Whether it views a stand-in by constants and must be traced, so `_route` has no choice."""
+    if not 0 < len(args) <= _GO_THROUGH_A_VIEW[function] or type(args[0]) is not TracedArray:
         return False
-    return len(args) == 1 or views.basic_key(args[1]) is not None
+    if len(args) > 1 and outlines.of_basic_key(args[1]) is None:
+        return False
+    if len(args) < 3:
+        return not args[0].is_known
+    if type(value := args[2]) in (TracedArray, TracedScalar):
+        return not (args[0].is_known and value.is_known)
+    return type(value) in (float, int) and not args[0].is_known
 
 
 def any_array(x: Any) -> Any:

@@ -26,6 +26,7 @@ Outline = Any
 
 _MOST_LEAVES = 64
 _ARRAY = PythonKind.ARRAY
+_ATOMS_OF_KEYS = frozenset({int, type(None), type(...)})
 
 
 class NotPlain(Exception):
@@ -93,3 +94,18 @@ def of_option(x: Any) -> tuple[type, Any]:
     if x is None or type(x) in (int, bool) or (type(x) is tuple and {int}.issuperset(map(type, x))):
         return type(x), x
     raise NotPlain
+
+
+def of_basic_key(key: Any) -> tuple[Any, ...] | None:
+    """The items of a key, if they are all constants. A slice becomes a tuple, which has a hash."""
+    items: list[Any] = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            items.append(ends := (item.start, item.stop, item.step))
+            if not _ATOMS_OF_KEYS.issuperset(map(type, ends)):
+                return None
+        elif type(item) in _ATOMS_OF_KEYS:
+            items.append(item)
+        else:
+            return None
+    return tuple(items)

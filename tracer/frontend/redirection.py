@@ -38,7 +38,9 @@ class _CallOf(str):
         return site_of(frame).called_global == self.name and self.name not in frame.f_globals
 
 
-_REDIRECTS = {_CallOf.of(builtin.__name__): traced for builtin, traced in BUILTINS.items()}
+_REDIRECTS: dict[Any, Any] = {
+    _CallOf.of(builtin.__name__): traced for builtin, traced in BUILTINS.items()
+}
 _NAMES = frozenset(key.name for key in _REDIRECTS)
 _has_a_gil = getattr(sys, "_is_gil_enabled", lambda: True)
 

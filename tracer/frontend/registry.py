@@ -84,13 +84,14 @@ class Implementation:
         converters = self._positional
         if self._variadic:
             converters = converters + [self._variadic] * (len(args) - len(converters))
-        return self.function(
-            *[x if x is None else convert(x) for convert, x in zip(converters, args, strict=False)],
-            **{
-                name: x if x is None or name not in self.keywords else self.keywords[name](x)
-                for name, x in kwargs.items()
-            },
-        )
+        given = [x if x is None else convert(x) for convert, x in zip(converters, args)]  # noqa: B905
+        if not kwargs:
+            return self.function(*given)
+        named = {
+            name: x if x is None or name not in self.keywords else self.keywords[name](x)
+            for name, x in kwargs.items()
+        }
+        return self.function(*given, **named)
 
 
 def _converter(parameter: inspect.Parameter) -> Function:

@@ -12,7 +12,6 @@ from tracer.arrays.base import ArrayLike, PythonKind
 from tracer.arrays.conversion import as_array, as_value, result_type
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.traced import Traced, array_or_scalar
-from tracer.arrays.views import basic_key
 from tracer.base import dtypes
 from tracer.base.dtypes import DType
 from tracer.frontend import native
@@ -36,9 +35,7 @@ _BASIC = (slice, type(None), type(...))
 @implements_view(operator.getitem)
 def getitem(a: Array, key: Raw) -> Array:
     arrays = []
-    if not a.is_known and (basic := basic_key(key)) is not None:
-        parsed = keys.parse_basic(basic, a.shape)
-    else:
+    if a.is_known or (parsed := keys.parse_if_basic(key, a.shape)) is None:
         items = keys.items_of(key)
         arrays = [item for item in items if isinstance(item, Traced)]
         if a.is_known and all(array.is_known for array in arrays):
@@ -74,12 +71,12 @@ def _require_array(a: Traced) -> None:
 @implements_exactly(operator.setitem)
 def setitem(a: Array, key: Raw, value: Operand) -> None:
     _require_array(a)
-    items = keys.items_of(key)
     if value is None:
         value = np.array(None, a.dtype)
-    if _assign_under_mask(a, items, value):
-        return
-    parsed = keys.parse(items, a.shape)
+    if (parsed := keys.parse_if_basic(key, a.shape)) is None:
+        if _assign_under_mask(a, items := keys.items_of(key), value):
+            return
+        parsed = keys.parse(items, a.shape)
     window = a.through(parsed.window, parsed.window.shape)
     if parsed.indices:
         window.write(

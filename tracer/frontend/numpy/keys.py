@@ -15,6 +15,7 @@ from tracer.arrays.conversion import as_array, as_value, holds_traced
 from tracer.arrays.views import Span, Window
 from tracer.base import dtypes
 from tracer.base.settings import config
+from tracer.frontend import outlines
 from tracer.frontend.registry import Array
 from tracer.ir import Axes, Shape, Value
 from tracer.recording.trace import current_scope, raise_if
@@ -171,9 +172,13 @@ def parse(items: list[Any], shape: Shape) -> Key:
     return Key(window, False, indexed, indices, advanced[0][1] if are_adjacent else 0)
 
 
+def parse_if_basic(key: Any, shape: Shape) -> Key | None:
+    items = outlines.of_basic_key(key)
+    return None if items is None else _parse_basic(items, shape)
+
+
 @functools.lru_cache(maxsize=4096)
-def parse_basic(items: tuple[Any, ...], shape: Shape) -> Key:
-    """For what `basic_key` gives."""
+def _parse_basic(items: tuple[Any, ...], shape: Shape) -> Key:
     return parse([slice(*item) if type(item) is tuple else item for item in items], shape)
 
 
