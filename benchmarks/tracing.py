@@ -20,7 +20,7 @@ import numpy as np
 import autodiff as ad
 
 STEPS = {
-    # Each is ten operations, and gives a new `x`.
+    # Each is about ten operations, and gives a new `x`.
     "ufuncs": """
         y = np.sin(x) * 0.5 + np.tanh(x * x)
         x = np.exp(-(y**2)) - x / 3
@@ -105,6 +105,8 @@ def main() -> None:
         for name in names:
             for steps in (3, 30, 300):
                 print(row(folder, name, steps), flush=True)
+        importlib.import_module("scipy.sparse")  # each trace must then hook its classes
+        print(row(folder, names[0], 0).replace(names[0], f"{names[0]}, with `scipy.sparse`"))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from lowering.passes.optimiser import optimise
 from lowering.runtime.calls import record_call
 from lowering.runtime.signature import Arguments
 from tests.support.references import assert_same, is_float, wave, weighted
-from tracer.frontend import registry
+from tracer.frontend import recipes, registry
 from tracer.frontend.registry import HOST_CALLS, IMPLEMENTATIONS, METHODS, Implementation
 from tracer.ir import Trait, evaluate
 
@@ -29,6 +29,7 @@ def implementations_reached():
 
     # With the tracer's globals it is not taken for the user's code, which a trial would police.
     hidden = FunctionType(noting.__code__, vars(registry), closure=noting.__closure__)
+    recipes._traced_once.cache_clear()  # a call with a recipe skips its implementation
     with mock.patch.object(Implementation, "__call__", hidden):
         yield reached
 

@@ -171,7 +171,7 @@ class _Placeholders:
         return _Call(readers, recipe, type(result), result.type, result.python_kind, order)
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=8192)
 def _traced_once(route: Route, function: Function, operands: Any, options: Any) -> _Call | None:
     names, *typed = options or [()]
     values, count = [x for _, x in typed], len(typed) - len(names)
