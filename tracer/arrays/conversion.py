@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from numpy import asarray
 
 from tracer import ops
 from tracer.arrays import layout
@@ -14,7 +15,7 @@ from tracer.arrays.bounded import is_bounded
 from tracer.arrays.buffer import require_in_scope
 from tracer.arrays.labels import VALUES_OF, unlabelled
 from tracer.arrays.layout import C_ORDER, Order
-from tracer.arrays.traced import Traced, borrowed, fresh, scalar, stand_in_for
+from tracer.arrays.traced import Traced, TracedArray, borrowed, fresh, scalar, stand_in_for
 from tracer.base import dtypes
 from tracer.base.caching import cached_by_class
 from tracer.base.dtypes import DType, NDArray
@@ -148,6 +149,8 @@ def offered_array(x: Any, dtype: Any = None, **options: Any) -> Any:
 
 def as_array(x: Any) -> Traced:
     """Like `np.asarray`, except that a scalar may stay one."""
+    if type(x) is TracedArray:
+        return x
     operand = as_operand(x)
     if not isinstance(operand, Traced):
         return borrowed(np.asarray(operand))
@@ -158,13 +161,15 @@ def as_value(x: Any, dtype: DType | None = None) -> Value:
     """The IR value of `x`, cast to `dtype` as `astype` would."""
     operand = as_operand(x)
     if not isinstance(operand, Traced):
-        return _literal(operand, dtype)
+        return literal(operand, dtype)
     return operand.read() if dtype is None else astype(operand.read(), dtype)
 
 
-def _literal(number: complex, dtype: DType | None) -> Value:
-    constant = Constant(np.asarray(number, dtype))
-    dtypes.supported(constant.dtype)
+def literal(number: complex, dtype: DType | None) -> Value:
+    """The constant for a Python number that is not itself an escaped value."""
+    constant = Constant(asarray(number, dtype))
+    if constant.type.dtype not in dtypes.KINDS:
+        dtypes.supported(constant.dtype)
     escapes = current_scope().trace.escapes
     if escapes and not isinstance(number, int) and not escapes.predates(number):
         escapes.watch(constant)

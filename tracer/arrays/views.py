@@ -6,7 +6,8 @@ Each step can read its part of a value, write that part back, and take the same 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -17,7 +18,7 @@ from tracer import ops
 from tracer.base import dtypes
 from tracer.base.dtypes import DType, NDArray
 from tracer.base.errors import TracingError
-from tracer.ir import Axes, Shape, Value
+from tracer.ir import Axes, Builder, Recipe, Shape, Tensor, Value, current
 
 
 class Step(Protocol):
@@ -58,6 +59,11 @@ class Span(NamedTuple):
         return slice(start, stop if stop >= 0 else None, self.step)
 
 
+_type_of = operator.attrgetter("type")
+_Geometry = tuple[tuple[tuple[Any, ...], ...], tuple[int | None, ...]]
+"""A window without its starts: the size and step of each span, and the axes."""
+
+
 @dataclass(frozen=True)
 class Window:
     """Basic indexing. Even a constant start is an operand, so changing it needs no recompile."""
@@ -66,7 +72,7 @@ class Window:
     axes: tuple[int | None, ...]
     """For each axis of the view, the axis of the base; None for a new one."""
 
-    @property
+    @functools.cached_property
     def shape(self) -> Shape:
         return tuple([1 if axis is None else self.spans[axis].size for axis in self.axes])
 
@@ -83,14 +89,29 @@ class Window:
         return Window(tuple(spans), tuple(a if a is None else self.axes[a] for a in inner.axes))
 
     def read(self, base: Value) -> Value:
+        return self._emit(Window._read_at, base)
+
+    def write(self, base: Value, part: Value) -> Value:
+        return self._emit(Window._write_at, base, part)
+
+    def _emit(self, access: Callable[..., Value], *arrays: Value) -> Value:
+        """The ops are the same wherever the window starts, so they come from a recipe."""
+        recipe, builder = _recipe(access, self._geometry, *map(_type_of, arrays)), current()
+        return recipe.emit(builder, builder.locate(3), [*arrays, *map(Span.lowest, self.spans)])
+
+    @functools.cached_property
+    def _geometry(self) -> _Geometry:
+        return tuple([span[1:] for span in self.spans]), self.axes
+
+    def _read_at(self, base: Value, *corner: Value) -> Value:
         sizes, strides = self._sizes(), self._strides()
-        part = self._box(base, self._corner())
+        part = self._box(base, corner)
         if part.shape != sizes:
             part = ops.window(part, (0,) * part.ndim, sizes, strides)
         return ops.reshaped(self._flipped(part), self.shape)
 
-    def write(self, base: Value, part: Value) -> Value:
-        sizes, corner = self._sizes(), self._corner()
+    def _write_at(self, base: Value, part: Value, *corner: Value) -> Value:
+        sizes = self._sizes()
         part = self._flipped(ops.reshaped(part, sizes))
         if sizes != self._extents():
             edges, gaps = (0,) * base.ndim, [stride - 1 for stride in self._strides()]
@@ -115,9 +136,6 @@ class Window:
     def _extents(self) -> Shape:
         return tuple([ops.extent(span.size, abs(span.step)) for span in self.spans])
 
-    def _corner(self) -> list[Value]:
-        return [span.lowest() for span in self.spans]
-
     def _box(self, base: Value, corner: Sequence[Value]) -> Value:
         extents = self._extents()
         if extents == base.shape:
@@ -127,6 +145,14 @@ class Window:
     def _flipped(self, part: Value) -> Value:
         backwards = tuple([axis for axis, span in enumerate(self.spans) if span.step < 0])
         return ops.reverse(part, dimensions=backwards) if backwards else part
+
+
+@functools.lru_cache(maxsize=1024)
+def _recipe(access: Callable[..., Value], geometry: _Geometry, *arrays: Tensor) -> Recipe:
+    window = Window(tuple(Span(0, *rest) for rest in geometry[0]), geometry[1])
+    types = [*arrays, *[Tensor((), dtypes.int64)] * len(window.spans)]
+    region = Builder().build(types, lambda *inputs: [access(window, *inputs)])
+    return Recipe(region.parameters, region.nodes, *region.results)
 
 
 @dataclass(frozen=True)

@@ -34,13 +34,15 @@ _BASIC = (slice, type(None), type(...))
 
 @implements_view(operator.getitem)
 def getitem(a: Array, key: Raw) -> Array:
-    items = keys.items_of(key)
-    arrays = [item for item in items if isinstance(item, Traced)]
-    if a.is_known and all(array.is_known for array in arrays):
-        is_element = len(items) == a.ndim and not any(type(item) in _BASIC for item in items)
-        if arrays or is_element:
-            return native.call(operator.getitem, (a, key), {})
-    parsed = keys.parse(items, a.shape)
+    arrays = []
+    if a.is_known or (parsed := keys.parse_if_basic(key, a.shape)) is None:
+        items = keys.items_of(key)
+        arrays = [item for item in items if isinstance(item, Traced)]
+        if a.is_known and all(array.is_known for array in arrays):
+            is_element = len(items) == a.ndim and not any(type(item) in _BASIC for item in items)
+            if arrays or is_element:
+                return native.call(operator.getitem, (a, key), {})
+        parsed = keys.parse(items, a.shape)
     window = a.through(parsed.window, parsed.window.shape)
     if parsed.is_view:
         return window
@@ -69,12 +71,12 @@ def _require_array(a: Traced) -> None:
 @implements_exactly(operator.setitem)
 def setitem(a: Array, key: Raw, value: Operand) -> None:
     _require_array(a)
-    items = keys.items_of(key)
     if value is None:
         value = np.array(None, a.dtype)
-    if _assign_under_mask(a, items, value):
-        return
-    parsed = keys.parse(items, a.shape)
+    if (parsed := keys.parse_if_basic(key, a.shape)) is None:
+        if _assign_under_mask(a, items := keys.items_of(key), value):
+            return
+        parsed = keys.parse(items, a.shape)
     window = a.through(parsed.window, parsed.window.shape)
     if parsed.indices:
         window.write(
