@@ -10,6 +10,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 from lowering import xla
 from lowering.runtime.checks import PendingCheck
@@ -25,6 +26,7 @@ from tracer.base.errors import TracingTypeError
 from tracer.base.settings import config
 from tracer.ir import Tensor
 
+_ARRAY = PythonKind.ARRAY
 _STATELESS = frozenset({bool, int, str, type(None)})
 
 
@@ -83,7 +85,10 @@ class Arguments:
     @functools.cached_property
     def kinds(self) -> list[Dynamic | Static]:
         """One for each leaf. The walk makes plain tuples, which are quicker."""
-        return [(Static if len(kind) == 2 else Dynamic)(*kind) for kind in self._kinds]
+        return [
+            Static(first, *rest) if len(rest) == 1 else Dynamic(Tensor(*first), *rest)
+            for first, *rest in self._kinds
+        ]
 
     def _walk(self, items: Iterable[Any]) -> None:
         for x in items:
@@ -95,6 +100,13 @@ class Arguments:
                 self.inputs.append(array)
                 self.checks += storage.checks
                 self._kinds.append((x.type, x.python_kind, order, x.writeable, array.sharding))
+            elif type(x) is ndarray and x.dtype in dtypes.KINDS and (flags := x.flags).c_contiguous:
+                self._has_host_arrays = True  # what `_kind_of` does, for the commonest case
+                self.leaves.append(x)
+                self.inputs.append(x)
+                self._kinds.append(
+                    ((x.shape, x.dtype), _ARRAY, C_ORDER[x.ndim], flags.writeable, None)
+                )
             elif type(x) in trees.PLAIN_LEAVES or (parts := trees.opened(x)) is None:
                 self.leaves.append(x)
                 self._kinds.append(self._kind_of(x))

@@ -119,7 +119,11 @@ def _unchanged(array: RawArray) -> RawArray:
 
 def fetch(array: RawArray) -> NDArray:
     """A read-only view. For an array that spans processes, all of them must ask."""
-    if not (array.is_fully_addressable or array.is_fully_replicated):
-        with our_settings():
-            array = jax.jit(_unchanged, out_shardings=_replicated(array.sharding))(array)
-    return np.asarray(wait(array))  # reading the result of a failed run would abort the process
+    wait(array)  # reading the result of a failed run would abort the process
+    try:
+        return np.asarray(array)
+    except RuntimeError:  # to ask first would take longer than reading a small array
+        if array.is_fully_addressable or array.is_fully_replicated:
+            raise
+    with our_settings():
+        return fetch(jax.jit(_unchanged, out_shardings=_replicated(array.sharding))(array))

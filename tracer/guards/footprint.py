@@ -92,7 +92,8 @@ class Footprint:
         self._open_classes: set[type] = set()
         self._functions: dict[tuple[int, str], list[Reached]] = defaultdict(list)
         self._entered: dict[tuple[int, str], set[int]] = defaultdict(set)
-        self._namespaces: dict[int, tuple[Reached, Reached]] = {}
+        self._namespaces: dict[int, tuple[Reached, Reached, Getter]] = {}
+        """By the identity of some globals: their read, and where to get their built-ins."""
         self._pending: deque[Callable[[], object]] = deque()
         self._root = Reached(0, roots, "", Kind.TUPLE)
         for i, name in enumerate(_ROOTS):
@@ -151,15 +152,15 @@ class Footprint:
             found.is_expanded = True
             self._pending.append(functools.partial(self._expand, found))
 
-    def _table_of(self, found: Reached, get: Getter = vars) -> Reached:
+    def _table_of(self, found: Reached, get: Getter = vars, key: str = "__dict__") -> Reached:
         """The dictionary of its attributes."""
-        if (found.number, vars) not in self._results:
+        if (found.number, key) not in self._results:
             self.check(found, get, _anything, found.name)
             is_librarys = found.kind is Kind.MODULE and trust.is_library(vars(found.value))
             kind = Kind.LIBRARYS if is_librarys else Kind.DICT
             table = Reached(len(self.reads), get(found.value), found.name, kind)
-            self._results[found.number, vars] = table
-        return self._results[found.number, vars]  # type: ignore[return-value]
+            self._results[found.number, key] = table
+        return self._results[found.number, key]  # type: ignore[return-value]
 
     def _in_module(self, module: Reached, name: str) -> Reached | None:
         table = self._table_of(module)
@@ -221,10 +222,11 @@ class Footprint:
         elif root is not Root.GLOBAL:
             self.use(root, name, steps)
         else:
-            own, built_in = self._namespaces[id(namespace)]
+            own, holder, get_builtins = self._namespaces[id(namespace)]
             self.uses[root, name].add(steps)
             found = self._read(own, name, _lookup(name), name)
             if name not in namespace:
+                built_in = self._table_of(holder, get_builtins, "__builtins__")
                 found = self._read(built_in, name, _lookup(name), name)
                 if use is not Use.ANY and found and type(found.value) is BuiltinFunctionType:
                     found = None
@@ -249,9 +251,13 @@ class Footprint:
     def adopt(self, namespace: dict[str, Any]) -> None:
         """Take the globals of a function that no path leads to, by the name of their module."""
         if id(namespace) not in self._namespaces:
-            modules = self._module(namespace["__name__"]), self._module(builtins.__name__)
-            own, built_in = (self._table_of(module) for module in modules if module)
-            self._namespaces[id(namespace)] = own, built_in
+            module = self._module(namespace["__name__"])
+            assert module is not None
+            self._namespaces[id(namespace)] = (
+                self._table_of(module),
+                module,
+                lambda _: vars(builtins),
+            )
 
     def _module(self, name: str) -> Reached | None:
         return self._read(self._root, name, functools.partial(kinds.module, name), name)
@@ -259,12 +265,11 @@ class Footprint:
     def _activate(self, function: Reached) -> None:
         get = operator.attrgetter("__defaults__", "__kwdefaults__")
         self._follow(self._read(function, "__defaults__", get, f"a default of {function.name}"))
-        own, built_in = (
-            self._read(function, name, operator.attrgetter(name), function.name)
-            for name in ("__globals__", "__builtins__")
+        own = self._read(function, "__globals__", operator.attrgetter("__globals__"), function.name)
+        assert own is not None
+        self._namespaces.setdefault(
+            id(own.value), (own, function, operator.attrgetter("__builtins__"))
         )
-        assert own and built_in
-        self._namespaces[id(own.value)] = own, built_in
 
     def _expand(self, found: Reached) -> None:
         kind = found.kind

@@ -24,11 +24,6 @@ def attributes(*names: str) -> tuple[Getter, ...]:
     return tuple(map(operator.attrgetter, names))
 
 
-def _picker(numbers: Sequence[int]) -> Getter:
-    """It always gives a tuple, which begins with the roots twice."""
-    return operator.itemgetter(0, 0, *numbers)
-
-
 class Guard:
     """It compares objects by their contents, so a new closure or an equal array passes too."""
 
@@ -44,8 +39,8 @@ class Guard:
         self._reads: list[Any] = list(map(tuple, reads))  # plain tuples unpack faster
         self._contents = contents
         self._names = ["", *(read.name for read in reads)]
-        self._distinct, self._count = _picker(distinct), len(distinct) + 1
-        self._aliases, self._originals = (_picker([x[i] for x in aliases]) for i in range(2))
+        self._distinct, self._count = operator.itemgetter(0, 0, *distinct), len(distinct) + 1
+        self._aliases = aliases
         self._identities = list(identities.items())
 
     def __len__(self) -> int:
@@ -61,10 +56,11 @@ class Guard:
                 values.append(x)
         except (AttributeError, LookupError, TypeError, ValueError):
             return self._names[len(values)]
-        if len(set(map(id, self._distinct(values)))) != self._count or not all(
-            map(operator.is_, self._aliases(values), self._originals(values))
-        ):
+        if self._count > 2 and len(set(map(id, self._distinct(values)))) != self._count:
             return "which names share an object"
+        for alias, original in self._aliases:
+            if values[alias] is not values[original]:
+                return self._names[alias]
         for number, identity in self._identities:
             if id(values[number]) != identity:
                 return self._names[number]

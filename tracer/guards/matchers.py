@@ -82,8 +82,9 @@ class Contents(NamedTuple):
 
 
 _WATCHED_BYTES = 2**20
-_SECONDS_PER_BYTE, _SECONDS_PER_PAGE = 1e-10, 1e-8
+_SECONDS_PER_BYTE, _SECONDS_PER_PAGE = 1e-10, 5e-9
 _layout = operator.attrgetter("shape", "strides", "dtype", "flags.writeable")
+_ravel = np.ndarray.ravel
 
 
 def _plain(array: NDArray) -> NDArray:
@@ -99,24 +100,30 @@ def _private_memory(array: NDArray) -> NDArray | None:
 
 
 def _copied(array: NDArray) -> tuple[Matcher, int]:
-    layout, old = _layout(array), array.ravel("K").tobytes()
+    layout, old = _layout(array), _ravel(array, "K").tobytes()
     # `startswith` compares a buffer in place.
-    return lambda x: _layout(x := _plain(x)) == layout and old.startswith(x.ravel("K")), len(old)
+    return lambda x: _layout(x) == layout and old.startswith(_ravel(x, "K")), len(old)
 
 
 def _watched(array: NDArray, memory: NDArray, watch: pages.Watch) -> tuple[Matcher, int]:
     layout, address, rest = _layout(array), array.ctypes.data, pages.unwatched_bytes(memory)
 
     def matches(x: NDArray) -> bool:
-        if _layout(x := _plain(x)) != layout or x.ctypes.data != address or not watch.is_clean():
+        if _layout(x) != layout or x.ctypes.data != address or not watch.is_clean():
             return False
         return (now := _private_memory(x)) is not None and pages.unwatched_bytes(now) == rest
 
     return matches, len(rest)
 
 
+def _of_subclass(matches: Matcher, size: int) -> tuple[Matcher, int]:
+    return lambda x: matches(_plain(x)), size
+
+
 def of_array(array: NDArray) -> Contents:
-    array = _plain(array)
+    if type(array) is not np.ndarray:
+        seconds, snapshot = of_array(_plain(array))
+        return Contents(seconds, lambda: _of_subclass(*snapshot()))
     memory = _private_memory(array) if array.nbytes >= _WATCHED_BYTES else None
     if memory is not None and (watch := pages.watch(memory)):
         seconds = memory.size // pages.PAGE * _SECONDS_PER_PAGE

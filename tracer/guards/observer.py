@@ -36,12 +36,11 @@ Hook = Callable[[FrameType, str, Any], Any]
 
 TOO_COSTLY = "checking all that it reads would take longer than tracing it"
 _TOO_LONG = "its first run was too long to observe"
-_SECONDS_PER_READ, _SECONDS_PER_ITEM = 1.2e-7, 2e-8
-_PROCESS_STATE: dict[str, Callable[[], Any]] = {
-    "np.geterr()": np.geterr,
-    "warnings.filters": lambda: warnings.filters[:],
-    "the registered subclasses of abstract classes": abc.get_cache_token,
-}
+_SECONDS_PER_READ, _SECONDS_PER_ITEM = 3e-7, 2e-8
+
+
+def _process_state(_: object = None) -> tuple[Any, ...]:
+    return np.geterr(), abc.get_cache_token(), *warnings.filters
 
 
 class _Obstacle(Exception):
@@ -91,8 +90,8 @@ class Observer:
             self.obstacle = "a debugger or a coverage tool is watching it"
             return self
         self._is_on = True
-        for name, get in _PROCESS_STATE.items():
-            self.depend_on(get, name)
+        name = "np.geterr(), warnings.filters or an abstract class"
+        self.footprint.check(None, _process_state, matchers.equal_to(_process_state()), name)
         self._safely(self._catch_up)
         if self._is_on:
             sys.settrace(self._on_call)

@@ -21,6 +21,8 @@ import numpy as np
 from tracer.base.dtypes import NDArray
 
 PAGE = mmap.PAGESIZE
+_WORDS_PER_SAMPLE = 2040
+"""Just under 16 KiB. With a power of two, all would compete for the same lines of a cache."""
 
 # From <linux/userfaultfd.h> and <linux/fs.h>.
 _USERFAULTFD = {("Linux", "x86_64"): 323, ("Linux", "aarch64"): 282}
@@ -107,8 +109,8 @@ def watch(memory: NDArray) -> Watch | None:
 
 
 def unwatched_bytes(memory: NDArray) -> bytes:
-    """Those outside its whole pages, and one word of each page: a device's writes leave no mark."""
+    """Those outside its whole pages, and a sample: a network card's bulk writes leave no mark."""
     head = -memory.ctypes.data % PAGE
     tail = head + (memory.size - head) // PAGE * PAGE
-    samples = memory[head:tail].view(np.uint64)[:: PAGE // 8]
+    samples = memory[head:tail].view(np.uint64)[::_WORDS_PER_SAMPLE]
     return b"".join([part.tobytes() for part in (memory[:head], samples, memory[tail:])])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from lowering.runtime.device_array import DeviceArray
@@ -50,8 +50,11 @@ class Call(Arguments):
 
 def site_of(function: Any) -> Hashable:
     """The same for all the closures of one definition. Only speed depends on it."""
-    while type(function) is MethodType or isinstance(function, (Transformed, functools.partial)):
-        names = "__func__", "__wrapped__", "func"
-        function = next(getattr(function, name) for name in names if hasattr(function, name))
-    is_python = type(function) is type(site_of)
-    return id(function.__code__ if is_python else type(function))
+    cls = type(function)
+    if cls is FunctionType:
+        return id(function.__code__)
+    if cls is MethodType:
+        return site_of(function.__func__)
+    if cls is functools.partial:
+        return site_of(function.func)
+    return site_of(function.__wrapped__) if issubclass(cls, Transformed) else id(cls)

@@ -79,8 +79,9 @@ class Replay:
                 self._prologue.run(inputs)
             except Exception:
                 raise Outdated from None
-        for i, array in zip(self._drawn, draws.repeat(self._draws), strict=True):
-            inputs[i] = array
+        if self._draws:
+            for i, array in zip(self._drawn, draws.repeat(self._draws), strict=True):
+                inputs[i] = array
         inherited = [*call.checks, *self._checks] if self._checks else call.checks
         outputs, checks = self._back_end.run(inputs, inherited)
         if self._checks_itself and not all(check.has_passed() for check in checks):
