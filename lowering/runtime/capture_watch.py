@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lowering.runtime.signature import Arguments
@@ -35,8 +35,9 @@ class CaptureWatch:
         )
 
     @classmethod
-    def of(cls, observer: Observer, function: Any, arguments: Arguments) -> CaptureWatch | None:
-        scalars = Scalars(observer, arguments.roots(function))
+    def of(cls, observer: Observer, roots: Any, state: Sequence[Any]) -> CaptureWatch | None:
+        """`state` has the captured values that each call passes as hidden arguments."""
+        scalars = Scalars(observer, roots, state)
         return cls(scalars) if scalars else None
 
     def warn_of_change(self, function: Any, arguments: Arguments) -> bool:

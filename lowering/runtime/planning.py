@@ -129,7 +129,8 @@ class FirstCall:
                 function, self._arguments, recording, self._donate, captures, recorder
             )
             used = [draw.generator for draw in recorder.draws]
-            watch = CaptureWatch.of(self._observer, function, self._arguments)
+            state = self._arguments.leaves if self._has_state else ()
+            watch = CaptureWatch.of(self._observer, self._arguments.roots(function), state)
             self.plan = Plan(own, captures.guard(used) if used else None, watch)
             self.finish = functools.partial(
                 own.call_with,

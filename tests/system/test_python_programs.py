@@ -63,8 +63,8 @@ def test_no_change_between_two_calls_is_missed(part, pytestconfig):
     ("owner", "name", "fault"),
     [
         (matchers, "_copied", lambda array: (lambda x: True, 0)),
-        (footprint.Footprint, "_take_parts", lambda self, found, getters: None),
-        (kinds, "namespace_of", lambda x: kinds.Namespace(None, [])),
+        (footprint.Footprint, "take_parts", lambda self, found, getters: None),
+        (kinds, "table_getter", lambda cls: None),
     ],
     ids=["on an array's contents", "on items and defaults", "on an instance's attributes"],
 )

@@ -86,7 +86,7 @@ def _in_object(x: object) -> _Found:
             yield None, x.__wrapped__
         return
     # The rest of these leads to a whole compiler; or, from any `assert`, to every other test.
-    if str(type(x).__module__).startswith(("numba.", "_pytest.config")):
+    if str(type(x).__module__).startswith(("numba.", "_pytest.")):
         yield None, attributes_of(x).get("__wrapped__")
         return
     yield from ((Attribute(x, name), value) for name, value in attributes_of(x).items())

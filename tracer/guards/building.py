@@ -13,8 +13,7 @@ from tracer.guards.guard import Guard
 from tracer.guards.kinds import Kind
 from tracer.guards.observer import Observer
 from tracer.guards.paths import Root
-
-_COMPARED_BY_CONTENTS = Kind.FUNCTION, Kind.TUPLE, Kind.DICT, Kind.ARRAY, Kind.PICKLED, Kind.OBJECT
+from tracer.guards.reads import BY_IDENTITY
 
 
 def impure_attribute(observer: Observer) -> str | None:
@@ -31,13 +30,13 @@ def impure_attribute(observer: Observer) -> str | None:
 def _guard_library_classes(footprint: Footprint) -> None:
     """Against a method that is replaced later. Until now, ours stood in for some of them."""
     names = {"__call__", *(name for root, name in footprint.uses if root is Root.ATTRIBUTE)}
-    for found in footprint.objects.values():
-        if found.kind is Kind.LIBRARYS and isinstance(cls := found.value, type):
+    for found in footprint.reads.objects.values():
+        if found.kind is Kind.LIBRARY and isinstance(cls := found.value, type):
             for base in filter(trust.is_written_in_python, cls.__mro__):
                 for name in names & vars(base).keys():
                     get = functools.partial(_member, vars(base), name)
                     same = matchers.same_library_object(get(None))
-                    footprint.check(None, get, same, f"{cls.__name__}.{name}")
+                    footprint.reads.check(footprint.reads.root, get, same, f"{cls.__name__}.{name}")
 
 
 def _member(table: Any, name: str, _: object) -> Any:
@@ -45,7 +44,7 @@ def _member(table: Any, name: str, _: object) -> Any:
 
 
 def _instances(footprint: Footprint) -> Iterator[tuple[int, int]]:
-    for x in footprint.objects.values():
+    for x in footprint.reads.objects.values():
         is_instance = x.kind is Kind.OBJECT and trust.is_written_in_python(type(x.value))
         if x.kind in (Kind.ARRAY, Kind.PICKLED) or (is_instance and not callable(x.value)):
             yield x.number, id(x.value)
@@ -55,11 +54,14 @@ def guard_of(observer: Observer, *, keeps_objects: bool) -> Guard:
     """If what is reused `keeps_objects` of the user's, then equal ones will not do."""
     footprint = observer.footprint
     _guard_library_classes(footprint)
-    distinct = [x.number for x in footprint.objects.values() if x.kind in _COMPARED_BY_CONTENTS]
+    reads = footprint.reads
+    distinct = [x.number for x in reads.objects.values() if x.kind not in BY_IDENTITY]
     identities = dict(_instances(footprint)) if keeps_objects or footprint.takes_identities else {}
-    return Guard(footprint.reads, observer.contents, distinct, footprint.aliases, identities)
+    return Guard(reads.all, observer.contents, distinct, reads.aliases, identities)
 
 
 def mortals(footprint: Footprint) -> list[Any]:
     """The objects without which the guard can never pass again."""
-    return [x.value for x in footprint.objects.values() if x.kind in (Kind.CLASS, Kind.CONSTANT)]
+    return [
+        x.value for x in footprint.reads.objects.values() if x.kind in (Kind.CLASS, Kind.CONSTANT)
+    ]

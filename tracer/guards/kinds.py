@@ -16,7 +16,7 @@ import types
 import weakref
 from collections.abc import Iterator
 from types import FunctionType, MemberDescriptorType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator, RandomState
@@ -36,7 +36,7 @@ class Constant:
 
 
 class Kind(enum.Enum):
-    LIBRARYS = "a library's function, class or constant"
+    LIBRARY = "a library's function, class or constant"
     CONSTANT = "another object that never changes"
     MODULE = "a module"
     CLASS = "a class whose methods we observe"
@@ -132,7 +132,7 @@ def package_of_class(cls: type) -> str:
 
 
 def _vetted(module: object, name: object) -> Kind:
-    return Kind.LIBRARYS if trust.is_pure(module, name) else Kind.UNKNOWN
+    return Kind.LIBRARY if trust.is_pure(module, name) else Kind.UNKNOWN
 
 
 def _of_class(cls: type) -> Kind:
@@ -140,7 +140,7 @@ def _of_class(cls: type) -> Kind:
     if package == "pathlib":  # libraries open what they are given
         return Kind.UNKNOWN
     if cls is threading.local:
-        return Kind.LIBRARYS
+        return Kind.LIBRARY
     is_observed = trust.is_written_in_python(cls) and package not in trust.LIBRARIES
     return Kind.CLASS if is_observed else _vetted(package, cls.__name__)
 
@@ -162,8 +162,9 @@ def _of_compiled(x: Any, cls: type) -> Kind:
     if package in _IMMUTABLE_PACKAGES:
         return Kind.CONSTANT
     if issubclass(cls, np.dtype) or cls.__name__ == "fortran":
-        return Kind.LIBRARYS
-    if callable(x) and (name := getattr(x, "__name__", None)):
+        return Kind.LIBRARY
+    is_function = package in trust.NUMERICAL or package.startswith(("_cython", "builtins"))
+    if is_function and callable(x) and (name := getattr(x, "__name__", None)):
         return _vetted(getattr(x, "__module__", None), name)
     return Kind.PICKLED if package in trust.NUMERICAL else Kind.UNKNOWN
 
@@ -188,7 +189,7 @@ def kind_of(x: Any) -> Kind:
     if cls is types.BuiltinMethodType and x.__name__ in trust.IMPURE_ATTRIBUTES["builtins"]:
         return Kind.UNKNOWN
     if cls is np.ufunc and not all("O" in signature for signature in x.types):
-        return Kind.LIBRARYS
+        return Kind.LIBRARY
     if issubclass(cls, Constant) or _is_immutable(cls) or is_jax_array(x):
         return Kind.CONSTANT
     if issubclass(cls, ArrayLike) and cls not in PARTS:
@@ -225,26 +226,22 @@ def shows_all_attributes(cls: type) -> bool:
     return is_librarys or issubclass(cls, types.SimpleNamespace) or trees.is_registered(cls)
 
 
-class Namespace(NamedTuple):
-    """How to get at the attributes of an object without running the user's code."""
-
-    table: Getter | None
-    slots: list[str]
+def is_special(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
 
 
-def namespace_of(x: object) -> Namespace:
-    cls = type(x)
+def table_getter(cls: type) -> Getter | None:
+    """What gives the dictionary of an instance, without running the user's code."""
     base: Any = next(base for base in cls.__mro__ if not trust.is_written_in_python(base))
     has_table = cls.__dictoffset__ or issubclass(cls, threading.local)
-    table = functools.partial(_table, base.__getattribute__) if has_table else None
-    return Namespace(table, list(_slots(cls)))
+    return functools.partial(_table, base.__getattribute__) if has_table else None
 
 
 def _table(getattribute: Any, x: object) -> Any:
     return getattribute(x, "__dict__")
 
 
-def _slots(cls: type) -> Iterator[str]:
+def slots(cls: type) -> Iterator[str]:
     for base in filter(trust.is_written_in_python, cls.__mro__):
         for name, member in vars(base).items() if "__slots__" in vars(base) else ():
             if type(member) is MemberDescriptorType and inspect.getattr_static(cls, name) is member:

@@ -84,7 +84,7 @@ class Contents(NamedTuple):
 _WATCHED_BYTES = 2**20
 _SECONDS_PER_BYTE, _SECONDS_PER_PAGE = 1e-10, 5e-9
 _layout = operator.attrgetter("shape", "strides", "dtype", "flags.writeable")
-_ravel = np.ndarray.ravel
+_ravel: Any = np.ndarray.ravel
 
 
 def _plain(array: NDArray) -> NDArray:

@@ -25,10 +25,11 @@ from tracer.base.source import (
 )
 from tracer.control.reflection import look_up
 from tracer.frontend.wrappers import original
-from tracer.guards import matchers, trust
+from tracer.guards import expansion, matchers, trust
 from tracer.guards.footprint import Footprint
-from tracer.guards.matchers import Matcher
+from tracer.guards.matchers import Contents, Matcher
 from tracer.guards.paths import Line, Root, Use, lines_of
+from tracer.guards.reads import Reached, Reads
 from tracer.recording import output
 from tracer.recording.trace import active_scope, active_trial, is_policed, is_rewriting
 
@@ -43,8 +44,8 @@ def _process_state(_: object = None) -> tuple[Any, ...]:
     return np.geterr(), abc.get_cache_token(), *warnings.filters
 
 
-class _Obstacle(Exception):
-    """The run has to be repeated in each call."""
+class _TooCostly(Exception):
+    pass
 
 
 class Observer:
@@ -77,12 +78,13 @@ class Observer:
         self._hooks: dict[tuple[int, int], tuple[CodeType, Any, Hook | None]] = {}
         self._dependences: set[str] = set()
         self._is_on = False
-        self.footprint = Footprint(roots, functools.partial(_unpatched, twins))
+        self.reads = Reads(roots, functools.partial(_unpatched, twins))
+        self.footprint = Footprint(self.reads)
 
     @property
     def seconds(self) -> float:
         """Roughly what its guard would take."""
-        reads, items = len(self.footprint.reads), self.footprint.item_count
+        reads, items = len(self.reads.all), self.reads.item_count
         return reads * _SECONDS_PER_READ + items * _SECONDS_PER_ITEM + self._content_seconds
 
     def __enter__(self) -> Self:
@@ -91,7 +93,7 @@ class Observer:
             return self
         self._is_on = True
         name = "np.geterr(), warnings.filters or an abstract class"
-        self.footprint.check(None, _process_state, matchers.equal_to(_process_state()), name)
+        self.reads.check(self.reads.root, _process_state, matchers.equal_to(_process_state()), name)
         self._safely(self._catch_up)
         if self._is_on:
             sys.settrace(self._on_call)
@@ -102,13 +104,12 @@ class Observer:
             self._is_on, self.obstacle = False, "it starts a debugger or a tracer"
         self._stop()
         self._hooks.clear()
-        self.footprint.stop()
 
     def depend_on(self, get: Callable[[], Any], name: str) -> None:
         """Guard some state of the process, by equality."""
         if name not in self._dependences:
             self._dependences.add(name)
-            self.footprint.check(None, lambda _: get(), matchers.equal_to(get()), name)
+            self.reads.check(self.reads.root, lambda _: get(), matchers.equal_to(get()), name)
 
     def _stop(self) -> None:
         self._is_on = False
@@ -119,10 +120,10 @@ class Observer:
         start = time.perf_counter()
         try:
             work(*args)
+        except _TooCostly:
+            self._give_up(TOO_COSTLY)
         except Exception as error:  # whatever we cannot read, we cannot guard
-            why = str(error) if type(error) is _Obstacle else f"a read of it raises {error!r}"
-            if self._is_complete or why is TOO_COSTLY:
-                self._give_up(why)
+            self._refuse(f"a read of its state raises {error!r}")
         self.own_seconds += time.perf_counter() - start
 
     def _give_up(self, why: str) -> None:
@@ -134,21 +135,29 @@ class Observer:
             self._give_up(f"{why}, at {user_line()}")
 
     def _catch_up(self) -> None:
+        """Read all that has come within reach."""
         footprint = self.footprint
-        while footprint.step() or (footprint.contents and self._is_complete):
-            if footprint.contents and self._is_complete:
-                found, plan = footprint.contents.popleft()
-                seconds, snapshot = plan(found.value)
-                self._content_seconds += seconds
-                if self.seconds <= self._allowance:
-                    matches, size = snapshot()
-                    self.contents.append((found.number, matches))
-                    self.held_bytes += size
-            if self.seconds > self._allowance:
-                raise _Obstacle(TOO_COSTLY)
+        while footprint.unexpanded:
+            found = footprint.unexpanded.popleft()
+            self._afford(len(found.value) * _SECONDS_PER_READ if type(found.value) is tuple else 0)
+            expansion.RULES[found.kind](footprint, found)
             if footprint.unknown and self._is_complete:
                 return self._refuse(f"it uses `{footprint.unknown.name}`, which we cannot see into")
+        while footprint.uncopied and self._is_complete:
+            found, plan = footprint.uncopied.popleft()
+            self._copy(found, plan(found.value))
         return None
+
+    def _afford(self, seconds: float) -> None:
+        if self.seconds + seconds > self._allowance:
+            raise _TooCostly
+
+    def _copy(self, found: Reached, contents: Contents) -> None:
+        self._afford(contents.seconds)
+        matches, size = contents.snapshot()
+        self.contents.append((found.number, matches))
+        self._content_seconds += contents.seconds
+        self.held_bytes += size
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Hook | None:
         code, namespace = frame.f_code, frame.f_globals

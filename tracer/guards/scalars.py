@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from tracer.base.places import UNBOUND
 from tracer.guards.guard import Getter
@@ -23,16 +26,23 @@ def _is_named(key: Any, observer: Observer) -> bool:
 
 
 class Scalars:
-    def __init__(self, observer: Observer, roots: Any) -> None:
-        """Those that the run itself has changed, as it does a counter, are left out."""
-        footprint, values = observer.footprint, [roots]
-        reads, keys = dict(enumerate(footprint.reads, 1)), footprint.keys
+    def __init__(self, observer: Observer, roots: Any, passed: Sequence[Any]) -> None:
+        """It leaves out what the run itself has changed, such as a counter, or was `passed`."""
+        values, floats = [roots], {id(x) for x in passed if isinstance(x, (float, np.generic))}
+        reads, keys = dict(enumerate(observer.reads.all, 1)), observer.reads.keys
         wanted, needed = set(), {0}
         for number, read in reads.items():
             values.append(UNBOUND)
             with contextlib.suppress(*_ERRORS):
                 values[number] = read.get(values[read.source])
-            if _is_named(keys[number], observer) and read.matches(values[number]):
+            x = values[number]
+            is_captured = floats.isdisjoint(map(id, x if type(x) is tuple else [x]))
+            if (
+                number in keys
+                and _is_named(keys[number], observer)
+                and is_captured
+                and read.matches(x)
+            ):
                 wanted.add(number)
                 while number not in needed:
                     needed.add(number)

@@ -10,6 +10,7 @@ import functools
 import logging
 import operator
 import random
+import sys
 import warnings
 from types import BuiltinFunctionType, CodeType
 from typing import Any
@@ -34,7 +35,14 @@ _IMPURE_FUNCTIONS = {
         *("__import__", "breakpoint", "compile", "eval", "exec", "globals", "input", "open"),
         "print",
     },
-    "numpy": {"datetime64", "fromfile", "set_printoptions", "seterrcall"},
+    "numpy": {
+        "datetime64",
+        "fromfile",
+        "get_bit_generator",
+        "get_printoptions",
+        "set_printoptions",
+        "seterrcall",
+    },
     "scipy": {"geterr", "seterr"},
     "datetime": _CLOCKS,
     "pandas": {"get_option", "set_option", *_CLOCKS},
@@ -74,7 +82,10 @@ REFLECTING_ATTRIBUTES = frozenset(
 )
 _REFLECTING = delattr, dir, getattr, hasattr, locals, setattr, vars
 _REFLECTING += operator.attrgetter, operator.methodcaller  # type: ignore[assignment]
-DUCK_TYPED = ("dtype", "ndim", "shape", "tree_flatten", "tree_unflatten")
+DUCK_TYPED = (
+    *("dtype", "imag", "ndim", "real", "shape", "size"),
+    *("matvec", "rmatvec", "tree_flatten", "tree_unflatten", "update"),
+)
 """What libraries look for on any object."""
 READ_ALL_FIELDS = dataclasses.fields.__code__, dataclasses.replace.__code__
 ASKS_A_LOGGER = logging.Logger.isEnabledFor.__code__
@@ -82,7 +93,9 @@ ASKS_A_LOGGER = logging.Logger.isEnabledFor.__code__
 
 def package_of(module: object) -> str:
     """`_operator` counts as `operator`, and the constructor of a named tuple as `typing`'s."""
-    package = str(module).partition(".")[0].lstrip("_")
+    package = str(module).partition(".")[0]
+    if package in sys.stdlib_module_names:
+        return package.lstrip("_")
     return "typing" if package.startswith("namedtuple_") else package
 
 

@@ -78,7 +78,11 @@ class KnownValues:
         self, function: Callable[..., Sequence[NDArray]], operands: Sequence[Value]
     ) -> list[Value]:
         """New parameters for what `function`, which has no effects, gives for `operands`."""
-        results = list(map(self._inputs.add, function(*map(self._find, operands))))
+        try:
+            results = list(map(self._inputs.add, function(*map(self._find, operands))))
+        except BaseException:
+            self._note_failure(operands)
+            raise
         self.history.append(Derived(function, operands, results))
         return results
 
@@ -139,8 +143,16 @@ class KnownValues:
             self.run(node)
 
     def _evaluate(self, node: Node) -> None:
-        work_out(node, self._arrays, self._run_compiled)
+        try:
+            work_out(node, self._arrays, self._run_compiled)
+        except BaseException:
+            self._note_failure(node.inputs)
+            raise
         self.history.append(node)
+
+    def _note_failure(self, inputs: Sequence[Value]) -> None:
+        """Python may catch the error and go on, which is right only for these very inputs."""
+        self.history += (Needed(x, self._arrays[x]) for x in inputs if x in self._arrays)
 
     def _slice(self, value: Value) -> Value:
         """`value`, from a loop or a branch that computes nothing else."""

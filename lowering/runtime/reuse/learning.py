@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import numpy as np
+
 from lowering.runtime.captures import Captures
 from lowering.runtime.draws import DrawRecorder
 from lowering.runtime.program import Program, Recording
@@ -70,8 +72,9 @@ class Observation:
             return TOO_COSTLY
         if self.nbytes(count) > store.MOST_BYTES:
             return "the arrays that it captures are too large to keep a copy of"
-        keeps_objects = bool(functions or recording.output.shown or recording.output.pending)
-        guard = building.guard_of(observer, keeps_objects=keeps_objects)
+        if has_messages := bool(recording.output.shown or recording.output.pending):
+            observer.depend_on(np.get_printoptions, "np.get_printoptions()")
+        guard = building.guard_of(observer, keeps_objects=has_messages or bool(functions))
         if change := guard.change(self._roots):
             return f"it changes `{change}`"
         draws = obstacles.of_the_draws(observer, recording, self.recorder, self._has_twins)

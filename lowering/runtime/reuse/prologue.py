@@ -110,7 +110,6 @@ class Prologue:
         positions = {x: i for i, x in enumerate(parameters)}
         derived = (x for event in events if type(event) is Derived for x in event.results)
         self._outputs = [(positions[x], y) for x, y in zip(derived, region.results, strict=True)]
-        self.nbytes = sum(x.nbytes for x in self._constants)
 
     @classmethod
     def of(cls, recording: Recording, count: int) -> Prologue | None:

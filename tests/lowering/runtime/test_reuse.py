@@ -181,6 +181,16 @@ def test_prints_and_logs_are_replayed(capsys, caplog):
         assert outputs[0] == outputs[1] and len(outputs[0][1]) == 12 * (level == logging.INFO)
 
 
+def test_a_replayed_print_follows_the_print_options(capsys):
+    def call():
+        return ad.gradient(lambda x: print(x / 3) or x[0], X)
+
+    assert is_reused(call)
+    with np.printoptions(precision=1):
+        call()
+    assert capsys.readouterr().out.endswith("[0.1 0.2 0.4]\n")
+
+
 def test_draws_are_made_again():
     def values(transform):
         rng = np.random.default_rng(0)
@@ -276,7 +286,7 @@ def test_solvers_run_again():
         np.testing.assert_allclose(ad.withgradient(root, 8.0).grad, 1 / 12)
         np.testing.assert_allclose(ad.grad(decay)(1.01), -np.exp(-1.01), 1e-6)
     assert not traces()
-    assert ad.grad(root)(64.0) == 5
+    assert [ad.grad(root)(c) for c in (64.0, 64.0, 8.0)] == pytest.approx([5, 5, 1 / 12])
 
 
 def test_a_function_that_is_never_reused_is_seldom_observed():

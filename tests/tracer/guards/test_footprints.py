@@ -92,7 +92,7 @@ def test_libraries_objects():
     assert_seen(
         lambda x: table["a"].to_numpy() @ x,
         lambda: table.loc.__setitem__((1, "a"), 5.0),
-        lambda: table.rename(columns={"a": "b", "b": "a"}, inplace=True),
+        lambda: setattr(table, "columns", ["b", "a"]),
     )
     trees = [spatial.KDTree(X[:, None])]
     assert_seen(
