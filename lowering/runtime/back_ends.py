@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -21,6 +22,11 @@ from tracer.ir import REGISTRY, Region, Trait, evaluate
 Shardings = tuple[xla.Sharding | None, ...]
 Run = tuple[list[xla.RawArray], tuple[PendingCheck, ...]]
 """The outputs, and the checks that they depend on."""
+
+HOT = 500
+"""After so many runs, NumPy has spent about as long on an op as XLA would take to compile it."""
+MOST_HOT_OPS = 20_000
+"""XLA's time to compile grows faster than the length of a program."""
 
 _FEWEST_OPS, _FEWEST_TRACED_OPS = 1500, 600
 _MOST_RUNS_PER_OP = 10
@@ -76,12 +82,18 @@ def _on_all_devices(x: Any, sharding: xla.Sharding) -> Any:
 
 
 class Interpreter:
-    """A program that NumPy runs, on host arrays. A check that fails raises at once."""
+    """A program that NumPy runs, on host arrays, until it is hot. A failed check raises at once."""
 
     def __init__(self, optimised: Region) -> None:
-        self._region = optimised
+        self._region, self._runs = optimised, itertools.count(1)
+        self._executable: Executable | None = None
 
     def run(self, inputs: Sequence[Any], inherited: Sequence[PendingCheck]) -> Run:
+        if next(self._runs) == HOT and sum(1 for _ in self._region.walk()) < MOST_HOT_OPS:
+            with xla.prefer_the_cpu():
+                self._executable = Executable(self._region, (None,) * len(inputs))
+        if self._executable:
+            return self._executable.run(inputs, inherited)
         return evaluate(self._region, inputs), tuple(inherited)
 
 
@@ -92,7 +104,7 @@ def _is_better_interpreted(region: Region, traced: Region) -> bool:
     """XLA takes about 2 ms to compile an op, and NumPy a few microseconds to run a small one.
 
     So for the thousands of tiny ops that a scalar Python loop leaves, the first call is far faster
-    in NumPy. Later ones are little slower, as long as each call is traced anyway.
+    in NumPy. XLA takes over once the program is hot.
     """
     nodes = list(region.walk())
     count, traced_count = len(nodes), sum(1 for _ in traced.walk())
@@ -116,7 +128,7 @@ def _suits_a_cpu(region: Region) -> bool:
 def new_back_end(
     optimised: Region, shardings: Shardings, donated: tuple[int, ...], traced: Region | None
 ) -> BackEnd:
-    """Only a program that is `traced` anew for each run may be interpreted."""
+    """Only a program that was `traced` outside `compile` may be interpreted."""
     if traced and _is_better_interpreted(optimised, traced):
         return Interpreter(optimised)
     if not any(shardings) and _suits_a_cpu(optimised):

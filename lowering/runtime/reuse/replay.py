@@ -10,7 +10,13 @@ import numpy as np
 
 from lowering.platforms.interrupts import may_never_end
 from lowering.runtime import cache, draws
-from lowering.runtime.back_ends import BackEnd, Executable, Interpreter, shardings_of
+from lowering.runtime.back_ends import (
+    HOT,
+    MOST_HOT_OPS,
+    BackEnd,
+    Executable,
+    shardings_of,
+)
 from lowering.runtime.device_array import deliver
 from lowering.runtime.program import Program, Recording, show_output
 from lowering.runtime.reuse.calls import Call
@@ -19,11 +25,6 @@ from tracer import ops
 from tracer.arrays.conversion import host_copy
 from tracer.guards.guard import Guard
 from tracer.ir import Region, Trait
-
-HOT = 500
-"""After so many calls, NumPy has spent about as long on an op as XLA would take to compile it."""
-_MOST_OPS = 20_000
-"""XLA's time to compile grows faster than the length of a program."""
 
 
 class _Form(NamedTuple):
@@ -53,34 +54,30 @@ class Replay:
         self._handles = ops.handles_among(recording.captured.values())
         self._draws = recorder.draws
         self._drawn = list(map(recording.region.parameters.index, recorder.inputs))
-        self._region = recording.region if self._could_be_faster(recording.region) else None
+        will_check_itself = prologue and self._can_check_itself(recording.region, prologue)
+        self._region = recording.region if will_check_itself else None
         self._counter = itertools.count(1)
 
-    def _could_be_faster(self, region: Region) -> bool:
-        """Whether XLA could take over what NumPy does, once the call is hot."""
-        back_end, _, prologue, _ = self._form
-        if not (prologue or type(back_end) is Interpreter):
-            return False
+    def _can_check_itself(self, region: Region, prologue: Prologue) -> bool:
+        """Until its check is read, a program that does not hold must do no harm, and must end."""
         nodes = list(region.walk())
-        # Until its check is read, a program that does not hold must do no harm, and must end.
         has_effects = self._draws or any(node.op.has(Trait.HOST) for node in nodes)
         is_harmless = not (has_effects or may_never_end(region))
-        return len(nodes) < _MOST_OPS and (
-            not prologue or (is_harmless and prologue.can_be_compiled)
-        )
+        return is_harmless and prologue.can_be_compiled and len(nodes) < MOST_HOT_OPS
 
-    def _compiled(self, region: Region, arguments: Sequence[Any]) -> _Form:
+    def _with_prologue_inside(self, region: Region, arguments: Sequence[Any]) -> _Form:
         _, inputs, prologue, _ = self._form
+        assert prologue is not None
         inputs = inputs[: len(region.parameters) - len(arguments)]  # without the lifted constants
-        whole = prologue.inside(region) if prologue else region
-        back_end, _ = cache.back_end_for(whole, shardings_of([*arguments, *inputs]))
+        shardings = shardings_of([*arguments, *inputs])
+        back_end, _ = cache.back_end_for(prologue.inside(region), shardings)
         assert isinstance(back_end, Executable)
-        return _Form(back_end, back_end.loaded.placed(inputs, len(arguments)), None, bool(prologue))
+        return _Form(back_end, back_end.loaded.placed(inputs, len(arguments)), None, True)
 
     def run(self, call: Call, on_device: bool) -> Any:
         """It raises `Outdated` before it has any effect. A new trace then gives any error."""
         if (region := self._region) and next(self._counter) == HOT:
-            self._form, self._region = self._compiled(region, call.inputs), None
+            self._form, self._region = self._with_prologue_inside(region, call.inputs), None
         back_end, fixed, prologue, checks_itself = self._form
         inputs = call.inputs + fixed
         if on_device and not call.on_device:  # the call will not wait

@@ -6,6 +6,7 @@ import random
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 from scipy import integrate, optimize
 
 import autodiff as ad
+from lowering.runtime import back_ends
 from lowering.runtime.reuse import replay, store
 from tests.support.references import assert_same
 from tests.support.reuse import counting_traces, is_reused
@@ -258,6 +260,15 @@ def test_each_call_warns_where_python_would():
         for x in POINTS:
             ad.gradient(by_name, x)
     assert len(caught) == len(POINTS)
+
+
+def test_a_hot_program_moves_from_numpy_to_xla(monkeypatch, compiles):
+    monkeypatch.setattr(back_ends, "HOT", 3)
+    monkeypatch.setattr(back_ends, "_FEWEST_OPS", 1)
+    with mock.patch.object(back_ends, "evaluate", wraps=back_ends.evaluate) as in_numpy:
+        gradients = [ad.gradient(lambda x: np.sum(np.sin(x)), x)[0] for x in POINTS]
+    np.testing.assert_allclose(gradients, np.cos(POINTS))
+    assert in_numpy.call_count == 2
 
 
 def test_run_time_errors():
