@@ -244,6 +244,8 @@ def autodiff(mode: Mode, f: Function, *annotated: Any) -> Any:
 
     def run(*annotated: Any) -> tuple[Any, Any, list[tuple[int, int, Traced]]]:
         call = _Call(mode, f, annotated, leaves)
+        if call.width:
+            ops.require_repeatable(call.region.nodes, "each shadow of the batch")
         lanes = list(map(call.reverse if mode.is_reverse else call.forward, range(call.width or 1)))
         results = lanes[0][0]
         writes = [(i, 0, call.final(results, i)) for i in call.written]

@@ -61,6 +61,7 @@ def _over_basis(
             _unit_vectors(x, size, start - offset) for x, offset in zip(like, offsets, strict=True)
         ]
         if chunks:  # one after the other, or their intermediates would all be alive at once
+            ops.require_repeatable(body.nodes, "each chunk of this Jacobian")
             guarded = ops.barrier.emit(*units, *chunks[-1])
             units, chunks[-1] = list(guarded[: len(units)]), list(guarded[len(units) :])
         chunks.append(list(mapped(sweep, *units)))

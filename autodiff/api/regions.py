@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from autodiff.api.arguments import Function, Variables, distinct
+from tracer import ops
 from tracer.arrays.base import PYTHON_NUMBERS
 from tracer.arrays.conversion import as_array, as_value, python_kind_of
 from tracer.arrays.kept import Exports
@@ -61,7 +62,9 @@ def trace_body(run: Function, variables: Variables) -> Body:
             Region(region.parameters, region.nodes, results)
             for results in (region.results[:count], region.results[count:])
         )
-        exports.replace_by(replay(rest.only_for_results(), variables.values))
+        rest = rest.only_for_results()
+        ops.require_repeatable(rest.nodes, "keeping or printing a value")
+        exports.replace_by(replay(rest, variables.values))
         region = region.without_dead_code()
     return Body(region, result_tree)
 

@@ -137,6 +137,7 @@ class _Traced(Constant):
     """The body of a traced call. It takes the variables, and then what it has captured."""
 
     def __init__(self, region: Region, results: ResultTree, variables: Variables) -> None:
+        ops.require_repeatable(region.nodes, "each use of this derivative")
         self.region, self.count = closed(region), len(variables.values)
         self.results, self.arguments = results, variables.result_tree()
         self._handles = ops.handles_among(current_scope().trace.inputs.arrays.values())

@@ -58,6 +58,8 @@ def sweep_back(adjoints: Adjoints, nodes: Sequence[Node], depth: int) -> None:
 def _apply_rule(adjoints: Adjoints, node: Node) -> None:
     seeds = [adjoints.take(result) for result in node.results]
     if any(seed is not None for seed in seeds):
+        if node.regions and node.has_effects:
+            ops.require_repeatable([node], "reversing this loop or branch")
         rule_for(node).reverse(adjoints, node, seeds)
         if node.origin.settings.config.debug_nans:
             for x in filter(adjoints.wants, node.operands):
@@ -71,6 +73,7 @@ def _recompute(adjoints: Adjoints, nodes: list[Node], depth: int) -> None:
     if not seeds:
         return
     block = Region([], nodes, list(seeds)).only_for_results()
+    ops.require_repeatable(block.nodes, "a checkpoint")
     # The barrier stops CSE with the first run, and delays this one until the seeds exist. Scalar
     # indices bypass it: a GPU must be able to compute a loop's indices ahead of time.
     inputs = [x for x in block.captures if x.ndim or x.kind in dtypes.INEXACT]

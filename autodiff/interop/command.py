@@ -6,6 +6,7 @@ import argparse
 import importlib.metadata
 import os
 import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -17,11 +18,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.api.enzyme import Mode
-from autodiff.interop.modules import call_region, derivative_text
+from autodiff.interop.modules import call_region, derivative_text, differentiable
 from autodiff.testing import check_gradients
 from lowering import xla
 from lowering.passes.widening import in_double_precision
-from lowering.reading import load
 from lowering.runtime.staging import run_now
 from lowering.xla import environment
 from tracer.arrays.conversion import as_value
@@ -35,8 +35,8 @@ from tracer.recording.options import config
 
 def _read(options: argparse.Namespace) -> Region:
     if options.input == "-":
-        return load(sys.stdin.buffer.read(), options.function, "<stdin>")
-    return load(Path(options.input), options.function)
+        return differentiable(sys.stdin.buffer.read(), options.function, options.shapes, "<stdin>")
+    return differentiable(Path(options.input), options.function, options.shapes)
 
 
 def _replace(path: Path, text: str) -> None:
@@ -125,6 +125,13 @@ def _positions(text: str) -> list[int]:
         raise argparse.ArgumentTypeError(f"expected positions such as 0,2, not {text!r}") from None
 
 
+def _shapes(text: str) -> list[list[int]]:
+    shapes = [shape.strip() for shape in text.split(",")]
+    if not all(re.fullmatch(r"([0-9]+(x[0-9]+)*)?", shape) for shape in shapes):
+        raise argparse.ArgumentTypeError(f"expected shapes such as 8x3,3, not {text!r}")
+    return [list(map(int, shape.split("x"))) if shape else [] for shape in shapes]
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="autodiff", description="Differentiate StableHLO modules."
@@ -135,9 +142,17 @@ def _parser() -> argparse.ArgumentParser:
     info = commands.add_parser("info", help="show versions, devices and settings")
     for command in (grad, check):
         command.add_argument(
-            "input", metavar="IN", help="text, bytecode or an artifact; - is standard input"
+            "input",
+            metavar="IN",
+            help="a module in any form; - is standard input",
         )
         command.add_argument("--function", default="main", metavar="NAME", help="if not main")
+        command.add_argument(
+            "--shapes",
+            type=_shapes,
+            metavar="8x3,3",
+            help="of all inputs, if some are dynamic; a scalar's is empty",
+        )
     grad.add_argument("-o", "--output", default="-", metavar="OUT", help="if not standard output")
     grad.add_argument("--wrt", type=_positions, metavar="0,2", help="if not all float inputs")
     grad.add_argument("--with-primal", action="store_true", help="return the results first")

@@ -16,7 +16,7 @@ from autodiff.engine.reverse import with_gradients
 from lowering import xla
 from lowering.passes.optimiser import LARGEST_CONSTANT
 from lowering.platforms import portable_text
-from lowering.reading import load
+from lowering.reading.loading import UNNAMED, load
 from lowering.runtime.inspection import platform_named, traced_region
 from lowering.runtime.program_key import ProgramKey
 from lowering.runtime.staging import run_now
@@ -28,8 +28,9 @@ from tracer.arrays.layout import C_ORDER
 from tracer.arrays.traced import Traced, array_or_scalar
 from tracer.base import dtypes, trees
 from tracer.base.errors import ModuleError
+from tracer.control.watcher import unwatched
 from tracer.ir import Builder, Region, Tensor, Value, build_region, replay
-from tracer.recording.trace import current_scope
+from tracer.recording.trace import active_scope, current_scope
 
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
@@ -61,11 +62,16 @@ def hlo_call(module: Any, *args: Any, function: str = "main") -> tuple[Any, ...]
     """The results of `function` in a StableHLO module, on plain arrays or inside any transform.
 
     `module` is text, bytecode, a portable artifact, a `pathlib.Path` to one of these, or a
-    `jax.export.Exported`. A module is code: run only one that you trust.
+    `jax.export.Exported`, whose VJP is honoured. Dynamic shapes become those of `args`.
+    A module is code: run only one that you trust.
     """
-    region, (given, structure) = load(module, function), trees.flatten(args)
+    given, structure = trees.flatten(args)
     ordered = (given[i] for i in trees.sorted_order(structure))
-    leaves = [exported.without_key_type(x) for x in ordered if x is not None]
+    leaves = [exported.as_module_takes(x) for x in ordered if x is not None]
+    shapes = [tuple(map(int, getattr(x, "shape", ()))) for x in leaves]
+    order = scope.trace.escapes.derivatives_open if (scope := active_scope()) else 0
+    with unwatched():
+        region = load(module, function, shapes=shapes, order=order)
     if len(leaves) != len(region.parameters):
         types = ", ".join(map(str, region.parameter_types))
         cause = f"the module takes {len(region.parameters)} arguments, but got {len(leaves)}."
@@ -131,6 +137,21 @@ def derivative_of(region: Region, wrt: Sequence[int], mode: Mode) -> Region:
     return Builder().build([x.type for x in (*region.parameters, *extra)], body)
 
 
+def differentiable(
+    module: Any, function: str, shapes: Sequence[Sequence[int]] | None, name: str = UNNAMED
+) -> Region:
+    try:
+        given = None if shapes is None else [tuple(map(operator.index, x)) for x in shapes]
+    except TypeError:
+        raise TypeError(f"shapes must be like [(8, 3), ()], not {shapes!r}") from None
+    if any(size < 0 for shape in given or () for size in shape):
+        raise ValueError(f"shapes must have no negative size, but are {given}")
+    region = load(module, function, name, shapes=given, order=1)
+    if given not in (None, own := [x.shape for x in region.parameters]):
+        raise ModuleError.at_line(f"the module's inputs have the shapes {own}, not {given}.", "")
+    return region
+
+
 def derivative_text(region: Region, wrt: Any, mode: Mode) -> str:
     derivative = derivative_of(region, _chosen(region, wrt), mode)
     return xla.pretty(portable_text(derivative, platform_named(None)))
@@ -141,14 +162,18 @@ def differentiate_hlo(
     wrt: int | Sequence[int] | None = None,
     mode: Mode | str = Mode.Reverse,
     function: str = "main",
+    *,
+    shapes: Sequence[Sequence[int]] | None = None,
 ) -> str:
     """The text of a module that computes derivatives for the inputs `wrt`, by default all floats.
 
     In reverse mode its `main` takes the inputs and a seed for each float result, and returns the
     gradients. In forward mode it takes the inputs and a tangent for each of `wrt`, and returns one
     for each float result. The modes `WithPrimal` return the results first.
+
+    A module with dynamic shapes needs `shapes`, one for each input, and is specialised to them.
     """
-    return derivative_text(load(module, function), wrt, Mode(mode))
+    return derivative_text(differentiable(module, function, shapes), wrt, Mode(mode))
 
 
 def export(f: Function, *args: Any, platform: str | None = None) -> bytes:

@@ -71,6 +71,9 @@ class Optimiser(Rewriter):
         if regions:
             rewritten = _rewritten(op, (*operands, *regions), attrs)
             return super().emit(op, operands, attrs, regions) if rewritten is None else rewritten
+        # Each use of a foreign effect counts. Host calls are told apart by their handles.
+        if op.has(Trait.EFFECT) and op.has(Trait.OPAQUE) and not op.has(Trait.HOST):
+            return super().emit(op, operands, attrs)
         key = op, operands, self.origin.settings.config, *attrs.items()
         for scope in self._available:
             if key in scope:

@@ -44,13 +44,26 @@ class _Counter(NamedTuple):
 
     def trips(self, start: Value, is_ours: bool) -> Value:
         first, limit = (ops.cast(x, dtypes.int64) for x in (start, self.limit))
+        if not (is_ours or _is_modest(start)):
+            return self._trips_from_afar(first, limit)
         if not (isinstance(limit, Constant) or is_ours):  # a huge "no limit" would overflow
             limit = ops.minimum(ops.maximum(limit, -_FAR), _FAR)
         distance = limit - first if self.step > 0 else first - limit
         return (distance + (abs(self.step) - 1 + self.is_inclusive)) / abs(self.step)
 
+    def _trips_from_afar(self, first: Value, limit: Value) -> Value:
+        """The distance may not fit a signed integer."""
+        low, high = (first, limit) if self.step > 0 else (limit, first)
+        distance = ops.bitcast(high - low, dtype=np.dtype(np.uint64)) - int(not self.is_inclusive)
+        later = ops.cast(ops.minimum(distance / abs(self.step), ops.UNLIMITED - 1), dtypes.int64)
+        return ops.select(low <= high if self.is_inclusive else low < high, later + 1, 0)
+
     def value(self, start: Value, trips: Value) -> Value:
         return ops.cast(ops.cast(start, dtypes.int64) + trips * self.step, start.dtype)
+
+
+def _is_modest(x: Value) -> bool:
+    return x.dtype.itemsize < 8 or (isinstance(x, Constant) and abs(int(x.array)) < _FAR // 2)
 
 
 def _conjuncts(x: Value) -> list[Value]:
@@ -76,9 +89,9 @@ def _step_of(body: Region, place: int) -> int:
     return 0
 
 
-def _may_wrap(limit: Value, step: int) -> bool:
+def _may_wrap(limit: Value, step: int, is_inclusive: bool) -> bool:
     if not isinstance(limit, Constant):
-        return False
+        return abs(step) > 1 or is_inclusive  # else it stops at the limit, which its type holds
     limits = np.iinfo(limit.dtype)
     return not max(limits.min, -_FAR) <= int(limit.array) + step <= min(limits.max, _FAR)
 
@@ -92,10 +105,9 @@ def _counter(test: Region, body: Region) -> _Counter | None:
                     is_fixed = isinstance(limit, Constant) or limit in test.captures
                     if is_fixed and counter in test.parameters:
                         place = test.parameters.index(counter)
-                        if (step := _step_of(body, place)) * sign > 0 and not _may_wrap(
-                            limit, step
-                        ):
-                            return _Counter(place, step, limit, way[1] == "E", term)
+                        step, is_inclusive = _step_of(body, place), way[1] == "E"
+                        if step * sign > 0 and not _may_wrap(limit, step, is_inclusive):
+                            return _Counter(place, step, limit, is_inclusive, term)
     return None
 
 

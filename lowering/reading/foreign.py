@@ -25,5 +25,6 @@ def foreign(name: str, is_effect: bool) -> Op:
         return results[0] if len(results) == 1 else results
 
     traits = [Trait.OPAQUE, *([Trait.EFFECT] if is_effect else [])]
+    traits += [Trait.EFFECT, Trait.RANDOM] if name == "stablehlo.rng" else []
     op = Op(name, lambda *_, types, **__: list(types), evaluate, traits)
     return op

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from lowering.reading.pointwise import converted
+from lowering.reading.bits import converted
 from lowering.reading.reader import PassThrough, Use, known, reads
 from lowering.reading.windows import pairs
 from tracer import ops

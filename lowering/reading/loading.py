@@ -5,28 +5,26 @@ from __future__ import annotations
 import codecs
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lowering.passes.optimiser import Optimiser
+from lowering.reading.exports import region_of_export
 from lowering.reading.reader import read
 from lowering.reading.sandbox import parse_safely
 from lowering.runtime.cache import Table
 from lowering.xla import exported
 from lowering.xla.parsing import BYTECODE, parse
-from lowering.xla.syntax import Module
-from tracer import ops
-from tracer.base import dtypes
+from lowering.xla.syntax import Module, Polymorphic, Specialisation
 from tracer.base.errors import ModuleError
 from tracer.base.settings import current_settings
 from tracer.base.source import Source
-from tracer.ir import Region, Value, replay
+from tracer.ir import Region, Shape
 
 MOST_BYTES = 2**31
 UNNAMED = "<module>"
 
-_parsed: Table[Module] = Table(32)
+_parsed: Table[Module | Polymorphic] = Table(32)
 _regions: Table[Region] = Table(32)
 
 
@@ -51,50 +49,79 @@ def _normalised(data: str | bytes, name: str) -> str | bytes:
     if isinstance(data, bytes):
         if data.startswith(BYTECODE):
             return data
-        if BYTECODE in data:
-            cause = "this holds bytecode but is none, as from `jax.export.Exported.serialize`."
-            raise ModuleError.at_line(
-                cause, "Pass what `jax.export.deserialize` makes of it.", Source(name, 0)
-            )
         is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         data = data.decode("utf-16" if is_wide else "utf-8", errors="replace")
     return data.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def region_of(data: str | bytes, function: str, name: str, *, is_trusted: bool = False) -> Region:
+def _deserialised(data: bytes, name: str) -> Any:
+    try:
+        return exported.deserialised(data)
+    except Exception as error:  # damaged bytes can give any
+        cause = f"this holds bytecode, but is neither that nor a `jax.export.Exported`: {error}"
+        way_out = "If it has trees of your own classes, register those and pass the `Exported`."
+        raise ModuleError.at_line(cause[:700], way_out, Source(name, 0)) from None
+
+
+def region_of(
+    data: str | bytes,
+    function: str,
+    name: str,
+    given: Specialisation | None = None,
+    *,
+    is_trusted: bool = False,
+) -> Region:
     """Parse and read `function`, with caching. Its ops get the settings that are in force."""
     encoded = data.encode(errors="replace") if isinstance(data, str) else data
-    key = hashlib.blake2b(encoded).digest(), function, name
+    key: Hashable = hashlib.blake2b(encoded).digest(), function, name
+
+    def parsed(key: Hashable, given: Specialisation | None) -> Module | Polymorphic:
+        if (found := _parsed.get(key)) is None:
+            _parsed.put(
+                key, found := (parse if is_trusted else parse_safely)(data, function, name, given)
+            )
+        return found
+
+    if isinstance(module := parsed(key, None), Polymorphic):
+        types = module.parameter_types
+        if given is None or len(given.shapes) != len(types):
+            cause = f"the module takes {len(types)} inputs with dynamic shapes: {', '.join(types)}."
+            way_out = "Give the shape of each, as `shapes` or `--shapes`."
+            raise ModuleError.at_line(cause, way_out, Source(name, 0))
+        module = parsed(key := (key, given), given)
+    assert isinstance(module, Module)
     if (region := _regions.get((key, current_settings()))) is None:
-        if (module := _parsed.get(key)) is None:
-            module = (parse if is_trusted else parse_safely)(data, function, name)
-            _parsed.put(key, module)
-        region = read(module)
-        _regions.put((key, current_settings()), region)
+        _regions.put((key, current_settings()), region := read(module))
     return region
 
 
-def _with_all_arguments(region: Region, module: Any) -> Region:
-    """Restore the exported signature: JAX drops unused arguments, and may add a platform index."""
-    types, kept, platform = exported.signature(module)
+def load(
+    module: Any,
+    function: str = "main",
+    name: str = UNNAMED,
+    *,
+    shapes: Sequence[Shape] | None = None,
+    order: int = 0,
+) -> Region:
+    """`shapes` are those of all the inputs, for a module whose own are dynamic.
 
-    def body(*arguments: Value) -> Sequence[Value]:
-        choice = [] if platform is None else [ops.constant(platform, dtypes.int32)]
-        return replay(region, [*choice, *(arguments[i] for i in kept)])
-
-    if (cached := _regions.get((region, *types, kept))) is None:
-        cached = Optimiser().build(types, body)
-        _regions.put((region, *types, kept), cached)
-    return cached
-
-
-def load(module: Any, function: str = "main", name: str = UNNAMED) -> Region:
-    if exported.is_exported(module):
-        region = region_of(module.mlir_module_serialized, function, name)
-        return _with_all_arguments(region, module) if function == "main" else region
+    `order` is that of the highest derivative that may be taken.
+    """
+    function = function.removeprefix("@")
+    given = None if shapes is None else Specialisation(tuple(shapes))
     if isinstance(module, os.PathLike):
         name, module = os.fsdecode(module), _file_contents(Path(module))
-    if not isinstance(module, (str, bytes, bytearray, memoryview)):
+    if isinstance(module, (bytes, bytearray, memoryview)):
+        _require_size(len(module := bytes(module)), name)
+        if not module.startswith(BYTECODE) and BYTECODE in module:
+            module = _deserialised(module, name)
+    if exported.is_exported(module):
+        if function != "main":
+            return region_of(module.mlir_module_serialized, function, name, given)
+        return region_of_export(
+            module, lambda data, own: region_of(data, function, name, own), shapes, order
+        )
+    if not isinstance(module, (str, bytes)):
         raise ModuleError.at_line(
             f"a `{type(module).__name__}` is not a module.",
             "Pass StableHLO text, bytecode, a portable artifact, a `pathlib.Path` to one of "
@@ -103,5 +130,4 @@ def load(module: Any, function: str = "main", name: str = UNNAMED) -> Region:
     if isinstance(module, str) and "{" not in module and os.path.isfile(module):
         cause = "a string is read as the module's text, not as the name of a file."
         raise ModuleError.at_line(cause, f"Pass `pathlib.Path({module!r})`.")
-    data = module if isinstance(module, str) else bytes(module)
-    return region_of(_normalised(data, name), function.removeprefix("@"), name)
+    return region_of(_normalised(module, name), function, name, given)

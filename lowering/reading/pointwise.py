@@ -8,15 +8,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lowering.reading.reader import PassThrough, Use, reads
+from lowering.reading.reader import Use, reads
 from tracer import ops
-from tracer.base import dtypes
-from tracer.base.dtypes import DType
 from tracer.ir import REGISTRY, Axes, Node, Op, Trait, Value
 
 Kernel = Callable[..., Value]
 
-_LONGEST_SEARCH = 256
+_CASTS = ops.bitcast.name, ops.convert.name
+"""`bits.py` reads these."""
 
 
 def _compare(a: Value, b: Value, direction: str) -> Value:
@@ -90,7 +89,7 @@ def _by_kind(op: Op, first: Value, *others: Value) -> Value:
 KERNELS: dict[str, Kernel] = {
     op.name: functools.partial(_by_kind, op)
     for op in REGISTRY.values()
-    if op.has(Trait.ELEMENTWISE) and not op.name.startswith("ad.")
+    if op.has(Trait.ELEMENTWISE) and not op.name.startswith("ad.") and op.name not in _CASTS
 }
 KERNELS |= {
     "stablehlo.select": _unguarded_select,
@@ -153,57 +152,8 @@ def clamp(use: Use, *operands: Value) -> Value:
     return _by_kind(ops.minimum, _by_kind(ops.maximum, x, low), high)
 
 
-def converted(x: Value, dtype: DType) -> Value:
-    """Convert as StableHLO does: unlike NumPy, it drops the imaginary part even for a boolean."""
-    return ops.cast(ops.real_part(x) if dtype == dtypes.bool_ else x, dtype)
-
-
-reads("stablehlo.convert")(lambda use, x: converted(x, use.type.dtype))
-
-
 @reads("stablehlo.reduce_precision")
 def reduce_precision(use: Use, x: Value, *, exponent_bits: int, mantissa_bits: int) -> Value:
-    return ops.reduce_precision(x, exponent_bits=exponent_bits, mantissa_bits=mantissa_bits)
-
-
-@reads("stablehlo.bitcast_convert")
-def bitcast(use: Use, x: Value) -> Value:
-    dtype = use.type.dtype
-    if x.dtype == dtype:
-        return x
-    is_plain = x.dtype.itemsize == dtype.itemsize and not {x.kind, use.type.kind} & {"b", "c"}
-    result = ops.bitcast(x, dtype=dtype) if is_plain else _reinterpreted(use, x)
-    if use.type.kind == "f" and (sources := _float_sources(x)):
-        return ops.no_rule(result, *sources, what="a float that is made of the bits of another")
-    return result
-
-
-def _float_sources(bits: Value) -> list[Value]:
-    """The floats that `bits` were bitcast from, whose derivatives would be lost silently."""
-    seen: set[Value] = set()
-    pending, found = [bits], []
-    while pending and len(seen) < _LONGEST_SEARCH:
-        if (x := pending.pop()) in seen:
-            continue
-        seen.add(x)
-        if x.kind == "f":
-            found.append(x)
-        elif x.kind != "b" and (node := x.producer):
-            pending += (y for y in node.operands if y.kind != "f" or node.op is ops.bitcast)
-    return found
-
-
-def _reinterpreted(use: Use, x: Value) -> Value:
-    """Bitcast between widths. The last axis holds the narrow parts, least significant first."""
-    if x.kind in "bc" or use.type.kind in "bc":
-        raise PassThrough
-    source, target = (np.dtype(f"u{t.dtype.itemsize}") for t in (x.type, use.type))
-    bits = ops.bitcast(x, dtype=source)
-    shape, wide = (x.shape, target) if x.ndim > use.type.ndim else (use.type.shape, source)
-    last, width = len(shape) - 1, 8 * min(source.itemsize, target.itemsize)
-    shifts = ops.iota(shape=shape, dtype=wide, iota_dimension=last) * width
-    if wide == target:
-        bits = ops.reduce_sum(ops.shift_left(ops.cast(bits, wide), shifts), dimensions=(last,))
-    else:
-        bits = ops.cast(ops.shift_right_logical(ops.spread(bits, shape, (last,)), shifts), target)
-    return ops.bitcast(bits, dtype=use.type.dtype)
+    y = ops.reduce_precision(x, exponent_bits=exponent_bits, mantissa_bits=mantissa_bits)
+    # A type with no mantissa has no NaN. StableHLO's interpreter gives infinity, unlike XLA.
+    return y if mantissa_bits else ops.select(ops.not_equal(x, x), math.inf, y)

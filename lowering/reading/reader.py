@@ -137,11 +137,9 @@ def _passed_through(use: Use, operands: Sequence[Value]) -> Sequence[Value]:
     if "called_computations" in attrs:
         callees = map(use.function, operation.attrs["called_computations"])
         attrs["called_computations"] = tuple(legalise(callee) for callee in callees)
-    has_side_effect = operation.attrs.get("has_side_effect") or operation.name == "stablehlo.rng"
-    if has_side_effect:  # two such uses must not be merged
-        attrs["ad.instance"] = len(current().nodes)
+    has_effects = not use.types or bool(operation.attrs.get("has_side_effect"))
     target = operation.attrs.get("call_target_name")
-    op = foreign(f"{operation.name} @{target}" if target else operation.name, not use.types)
+    op = foreign(f"{operation.name} @{target}" if target else operation.name, has_effects)
     regions = tuple(map(use.region, range(len(operation.regions))))
     return op.emit(*operands, regions=regions, types=use.types, **attrs)
 

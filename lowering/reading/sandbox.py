@@ -9,9 +9,10 @@ import pickle
 import subprocess
 import sys
 import threading
+from typing import Any
 
 from lowering.xla.parsing import DEEPEST_NESTING
-from lowering.xla.syntax import Module
+from lowering.xla.syntax import Module, Polymorphic, Specialisation
 from tracer.base.errors import ModuleError
 from tracer.base.source import Source
 
@@ -46,13 +47,13 @@ class _Helper:
             )
         return self._process
 
-    def ask(self, request: tuple[str | bytes, str, str]) -> Module | Exception | None:
+    def ask(self, request: tuple[Any, ...]) -> Module | Polymorphic | Exception | None:
         with self._lock:
             process = self._started()
             assert process.stdin and process.stdout
             deadline = threading.Timer(_SECONDS + _SECONDS_PER_BYTE * len(request[0]), process.kill)
             deadline.start()
-            answer: Module | Exception | None = None
+            answer: Module | Polymorphic | Exception | None = None
             try:
                 with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
                     pickle.dump(request, process.stdin)
@@ -72,8 +73,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helper.forget)
 
 
-def parse_safely(data: str | bytes, function: str, name: str) -> Module:
-    answer = _helper.ask((data, function, name))
+def parse_safely(
+    data: str | bytes, function: str, name: str, given: Specialisation | None
+) -> Module | Polymorphic:
+    answer = _helper.ask((data, function, name, given))
     if answer is None:
         raise ModuleError.at_line(
             "MLIR's parser crashed or hung on the module: it is damaged, or its nesting is far "

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
@@ -20,8 +21,37 @@ MOST_ELEMENTS = 2**44
 _DTYPES = {name: dtype for dtype, name in dtypes.MLIR_NAMES.items()}
 
 
+class Narrow(NamedTuple):
+    own: DType
+    wide: DType
+    """One of ours that holds each of its values."""
+
+
+NARROW = {
+    name: Narrow(np.dtype(getattr(ml_dtypes, own)), np.dtype(wide))
+    for wide, names in {
+        "int8": {"i2": "int2", "i4": "int4"},
+        "uint8": {"ui2": "uint2", "ui4": "uint4"},
+        "float32": {
+            "f4E2M1FN": "float4_e2m1fn",
+            "f6E2M3FN": "float6_e2m3fn",
+            "f6E3M2FN": "float6_e3m2fn",
+            "f8E3M4": "float8_e3m4",
+            "f8E4M3": "float8_e4m3",
+            "f8E4M3FNUZ": "float8_e4m3fnuz",
+            "f8E4M3B11FNUZ": "float8_e4m3b11fnuz",
+            "f8E5M2FNUZ": "float8_e5m2fnuz",
+            "f8E8M0FNU": "float8_e8m0fnu",
+        },
+    }.items()
+    for name, own in names.items()
+}
+"""The element types of stored weights that the IR lacks."""
+_DTYPES |= {name: narrow.wide for name, narrow in NARROW.items()}
+
+
 class Unreadable(Exception):
-    """Its arguments are the cause and a suggested fix. The parser adds the source location."""
+    """Its arguments are the cause, a suggested fix and perhaps a location."""
 
 
 def tensors(type: Any) -> list[Tensor]:
@@ -31,7 +61,8 @@ def tensors(type: Any) -> list[Tensor]:
     if not isinstance(type, (ir.RankedTensorType, ir.UnrankedTensorType)):
         raise Unreadable(f"`{type}` is not a tensor.", "Only ops that compute can be read.")
     if not isinstance(type, ir.RankedTensorType) or not type.has_static_shape:
-        raise Unreadable(f"`{type}` has a dynamic shape.", "Export the module for fixed shapes.")
+        cause = f"`{type}` has a dynamic shape that does not follow from the inputs' shapes."
+        raise Unreadable(cause, "Give it a fixed size, and mask what is not used.")
     if (element := str(type.element_type)) not in _DTYPES:
         raise Unreadable(
             f"the element type `{element}` is not supported.", f"These are: {', '.join(_DTYPES)}."
@@ -52,7 +83,7 @@ def _from_hex(digits: str, type: Tensor) -> NDArray:
 def _float(token: str, dtype: DType) -> Any:
     if token.startswith("0x"):
         return np.array(int(token, 16), f"u{dtype.itemsize}").view(dtype)
-    return np.array(float(token), dtype)
+    return np.array(float(token)).astype(dtype)
 
 
 def _from_print(printed: str, type: Tensor, resources: Callable[[], str]) -> NDArray:
@@ -68,7 +99,7 @@ def _from_print(printed: str, type: Tensor, resources: Callable[[], str]) -> NDA
         raise Unreadable("only dense constants are supported.", "")
     if contents[1].startswith('"'):
         return _from_hex(contents[1][3:-1], type)
-    part = dtypes.real_part(type.dtype)
+    part = dtypes.real_part(type.dtype) if type.dtype.kind == "c" else type.dtype
     numbers = np.array([_float(x, part) for x in re.findall(r"[^\[\](),\s]+", contents[1])], part)
     elements = numbers.view(type.dtype)
     return elements.reshape(() if elements.size == 1 else type.shape)
@@ -77,6 +108,9 @@ def _from_print(printed: str, type: Tensor, resources: Callable[[], str]) -> NDA
 def constant_value(operation: Any, resources: Callable[[], str]) -> NDArray:
     """The `value` of a constant op; one element if it is a splat."""
     (type,) = tensors(operation.results[0].type)
+    if narrow := NARROW.get(str(operation.results[0].type.element_type)):
+        printed = str(operation.attributes["value"])
+        return _from_print(printed, Tensor(type.shape, narrow.own), resources).astype(type.dtype)
     if type.kind == "c":
         alone = operation.clone(ip=False)  # in place, the printer would number the whole function
         return _from_print(alone.operation.get_asm(print_generic_op_form=True), type, resources)

@@ -8,7 +8,7 @@ import pickle
 import sys
 
 from lowering.xla.parsing import parse
-from lowering.xla.syntax import Module
+from lowering.xla.syntax import Module, Polymorphic, Specialisation
 from tracer.base.errors import ModuleError
 from tracer.base.source import Source
 
@@ -19,7 +19,9 @@ _MOST_BYTES = 2**32
 _BYTES_PER_BYTE = 100
 
 
-def _answer(data: str | bytes, function: str, name: str) -> Module | ModuleError:
+def _answer(
+    data: str | bytes, function: str, name: str, given: Specialisation | None
+) -> Module | Polymorphic | ModuleError:
     if sys.platform == "linux":
         # A damaged length field can ask for any amount of memory.
         allowed = _MOST_BYTES + _BYTES_PER_BYTE * len(data)
@@ -28,7 +30,7 @@ def _answer(data: str | bytes, function: str, name: str) -> Module | ModuleError
             resource.setrlimit(resource.RLIMIT_DATA, (allowed, hard))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
-        return parse(data, function, name)
+        return parse(data, function, name, given)
     except ModuleError as error:
         return error
     except RecursionError:

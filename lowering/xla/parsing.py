@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import itertools
 import re
 from collections.abc import Callable, Iterable
@@ -11,9 +12,10 @@ from typing import Any
 import jax
 from jax.extend.mlir import ir
 
+from lowering.xla import preparing
 from lowering.xla.attributes import Unreadable, constant_value, decoded, tensors
 from lowering.xla.modules import context, newest_version
-from lowering.xla.syntax import Block, Function, Module, Operation
+from lowering.xla.syntax import Block, Function, Module, Operation, Polymorphic, Specialisation
 from tracer.base.errors import ModuleError
 from tracer.base.source import Source
 from tracer.ir import Tensor
@@ -130,24 +132,12 @@ class _Linker:
     def __init__(self, module: Any, name: str) -> None:
         self._name = name
         self._resources = functools.cache(lambda: str(module))
-        self._defined: dict[str, Any] = {}
-        inner = [view.operation for view in module.body.operations]
-        while len(inner) == 1 and inner[0].name == "builtin.module":
-            inner = [view.operation for view in inner[0].regions[0].blocks[0].operations]
-        for op in inner:
-            if op.name == "func.func" and len(op.regions[0].blocks):
-                self._defined[op.attributes["sym_name"].value] = op
+        self._defined = _functions_in(module)
         self._functions: dict[str, Function] = {}
         self._measures: dict[str, tuple[int, int]] = {}
 
     def module(self, function: str) -> Module:
         whole = Source(self._name, 0)
-        if not self._defined:
-            raise ModuleError.at_line("the module is empty: it has no function.", "", whole)
-        if function == "main" and function not in self._defined:
-            public = [name for name, op in self._defined.items() if _is_public(op)]
-            candidates = public or list(self._defined)
-            function = candidates[0] if len(candidates) == 1 else function
         if self._measure(function, 0, whole)[0] > MOST_OPERATIONS:
             cause = (
                 f"with its calls inlined, it is over the limit of {MOST_OPERATIONS:,} operations."
@@ -187,6 +177,33 @@ class _Linker:
         return count, height + 1
 
 
+def _innermost(module: Any) -> Any:
+    """The one module in a file, without those around it."""
+    inner = [view.operation for view in module.body.operations]
+    modules = [op for op in inner if op.name == "builtin.module"]
+    if len(modules) > 1 and not _functions_in(module):
+        raise Unreadable(f"this holds {len(modules)} modules.", "Put each in a file of its own.")
+    if not modules or len(inner) > 1:
+        return module
+    file = io.BytesIO()
+    modules[0].write_bytecode(file)
+    return _innermost(ir.Module.parse(file.getvalue()))
+
+
+def _functions_in(module: Any) -> dict[str, Any]:
+    functions = (x.operation for x in module.body.operations if x.operation.name == "func.func")
+    return {op.attributes["sym_name"].value: op for op in functions if len(op.regions[0].blocks)}
+
+
+def _entry_name(defined: dict[str, Any], function: str) -> str:
+    """A sole public function serves as `main`."""
+    if not defined:
+        raise Unreadable("the module is empty: it has no function.", "")
+    candidates = [name for name, op in defined.items() if _is_public(op)] or list(defined)
+    is_implied = function == "main" and function not in defined and len(candidates) == 1
+    return candidates[0] if is_implied else function
+
+
 def _is_public(function: Any) -> bool:
     attributes = function.attributes
     return "sym_visibility" not in attributes or attributes["sym_visibility"].value == "public"
@@ -208,9 +225,24 @@ def _from_bytecode(data: bytes, name: str) -> Any:
     return jax.extend.mlir.deserialize_portable_artifact(data, context=ir.Context.current)
 
 
-def parse(data: str | bytes, function: str, name: str) -> Module:
+def _linked(
+    module: Any, function: str, name: str, given: Specialisation | None
+) -> Module | Polymorphic:
+    defined = _functions_in(module := _innermost(module))
+    if (entry := defined.get(function := _entry_name(defined, function))) is not None:
+        if (types := preparing.open_shapes(entry)) and given is None:
+            return Polymorphic(types)
+        if refined := preparing.prepared(module, entry, given if types else None):
+            module, function = refined, "main"
+    return _Linker(module, name).module(function)
+
+
+def parse(
+    data: str | bytes, function: str, name: str, given: Specialisation | None = None
+) -> Module | Polymorphic:
     """Parse in this process, which damaged input can crash. Errors call the module `name`."""
     with context():
+        preparing.load_quantised_types()
         try:
             module = ir.Module.parse(data) if isinstance(data, str) else _from_bytecode(data, name)
             module.operation.verify()
@@ -222,4 +254,13 @@ def parse(data: str | bytes, function: str, name: str) -> Module:
             cause = f"{what}: {(first.message if first else str(error))[:500]}"
             source = _source(first.location, name) if first else Source(name, 0)
             raise ModuleError.at_line(cause, "", source) from None
-        return _Linker(module, name).module(function)
+        try:
+            return _linked(module, function, name, given)
+        except Unreadable as error:
+            cause, way_out, *where = error.args
+            source = _source(where[0], name) if where else Source(name, 0)
+        except ir.MLIRError as error:
+            first = error.error_diagnostics[0]
+            cause, way_out = f"StableHLO's own passes cannot simplify it: {first.message[:500]}", ""
+            source = _source(first.location, name)
+        raise ModuleError.at_line(cause, way_out, source)

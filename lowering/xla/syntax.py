@@ -41,6 +41,21 @@ class Function(NamedTuple):
     """For each value that is used: the names of the ops, or targets of the calls, that use it."""
 
 
+class Specialisation(NamedTuple):
+    """What a module with dynamic shapes is read for."""
+
+    shapes: tuple[tuple[int, ...], ...]
+    """Of all the parameters of its entry."""
+    platform: int | None = None
+    """The value of the first, if that is JAX's index of the platform."""
+
+
+class Polymorphic(NamedTuple):
+    """What the parser says of a module that needs a `Specialisation`."""
+
+    parameter_types: list[str]
+
+
 class Module(NamedTuple):
     entry: Function
     functions: dict[str, Function]

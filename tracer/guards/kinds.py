@@ -108,7 +108,7 @@ _UNBOUND_METHODS = types.WrapperDescriptorType, types.MethodDescriptorType
 _UNBOUND_METHODS += (types.ClassMethodDescriptorType, types.GetSetDescriptorType)  # type: ignore[assignment]
 _IMMUTABLE_CLASSES = frozenset(
     {
-        *("Device", "NotImplementedType", "PjitFunction", "PRNGKeyArray", "SuperLU"),
+        *("Device", "Exported", "NotImplementedType", "PjitFunction", "PRNGKeyArray", "SuperLU"),
         *("_abc_data", "_tuplegetter", "lock", "RLock"),
     }
 )

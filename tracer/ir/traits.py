@@ -13,6 +13,7 @@ class Trait(enum.Enum):
     SCATTER = "is a write at arrays of indices"
     DERIVATIVE = "is a transform that differentiates its region"
     EFFECT = "must run even if nothing uses its results"
+    RANDOM = "gives other numbers each time, so that it can be neither merged nor run again"
     OPAQUE = "is too costly or unsafe to evaluate while a program is optimised"
     HOST = "has no spelling in StableHLO: a program calls its NumPy evaluation"
     COSTLY = "does more work than reading its result would take"

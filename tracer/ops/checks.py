@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
-from tracer.base.errors import BranchLeftOut, message_at
+from tracer.base.errors import BranchLeftOut, TracingError, message_at
 from tracer.base.source import Source
-from tracer.ir import Region, Tensor, Trait, op, require
+from tracer.ir import Node, Region, Tensor, Trait, op, require
 
 
 class Failure(NamedTuple):
@@ -46,3 +46,13 @@ def require_every_branch(region: Region) -> None:
     for node in region.walk():
         if node.op is check and node.attrs["failure"].error is BranchLeftOut:
             raise node.attrs["failure"].exception(0)
+
+
+def require_repeatable(nodes: Iterable[Node], purpose: str) -> None:
+    for node in (inner for outer in nodes for inner in outer.walk()):
+        if node.op.has(Trait.RANDOM):
+            raise TracingError.at_line(
+                f"{purpose} would run `{node.op.name}` again, and get other numbers.",
+                "Pass the noise in, or use `stablehlo.rng_bit_generator` with a state.",
+                node.source,
+            )

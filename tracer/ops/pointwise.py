@@ -260,6 +260,8 @@ def _reduce_precision(x: NDArray, exponent_bits: int, mantissa_bits: int) -> Any
     fraction, exponent = np.frexp(wide)
     digits = min(mantissa_bits, own.nmant) + 1
     rounded = np.ldexp(np.rint(np.ldexp(fraction, digits)), exponent - digits)
+    if digits == 1:  # a tie goes to the even exponent
+        rounded = np.where((abs(fraction) == 0.75) & (exponent % 2 == 0), rounded / 2, rounded)
     if exponent_bits >= own.nexp:
         return rounded
     top = 2 ** (exponent_bits - 1)

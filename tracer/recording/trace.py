@@ -109,7 +109,7 @@ class Scope(Builder):
     def run_new_checks(self) -> None:
         new, self._checked = self.nodes[self._checked :], len(self.nodes)
         for node in new:
-            if node.op.has(Trait.EFFECT):
+            if node.op.has(Trait.EFFECT) and not node.op.has(Trait.RANDOM):
                 self.trace.values.run(node)
 
     def outwards(self) -> Iterator[Scope]:

@@ -110,6 +110,7 @@ class KnownValues:
             elif missing := [x for x in value.producer.inputs if x not in arrays]:
                 pending += missing
             else:
+                ops.require_repeatable([value.producer], "Python's need of a value")
                 self._evaluate(value.producer)
         return arrays[goal]
 
