@@ -16,7 +16,6 @@ from tracer.arrays.conversion import argument, as_value, python_kind_of
 from tracer.base import dtypes, trees
 from tracer.base.transformed import result_of
 from tracer.control.watcher import unwatched
-from tracer.guards.observer import note_dependence
 from tracer.ir import Builder, Tensor, Value, current
 from tracer.recording.trace import raise_if
 
@@ -52,7 +51,6 @@ def from_jax(fn: Function) -> Function:
         def call() -> Any:
             values = [argument(leaves[i]).read() for i in places]
             are_weak = [python_kind_of(leaves[i]) is PythonKind.NUMBER for i in places]
-            note_dependence(importing.tracing_settings, "JAX's settings")
             with Builder(current()), unwatched():  # outside our trace, NumPy is itself again
                 lowered = importing.lower(on_arrays, [x.type for x in values], are_weak)
                 region = region_of(lowered.bytecode, "main", "<JAX>", is_trusted=True)

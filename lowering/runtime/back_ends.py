@@ -23,7 +23,7 @@ Shardings = tuple[xla.Sharding | None, ...]
 Run = tuple[list[xla.RawArray], tuple[PendingCheck, ...]]
 """The outputs, and the checks that they depend on."""
 
-HOT = 500
+HOT = 128
 """After so many runs, NumPy has spent about as long on an op as XLA would take to compile it."""
 MOST_HOT_OPS = 20_000
 """XLA's time to compile grows faster than the length of a program."""

@@ -123,6 +123,8 @@ class DrawRecorder:
         self.inputs: dict[Value, NDArray] = {}
         """The parameter for each draw that the program takes, with the number that was drawn."""
         self.are_all_recorded = True
+        self.is_state_read = False
+        """Whether a generator has been copied, so that its state shows in the trace."""
         self.generators = {id(x): x for x in (_NUMPYS, _PYTHONS)} | generators_in(found)
         self._thread = threading.get_ident()
         self._seeded: set[int] = set()
@@ -175,6 +177,9 @@ class DrawRecorder:
         def attribute(_: Any, name: str) -> Any:
             found = getattr(generator, name)
             self.are_all_recorded &= not name.endswith("bit_generator")  # whose state may be set
+            self.is_state_read |= name.startswith(
+                ("__reduce", "__getstate", "__deepcopy", "__copy")
+            )
             is_method = callable(found) and not name.startswith("_")
             return _RecordedMethod(self, generator, name) if is_method else found
 

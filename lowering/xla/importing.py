@@ -30,11 +30,6 @@ class Result(int):
     """The place of an array among the results of a module."""
 
 
-def tracing_settings() -> object:
-    """All of JAX's settings on which its own traces depend."""
-    return jax._src.config.trace_context()
-
-
 def _wide_enough(types: Sequence[Tensor]) -> Any:
     environment.apply_all()
     is_wide = any(type.dtype.itemsize > (8 if type.kind == "c" else 4) for type in types)

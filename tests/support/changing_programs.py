@@ -112,6 +112,9 @@ GETTER, CUT, POINT = operator.attrgetter("inner.rate"), slice(0, 1), Sample(1, [
 settings = types.ModuleType("settings")
 settings.tolerance, settings.values = 0.12, [0.3]
 record, ALIAS = Record(0.3), LIST
+TEMPLATE, RECORDS = "{0.mode}", np.zeros(1, [("p", float), ("q", float)])
+duck, line = Base(), np.poly1d([0.5, 0.1])
+duck.sum, quietly = MATRIX.sum, np.errstate(all="ignore")(line.__call__)
 no_source = eval("lambda: OFFSET * model.size")
 """
 
@@ -210,6 +213,12 @@ READS = {
     "dataclasses.astuple(record)[0]": ["record.level = {}"],
     "ad.stop_gradient(record).level": ["record.level = {}"],
     "dataclasses.replace(record, serial=1).level": ["record.level = {}"],
+    "len(TEMPLATE.format(twin)) / 9": ['twin.mode += "c"'],
+    "np.sum(duck)": ["MATRIX[0, 0] = {}"],
+    "quietly(0.3)": ["line.coeffs[0] = {}"],
+    "RECORDS.dtype.names.index('q') / 3": ["RECORDS.dtype.names = RECORDS.dtype.names[::-1]"],
+    "len(type(twin).__name__) / 9": ['Model.__name__ += "s"'],
+    "LOG.getEffectiveLevel() / 99": ["LOG.level = 10"],
     "no_source()": ["OFFSET = {}", "model.size = {}"],
 }
 OF_ANY_PROGRAM = [

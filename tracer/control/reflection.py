@@ -9,10 +9,10 @@ from typing import Any
 Function = Callable[..., Any]
 
 
-def look_up(function: Function, /, *args: Any) -> Any:
-    return function(*args)
+def look_up(owner: Any, name: Any, /, *default: Any, function: Function) -> Any:
+    return function(owner, name, *default)
 
 
 def revealing(function: Function, otherwise: Function) -> Function:
     is_lookup = function is getattr or function is hasattr
-    return functools.partial(look_up, otherwise) if is_lookup else otherwise
+    return functools.partial(look_up, function=otherwise) if is_lookup else otherwise

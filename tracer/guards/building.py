@@ -18,7 +18,9 @@ from tracer.guards.reads import BY_IDENTITY
 
 def impure_attribute(observer: Observer) -> str | None:
     footprint = observer.footprint
-    for package in footprint.packages & trust.IMPURE_ATTRIBUTES.keys():
+    has_dates = any(text.startswith(("M8", "<M8", "datetime64")) for text in observer.strings)
+    packages = footprint.packages | ({"datetime"} if has_dates else set())
+    for package in packages & trust.IMPURE_ATTRIBUTES.keys():
         for name in trust.IMPURE_ATTRIBUTES[package]:
             if (Root.ATTRIBUTE, name) in footprint.uses or (
                 package != "builtins" and name in observer.strings  # `pd.Timestamp("now")`
@@ -50,9 +52,18 @@ def _instances(footprint: Footprint) -> Iterator[tuple[int, int]]:
             yield x.number, id(x.value)
 
 
-def guard_of(observer: Observer, *, keeps_objects: bool) -> Guard:
-    """If what is reused `keeps_objects` of the user's, then equal ones will not do."""
-    footprint = observer.footprint
+def replaced(observer: Observer, roots: Any) -> str | None:
+    """The name of an object for which the run has put in an equal one. A guard would allow that."""
+    reads = observer.reads
+    identities = {x.number: id(x.value) for x in reads.objects.values() if x.kind is not Kind.TUPLE}
+    return Guard(reads.all, (), (), (), identities).change(roots)
+
+
+def guard_of(observer: Observer, *, has_messages: bool, calls_the_host: bool) -> Guard:
+    """Messages and host functions may hold the user's objects, so then equal ones will not do."""
+    footprint, keeps_objects = observer.footprint, has_messages or calls_the_host
+    printing = ["numpy._core.arrayprint"] * has_messages
+    observer.ambient.depend_on_settings([*observer.libraries, *footprint.packages, *printing])
     _guard_library_classes(footprint)
     reads = footprint.reads
     distinct = [x.number for x in reads.objects.values() if x.kind not in BY_IDENTITY]

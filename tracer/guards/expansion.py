@@ -6,6 +6,8 @@ import functools
 import operator
 from collections.abc import Callable
 
+import numpy as np
+
 from tracer.base.bytecode import RUNTIME
 from tracer.guards import kinds, matchers, trust
 from tracer.guards.footprint import DEFAULTS, ROOTS, Footprint, Member
@@ -47,6 +49,8 @@ def _constant(footprint: Footprint, found: Reached) -> None:
     x = found.value
     footprint.takes_identities |= x is id or x is hash
     footprint.packages.add(kinds.package_of_class(x if issubclass(type(x), type) else type(x)))
+    if type(x) is np.ufunc and vars(np).get(x.__name__) is not x:
+        footprint.packages.add("scipy")
     if trust.reflects(x):
         footprint.reflect()
 
@@ -95,6 +99,7 @@ def _class(footprint: Footprint, found: Reached) -> None:
         return kinds.is_special(name) and (is_method or name.startswith(("__array", "__hash__")))
 
     _offer_table(footprint, found, type, is_implicit)
+    _offer_attribute(footprint, found, "__name__")
     footprint.take_parts(found, (type, *attributes("__bases__")))
 
 
@@ -115,6 +120,10 @@ def _function(footprint: Footprint, found: Reached) -> None:
         footprint.add_function(found)
 
 
+def _is_duck_typed(members: dict[str, object], name: str) -> bool:
+    return name.startswith("__array") or (name in trust.DUCK_METHODS and callable(members[name]))
+
+
 def _object(footprint: Footprint, found: Reached) -> None:
     cls = type(found.value)
     base, is_python = kinds.base_with_parts(cls), trust.is_written_in_python(cls)
@@ -126,7 +135,9 @@ def _object(footprint: Footprint, found: Reached) -> None:
     if found.kind is not Kind.PICKLED and kinds.shows_all_attributes(cls):
         footprint.open(cls)
     if get := kinds.table_getter(cls):
-        _offer_table(footprint, found, cls, lambda name: name.startswith("__array"), get)
+        _offer_table(
+            footprint, found, cls, functools.partial(_is_duck_typed, get(found.value)), get
+        )
     for name in kinds.slots(cls):
         _offer_attribute(footprint, found, name, cls)
 

@@ -13,6 +13,7 @@ import functools
 import importlib.util
 import itertools
 import operator
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from tracer.guards.matchers import Contents
 from tracer.guards.paths import Key, Path, Root, Steps, Use, extent_of
 from tracer.guards.reads import Reached, Reads, lookup
 
+_FORMAT_FIELD = re.compile(r"\.([^\W\d]\w*)(?=[^{}]{0,80}\})")
 ROOTS = "the function", "an argument"
 DEFAULTS = operator.attrgetter("__defaults__", "__kwdefaults__")
 
@@ -112,6 +114,11 @@ class Footprint:
             if root is Root.ATTRIBUTE and name in trust.REFLECTING_ATTRIBUTES:
                 self.reflect()
 
+    def add_strings(self, strings: Iterable[str]) -> None:
+        """Any may be a template, whose fields `str.format` reads."""
+        for name in (x for text in strings if "{" in text for x in _FORMAT_FIELD.findall(text)):
+            self.use(Root.ATTRIBUTE, name)
+
     def offer(self, root: Root, key: str, member: Member, *, is_taken: bool = False) -> None:
         self._members[root, key].append(member)
         for steps in list(self.uses.get((root, key), ())):
@@ -173,7 +180,11 @@ class Footprint:
         if name not in own.table.value:
             table = self.reads.table(own.holder, own.get_builtins, "__builtins__")
             found = self.reads.read(table, name, lookup(name), name)
-            if use is not Use.ANY and found and type(found.value) is BuiltinFunctionType:
+            if (
+                use in (Use.HOOKED, Use.LITERAL)
+                and found
+                and type(found.value) is BuiltinFunctionType
+            ):
                 return steps
         while found and found.kind is Kind.MODULE and steps and type(steps[0]) is str:
             found, steps = self._in_module(found, steps[0]), steps[1:]

@@ -54,7 +54,7 @@ class Guard:
                 if not matches(x := get(values[source])):
                     return str(name)
                 values.append(x)
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except Exception:  # what held it is no longer of that kind
             return self._names[len(values)]
         if self._count > 2 and len(set(map(id, self._distinct(values)))) != self._count:
             return "which names share an object"
@@ -65,6 +65,9 @@ class Guard:
             if id(values[number]) != identity:
                 return self._names[number]
         for number, matches in self._contents:
-            if not matches(values[number]) or (rejects and rejects(values[number])):
+            try:
+                if not matches(values[number]) or (rejects and rejects(values[number])):
+                    return self._names[number]
+            except Exception:  # it can no longer be pickled
                 return self._names[number]
         return None

@@ -137,17 +137,24 @@ def _vetted(module: object, name: object) -> Kind:
 
 def _of_class(cls: type) -> Kind:
     package = package_of_class(cls)
-    if package == "pathlib":  # libraries open what they are given
-        return Kind.UNKNOWN
     if cls is threading.local:
         return Kind.LIBRARY
     is_observed = trust.is_written_in_python(cls) and package not in trust.LIBRARIES
     return Kind.CLASS if is_observed else _vetted(package, cls.__name__)
 
 
+def _is_public(f: FunctionType) -> bool:
+    """Whether its name leads to it in a library. A decorator may have copied another's name."""
+    x: Any = (
+        sys.modules.get(f.__module__) if trust.package_of(f.__module__) in trust.LIBRARIES else None
+    )
+    for name in f.__qualname__.split("."):
+        x = getattr(x, "__dict__", {}).get(name)
+    return x is f or getattr(x, "__wrapped__", None) is f
+
+
 def _of_function(f: FunctionType) -> Kind:
-    is_public = trust.package_of(f.__module__) in trust.LIBRARIES and "<" not in f.__qualname__
-    if trust.is_library(f.__globals__) and (is_public or not f.__closure__):
+    if trust.is_library(f.__globals__) and (not f.__closure__ or _is_public(f)):
         return _vetted(f.__globals__["__name__"], f.__name__)
     return Kind.FUNCTION
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
+import io
 import operator
 import pickle
 import struct
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracer.base.dtypes import NDArray
 from tracer.base.places import UNBOUND
-from tracer.guards import pages
+from tracer.guards import pages, trust
 from tracer.recording.inputs import owner_of
 
 Matcher = Callable[[Any], bool]
@@ -81,6 +83,7 @@ class Contents(NamedTuple):
     """Gives the test, and the bytes that it holds."""
 
 
+_PICKLED_WITH_LIBRARIES = frozenset({"copyreg", "decimal", "pyarrow", "zoneinfo"})
 _WATCHED_BYTES = 2**20
 _SECONDS_PER_BYTE, _SECONDS_PER_PAGE = 1e-10, 5e-9
 _layout = operator.attrgetter("shape", "strides", "dtype", "flags.writeable")
@@ -100,7 +103,7 @@ def _private_memory(array: NDArray) -> NDArray | None:
 
 
 def _copied(array: NDArray) -> tuple[Matcher, int]:
-    layout, old = _layout(array), _ravel(array, "K").tobytes()
+    layout, old = copy.deepcopy(_layout(array)), _ravel(array, "K").tobytes()
     # `startswith` compares a buffer in place.
     return lambda x: _layout(x) == layout and old.startswith(_ravel(x, "K")), len(old)
 
@@ -116,6 +119,11 @@ def _watched(array: NDArray, memory: NDArray, watch: pages.Watch) -> tuple[Match
     return matches, len(rest)
 
 
+def _watched_or_copied(array: NDArray, memory: NDArray) -> tuple[Matcher, int]:
+    watch = pages.watch(memory)
+    return _watched(array, memory, watch) if watch else _copied(array)
+
+
 def _of_subclass(matches: Matcher, size: int) -> tuple[Matcher, int]:
     return lambda x: matches(_plain(x)), size
 
@@ -124,17 +132,43 @@ def of_array(array: NDArray) -> Contents:
     if type(array) is not np.ndarray:
         seconds, snapshot = of_array(_plain(array))
         return Contents(seconds, lambda: _of_subclass(*snapshot()))
-    memory = _private_memory(array) if array.nbytes >= _WATCHED_BYTES else None
-    if memory is not None and (watch := pages.watch(memory)):
+    is_large = array.nbytes >= _WATCHED_BYTES and pages.can_watch()
+    if is_large and (memory := _private_memory(array)) is not None:
         seconds = memory.size // pages.PAGE * _SECONDS_PER_PAGE
-        return Contents(seconds, functools.partial(_watched, array, memory, watch))
+        return Contents(seconds, functools.partial(_watched_or_copied, array, memory))
     return Contents(array.nbytes * _SECONDS_PER_BYTE, functools.partial(_copied, array))
 
 
-_pickled = functools.partial(pickle.dumps, protocol=5)
+class _Pickler(pickle.Pickler):
+    """A pickle would only name a user's class or an impure function, and so hide what it reads."""
+
+    def reducer_override(self, x: Any) -> Any:
+        named = x if callable(x) and hasattr(x, "__name__") else type(x)
+        package = trust.package_of(getattr(named, "__module__", None))
+        if not (trust.is_pure(package, named.__name__) or package in _PICKLED_WITH_LIBRARIES):
+            raise pickle.PicklingError(f"a library's object holds a `{named.__name__}`")
+        return NotImplemented
+
+
+def _pickled(x: object, pickler: type[pickle.Pickler]) -> tuple[bytes, list[Any]]:
+    """The contents of arrays stay where they are."""
+    file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+    pickler(file, 5, buffer_callback=buffers.append).dump(x)
+    return file.getvalue(), [np.asarray(memoryview(buffer).obj) for buffer in buffers]
 
 
 def of_pickle(x: object) -> Contents:
-    old = _pickled(x)
+    old, arrays = _pickled(x, _Pickler)
+    plans = list(map(of_array, arrays))
+
+    def snapshot() -> tuple[Matcher, int]:
+        tests, sizes = zip(*(plan.snapshot() for plan in plans), strict=True) if plans else ((), ())
+        return functools.partial(_has_pickle, old, tests), len(old) + sum(sizes)
+
     seconds = 5e-5 + 10 * len(old) * _SECONDS_PER_BYTE
-    return Contents(seconds, lambda: (lambda new: _pickled(new) == old, len(old)))
+    return Contents(seconds + sum(plan.seconds for plan in plans), snapshot)
+
+
+def _has_pickle(old: bytes, tests: Sequence[Matcher], x: object) -> bool:
+    new, arrays = _pickled(x, pickle.Pickler)
+    return new == old and all(map(operator.call, tests, arrays))

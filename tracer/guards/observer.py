@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import abc
 import functools
 import math
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FrameType
 from typing import Any, Self
-
-import numpy as np
 
 from tracer.arrays.traced import Traced
 from tracer.base import trees
@@ -23,13 +19,14 @@ from tracer.base.source import (
     treatment_of,
     user_line,
 )
-from tracer.control.reflection import look_up
 from tracer.frontend.wrappers import original
-from tracer.guards import expansion, matchers, trust
+from tracer.guards import expansion, trust
+from tracer.guards.ambient import Ambient
 from tracer.guards.footprint import Footprint
 from tracer.guards.matchers import Contents, Matcher
-from tracer.guards.paths import Line, Root, Use, lines_of
+from tracer.guards.paths import Line, Path, Root, Use, lines_of
 from tracer.guards.reads import Reached, Reads
+from tracer.guards.telltales import TELLTALES
 from tracer.recording import output
 from tracer.recording.trace import active_scope, active_trial, is_policed, is_rewriting
 
@@ -38,10 +35,6 @@ Hook = Callable[[FrameType, str, Any], Any]
 TOO_COSTLY = "checking all that it reads would take longer than tracing it"
 _TOO_LONG = "its first run was too long to observe"
 _SECONDS_PER_READ, _SECONDS_PER_ITEM = 3e-7, 2e-8
-
-
-def _process_state(_: object = None) -> tuple[Any, ...]:
-    return np.geterr(), abc.get_cache_token(), *warnings.filters
 
 
 class _TooCostly(Exception):
@@ -73,13 +66,15 @@ class Observer:
         self.own_seconds = 0.0
         """The time spent on reading state."""
         self.strings: set[str] = set()
-        """The literals on the lines that have run."""
+        """The literals on the lines that have run, and the strings that they can reach."""
+        self.paths: set[Path] = set()
+        self.libraries: set[str] = set()
+        """The trusted modules whose Python has run."""
         self._content_seconds = 0.0
         self._hooks: dict[tuple[int, int], tuple[CodeType, Any, Hook | None]] = {}
-        self._dependences: set[str] = set()
         self._is_on = False
         self.reads = Reads(roots, functools.partial(_unpatched, twins))
-        self.footprint = Footprint(self.reads)
+        self.footprint, self.ambient = Footprint(self.reads), Ambient(self.reads)
 
     @property
     def seconds(self) -> float:
@@ -92,8 +87,6 @@ class Observer:
             self.obstacle = "a debugger or a coverage tool is watching it"
             return self
         self._is_on = True
-        name = "np.geterr(), warnings.filters or an abstract class"
-        self.reads.check(self.reads.root, _process_state, matchers.equal_to(_process_state()), name)
         self._safely(self._catch_up)
         if self._is_on:
             sys.settrace(self._on_call)
@@ -104,12 +97,6 @@ class Observer:
             self._is_on, self.obstacle = False, "it starts a debugger or a tracer"
         self._stop()
         self._hooks.clear()
-
-    def depend_on(self, get: Callable[[], Any], name: str) -> None:
-        """Guard some state of the process, by equality."""
-        if name not in self._dependences:
-            self._dependences.add(name)
-            self.reads.check(self.reads.root, lambda _: get(), matchers.equal_to(get()), name)
 
     def _stop(self) -> None:
         self._is_on = False
@@ -137,9 +124,12 @@ class Observer:
     def _catch_up(self) -> None:
         """Read all that has come within reach."""
         footprint = self.footprint
-        while footprint.unexpanded:
+        while self._has_more():
             found = footprint.unexpanded.popleft()
-            self._afford(len(found.value) * _SECONDS_PER_READ if type(found.value) is tuple else 0)
+            seconds = len(found.value) * _SECONDS_PER_READ if type(found.value) is tuple else 0
+            if not self._is_complete and seconds > self._allowance / 10:
+                continue
+            self._afford(seconds)
             expansion.RULES[found.kind](footprint, found)
             if footprint.unknown and self._is_complete:
                 return self._refuse(f"it uses `{footprint.unknown.name}`, which we cannot see into")
@@ -147,6 +137,13 @@ class Observer:
             found, plan = footprint.uncopied.popleft()
             self._copy(found, plan(found.value))
         return None
+
+    def _has_more(self) -> bool:
+        while strings := self.reads.new_strings:
+            self.reads.new_strings = []
+            self.strings.update(strings)
+            self.footprint.add_strings(strings)
+        return bool(self.footprint.unexpanded)
 
     def _afford(self, seconds: float) -> None:
         if self.seconds + seconds > self._allowance:
@@ -162,8 +159,7 @@ class Observer:
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Hook | None:
         code, namespace = frame.f_code, frame.f_globals
         self._events_left -= 1
-        is_telling = code is _OPENS_A_TREE or code is _LOOKS_UP
-        if namespace.get("__package__") in BUSIEST_PACKAGES and not is_telling:
+        if namespace.get("__package__") in BUSIEST_PACKAGES and id(code) not in TELLTALES:
             return None
         if not self._is_on:  # another hook has put this one back
             return None
@@ -180,28 +176,21 @@ class Observer:
         hook: Hook | None = None
         if why := trust.impurity_of(str(namespace.get("__name__")), code):
             return None if _is_excused(frame) else self._refuse(why)
-        if code is _OPENS_A_TREE or any(code is x for x in trust.READ_ALL_FIELDS):
-            x = frame.f_locals[code.co_varnames[0]]
-            if hasattr(type(x), "__dataclass_fields__"):
-                footprint.open(type(x))
+        if rule := TELLTALES.get(id(code)):
+            variables = [frame.f_locals[name] for name in code.co_varnames[: code.co_argcount]]
+            rule(footprint, self.ambient, variables)
             return self._catch_up()
-        if code is _LOOKS_UP:
-            for name in frame.f_locals["args"][1:2]:
-                footprint.use(Root.ATTRIBUTE, str.__str__(name))
-            return self._catch_up()
-        if code is trust.ASKS_A_LOGGER:
-            logger, level = (frame.f_locals[name] for name in code.co_varnames[:2])
-            name = f"whether the logger {logger.name!r} shows level {level}"
-            return self.depend_on(functools.partial(logger.isEnabledFor, level), name)
         if trust.is_library(namespace):
+            self.libraries.add(namespace["__name__"])
             is_watched = trust.package_of(namespace["__name__"]) in trust.NUMERICAL - trust.OURS
-            if is_watched and not trust.IMPURE_GLOBALS.isdisjoint(code.co_names):
+            if is_watched and not trust.IMPURE_NAMES.isdisjoint(code.co_names):
                 hook = self._line_hook(frame, self._in_library)
         elif self._enter(frame):
             hook = self._line_hook(frame, self._in_observed_code)
         else:
+            # SciPy makes some of its functions with `exec`, in no module.
             is_users = treatment_of(namespace).is_blamed and not is_installed(namespace)
-            if is_users and not _is_excused(frame):
+            if is_users and "__name__" in namespace and not _is_excused(frame):
                 self._refuse(f"`{code.co_qualname}` runs, and we cannot tell what led to it")
             return None
         self._hooks[id(code), id(namespace)] = code, namespace, hook
@@ -243,20 +232,19 @@ class Observer:
         for path in line.paths:
             is_missed = path.use is Use.HOOKED and not _are_calls_hooked()
             self.footprint.add_path(
-                path._replace(use=Use.ANY) if is_missed else path, frame.f_globals
+                path._replace(use=Use.LOAD) if is_missed else path, frame.f_globals
             )
-        self.strings |= line.strings
+        self.paths.update(line.paths)
+        self.reads.new_strings += line.strings
         self._catch_up()
         return all(path.use is not Use.HOOKED for path in line.paths)
 
     def _in_library(self, line: Line, frame: FrameType) -> bool:
-        for root, name, *_ in line.paths:
-            if root is Root.GLOBAL and name in trust.IMPURE_GLOBALS:
-                self._refuse(f"`{frame.f_globals['__name__']}` calls `{name}` for it")
+        for root, name, steps, _ in line.paths:
+            used = ".".join(map(str, (name, *steps[:1])))
+            if root is Root.GLOBAL and used in trust.IMPURE_PATHS:
+                self._refuse(f"`{frame.f_globals['__name__']}` uses `{used}` for it")
         return True
-
-
-_OPENS_A_TREE, _LOOKS_UP = trees.opened.__code__, look_up.__code__
 
 
 def _are_calls_hooked() -> bool:
@@ -286,9 +274,3 @@ def _is_tree_rule(frame: FrameType) -> bool:
     if not treatment_of(frame.f_globals).is_blamed:
         return False
     return next(x for x in _callers(frame) if is_ours(x.f_globals)).f_globals is vars(trees)
-
-
-def note_dependence(get: Callable[[], Any], name: str) -> None:
-    """Tell the observer, if there is one, that the trace depends on some state of the process."""
-    if isinstance(observer := getattr(sys.gettrace(), "__self__", None), Observer):
-        observer.depend_on(get, name)

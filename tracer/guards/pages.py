@@ -86,6 +86,10 @@ _LOCK = threading.RLock()
 _WATCHES: weakref.WeakSet[Watch] = weakref.WeakSet()
 
 
+def can_watch() -> bool:
+    return _files(os.getpid()) is not None
+
+
 def watch(memory: NDArray) -> Watch | None:
     """For the whole pages of some bytes that only this process can write. None if it cannot be."""
     address = memory.ctypes.data
@@ -99,6 +103,7 @@ def watch(memory: NDArray) -> Watch | None:
                 return other
         for other in overlapping:  # protecting its pages again would erase its record
             other.end()
+        memory[start - address :: PAGE].max()  # maps each page that was never touched
         new = Watch(start, stop, *files)
         if _control(files[0], _REGISTER, start, stop - start, _MODE_REGISTER, 0):
             return None

@@ -32,18 +32,17 @@ Steps = tuple[str | Key, ...]
 
 
 class Use(enum.Enum):
-    """Of `print`, `getattr` or `hasattr`, which would otherwise hide what a line does."""
-
-    ANY = "anything"
-    HOOKED = "a call that rewritten code passes through us"
-    LITERAL = "a call with a literal name, which has a path of its own"
+    LOAD = "a load, after which anything may be done with the value"
+    HOOKED = "a call of `print`, `getattr` or the like that rewritten code passes through us"
+    LITERAL = "a call of `getattr` or `hasattr` with a literal name, which has a path of its own"
+    OTHER = "a store, a deletion, or an instruction that is not in our table"
 
 
 class Path(NamedTuple):
     root: Root
     name: str
     steps: Steps = ()
-    use: Use = Use.ANY
+    use: Use = Use.LOAD
 
 
 class Line(NamedTuple):
@@ -67,7 +66,7 @@ _PATH = re.compile("[GDA](h?A|h?KS)*")
 _GETATTR = re.compile("Gh?[GDL](?:h?A)*(K)(?:[GDLK](?:h?A)*)?C")
 _PADDING = frozenset({"PUSH_NULL", "EXTENDED_ARG", "PRECALL", "NOP", "NOT_TAKEN"})
 _HOOKS = frozenset({"callee", "indexed", "reading"})
-_FORMAT_FIELD = re.compile(r"\.(\w+)(?=[^{}]*\})")
+_HOOKED_BUILTINS = frozenset({"getattr", "hasattr", "print", "setattr"})
 
 
 def _tokens(code: CodeType) -> Iterator[tuple[str, dis.Instruction]]:
@@ -131,8 +130,8 @@ def lines_of(code: CodeType) -> dict[int | None, Line]:
             for n in range(first + 1, match.end())
             if text[n] in "AK"
         )
-        is_hooked = name in ("print", "getattr", "hasattr") and text.startswith("Gh", first)
-        use = Use.HOOKED if is_hooked else Use.ANY
+        is_hooked = name in _HOOKED_BUILTINS and text.startswith("Gh", first)
+        use = Use.HOOKED if is_hooked else Use.LOAD
         call = _GETATTR.match(text, first) if name in ("getattr", "hasattr") else None
         if call and _start_together(instructions[first], instructions[call.end() - 1]):
             use = Use.LITERAL
@@ -141,12 +140,11 @@ def lines_of(code: CodeType) -> dict[int | None, Line]:
         line_of(first).paths.append(Path(root, name, steps, use))
     for n, (letter, i) in enumerate(zip(letters, instructions, strict=True)):
         if letter == _OTHER:
-            line_of(n).paths.extend(_other_paths(instructions, n))
+            line_of(n).paths.extend(
+                x._replace(use=Use.OTHER) for x in _other_paths(instructions, n)
+            )
         elif letter == "K" and type(i.argval) is str:
             line_of(n).strings.add(i.argval)
-            line_of(n).paths.extend(
-                Path(Root.ATTRIBUTE, x) for x in _FORMAT_FIELD.findall(i.argval)
-            )
     return dict(lines)
 
 

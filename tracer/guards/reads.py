@@ -46,7 +46,8 @@ class Reads:
         self.root = Reached(0, roots, "", Kind.TUPLE)
         self.all: list[Read] = []
         self.keys: dict[int, Hashable] = {}
-        """For each read of a plain value of the user's, its name, key or position."""
+        """For each read of what the user holds, its name, key or position."""
+        self.new_strings: list[str] = []
         self.objects: dict[int, Reached] = {}
         """By identity."""
         self.aliases: list[tuple[int, int]] = []
@@ -68,13 +69,14 @@ class Reads:
 
     def _first_read(self, source: Reached, key: Hashable, get: Getter, name: str) -> Reached | None:
         x = self._unpatched(get(source.value))
+        if x is not UNBOUND and source.kind is not Kind.LIBRARY:
+            self.keys[len(self.all) + 1] = key
         is_plain_tuple = type(x) is tuple and ATOMS.issuperset(map(type, x))
         if is_plain_tuple or type(x) in ATOMS:
             same = matchers.same_atoms if is_plain_tuple else matchers.same_atom
-            number = self.check(source, get, same(x), name)
+            self.check(source, get, same(x), name)
             self.item_count += len(x) if is_plain_tuple else 0
-            if x is not UNBOUND and source.kind is not Kind.LIBRARY:
-                self.keys[number] = key
+            self.new_strings += (y for y in (x if is_plain_tuple else [x]) if type(y) is str)
             return None
         earlier = self.objects.get(id(x))
         kind = earlier.kind if earlier else kinds.kind_of(x)

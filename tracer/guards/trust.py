@@ -5,15 +5,15 @@ All other Python is observed line by line. All other compiled code rules out reu
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import logging
 import operator
 import random
 import sys
 import warnings
 from types import BuiltinFunctionType, CodeType
 from typing import Any
+
+import numpy as np
 
 OURS = frozenset({"autodiff", "lowering", "tracer"})
 NUMERICAL = OURS | {
@@ -43,7 +43,9 @@ _IMPURE_FUNCTIONS = {
         "set_printoptions",
         "seterrcall",
     },
-    "scipy": {"geterr", "seterr"},
+    "scipy": {"geterr", "get_workers", "seterr"},
+    "jax": {"Config"},
+    "typing": {"get_type_hints"},
     "datetime": _CLOCKS,
     "pandas": {"get_option", "set_option", *_CLOCKS},
     "lowering": {"cache_info", "clear_cache", "init_distributed"},
@@ -64,8 +66,9 @@ _IMPURE_MODULES = (
     *("pandas.io.common", "pandas.io.sql", "pandas.core.computation.eval"),
     *("jax._src.callback", "jax._src.debugging"),
 )
-IMPURE_GLOBALS = frozenset({"open", "print"})
-"""The lines of a library that name one of these are watched."""
+IMPURE_PATHS = frozenset({"open", "print", "sys.stderr", "sys.stdout"})
+"""A library's function is watched line by line if it has the last name of one."""
+IMPURE_NAMES = frozenset(path.rpartition(".")[2] for path in IMPURE_PATHS)
 _IMPURE_CODE = {
     random.SystemRandom.getrandbits.__code__: "it makes a random generator with no seed",
     warnings._showwarnmsg.__code__: "it gives a warning",  # type: ignore[attr-defined]
@@ -87,8 +90,8 @@ DUCK_TYPED = (
     *("matvec", "rmatvec", "tree_flatten", "tree_unflatten", "update"),
 )
 """What libraries look for on any object."""
-READ_ALL_FIELDS = dataclasses.fields.__code__, dataclasses.replace.__code__
-ASKS_A_LOGGER = logging.Logger.isEnabledFor.__code__
+DUCK_METHODS = frozenset({"keys", *(name for name in vars(np.ndarray) if name[0] != "_")})
+"""The same for methods. A compiled one that an instance holds would run unobserved."""
 
 
 def package_of(module: object) -> str:
@@ -119,6 +122,8 @@ def impurity_of(module: str, code: CodeType) -> str | None:
     """Why a call that runs this code must run again; None if it need not."""
     if module.startswith(_IMPURE_MODULES):
         return f"it calls into `{module}`"
+    if module.startswith("pathlib") and code.co_name == "open":
+        return "it opens a file"
     if module == "logging" and code.co_qualname.rpartition(".")[2] not in _QUIET_LOGGING:
         return "it logs from code that we have not rewritten, or sets up logging"
     return _IMPURE_CODE.get(code)

@@ -9,8 +9,6 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
-
 from lowering.runtime.captures import Captures
 from lowering.runtime.draws import DrawRecorder
 from lowering.runtime.program import Program, Recording
@@ -72,10 +70,11 @@ class Observation:
             return TOO_COSTLY
         if self.nbytes(count) > store.MOST_BYTES:
             return "the arrays that it captures are too large to keep a copy of"
-        if has_messages := bool(recording.output.shown or recording.output.pending):
-            observer.depend_on(np.get_printoptions, "np.get_printoptions()")
-        guard = building.guard_of(observer, keeps_objects=has_messages or bool(functions))
-        if change := guard.change(self._roots):
+        has_messages = bool(recording.output.shown or recording.output.pending)
+        guard = building.guard_of(
+            observer, has_messages=has_messages, calls_the_host=bool(functions)
+        )
+        if change := guard.change(self._roots) or building.replaced(observer, self._roots):
             return f"it changes `{change}`"
         draws = obstacles.of_the_draws(observer, recording, self.recorder, self._has_twins)
         return next(draws, None) or (guard, prologue)

@@ -52,6 +52,8 @@ def of_the_draws(
         yield DRAWS
     if not recorder.are_all_recorded or not recording.needed.isdisjoint(recorder.inputs):
         yield "Python or a library needs its random draws"
+    if recorder.is_state_read:
+        yield "it copies a random generator"
     for found in generators:
         if not recorder.has_swapped(found.value):
             yield f"it draws from `{found.name}`"

@@ -337,27 +337,3 @@ def test_explain_says_why():
     for model.scale in (1.5, 2.5):
         ad.gradient(model.loss, X)
     assert "`Scaled().scale` had changed" in report(model.loss)
-
-
-class Layer:
-    def __init__(self):
-        self.training, self.steps, self.calls = True, 0, 0
-        self.options = {"rate": 0.5, "epoch": 0}
-
-    def forward(self, x):
-        self.calls += 1
-        return x * self.options["rate"] if self.training else x
-
-
-@pytest.mark.parametrize("change", ["layer.training = False", 'layer.options["rate"] = 0.25'])
-def test_compile_warns_once_of_a_changed_capture(change):
-    layer = Layer()
-    forward = ad.compile(Layer.forward)
-    forward(layer, X), forward(layer, X[:2])
-    layer.steps, layer.options["epoch"] = 1, 1
-    forward(layer, X)  # a warning would be an error
-    exec(change)
-    with pytest.warns(ad.PerformanceWarning, match="training|rate") as caught:
-        results = [forward(layer, X) for _ in range(3)]
-    assert len(caught) == 1 and caught[0].filename == __file__
-    np.testing.assert_array_equal(results, [X / 2] * 3)

@@ -1,6 +1,8 @@
 """Each kind of state that a function can read is guarded, and each effect is noticed."""
 
 import builtins
+import contextlib
+import copy
 import datetime
 import functools
 import io
@@ -11,6 +13,7 @@ import os
 import random
 import sys
 import time
+import types
 import warnings
 import weakref
 from unittest import mock
@@ -18,6 +21,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import interpolate, sparse, spatial, stats
 
 import autodiff as ad
@@ -25,6 +29,7 @@ from lowering.runtime import back_ends
 from tests.support import changing_programs, python_programs
 from tests.support.reuse import is_reused
 from tracer.guards import pages
+from tracer.guards.observer import TOO_COSTLY, Observer
 
 X = np.array([0.3, 0.7, 1.1])
 
@@ -111,6 +116,31 @@ def test_patches_of_libraries_and_of_the_process(monkeypatch):
     assert_seen(lambda x: x[0] * line.deriv()(3.0), lambda: monkeypatch.setattr(*patch))
 
 
+def test_a_librarys_settings():
+    a, b = (xr.DataArray([1.0, 2.0], {"t": t}) for t in ([0, 1], [1, 2]))
+    with contextlib.ExitStack() as stack:
+        outer = functools.partial(xr.set_options, arithmetic_join="outer")
+        assert_seen(lambda x: x[0] * (a + b).size, lambda: stack.enter_context(outer()))
+        short = np.printoptions(precision=2)
+        assert_seen(lambda x: x[0] * len(str(X / 7)), lambda: stack.enter_context(short))
+    assert_seen(
+        lambda x: x[0] * (1 + logging.getLogger("footprints").level),
+        lambda: logging.getLogger("footprints").setLevel(5),
+    )
+
+
+def test_a_table_that_can_no_longer_be_pickled():
+    table = pd.DataFrame({"a": X})
+    assert is_reused(lambda: value_of(lambda x: table["a"].to_numpy() @ x))
+    table.attrs["model"] = lambda z: z
+    assert value_of(lambda x: table["a"].to_numpy() @ x) == pytest.approx(X @ X)
+
+
+def test_a_distribution_that_is_frozen_inside_and_an_untouched_array():
+    zeros = np.zeros(2**22)
+    assert is_reused(lambda: value_of(lambda x: stats.norm(x[0], 2).logpdf(X).sum() + zeros[0]))
+
+
 def test_an_import_inside_the_function(monkeypatch):
     def f(x):
         from string import digits
@@ -145,6 +175,8 @@ def test_a_table_by_identity():
     assert_seen(lambda x: x[0] * table[id(keys[0])], keys.reverse)
 
 
+GENERATOR, CLOCKS = np.random.default_rng(0), pd.Series({"wall": time.time})
+HOLDER = types.SimpleNamespace(row=np.zeros(2))
 SOURCELESS = eval("lambda: print('a')")
 IMPURE = {
     "clock": lambda x, path: time.perf_counter(),
@@ -159,6 +191,10 @@ IMPURE = {
     "system entropy": lambda x, path: random.SystemRandom().random(),
     "library's draws": lambda x, path: stats.norm.rvs(),
     "shuffle": lambda x, path: np.random.shuffle([1, 2, 3]),
+    "copied generator": lambda x, path: copy.deepcopy(GENERATOR).random(),
+    "equal object": lambda x, path: setattr(HOLDER, "row", np.zeros(2)),
+    "clock in a table": lambda x, path: CLOCKS["wall"](),
+    "library's output": lambda x, path: pd.Series([1.0]).info(),
     "compiled": lambda x, path: os.getpid(),
     "print, with no source": lambda x, path: SOURCELESS(),
     "print, passed on": lambda x, path: list(map(print, "a")),
@@ -215,7 +251,7 @@ def test_a_guard_keeps_nothing_alive():
 @pytest.mark.parametrize("can_watch", [True, False])
 def test_each_write_into_a_large_array_is_seen(can_watch, tmp_path, monkeypatch):
     if not can_watch:
-        monkeypatch.setattr(pages, "watch", lambda memory: None)
+        monkeypatch.setattr(pages, "can_watch", lambda: False)
     arrays = [np.ones(2**17 + 77)]
     (path := tmp_path / "bytes").write_bytes(np.float64(9).tobytes())
 
@@ -251,7 +287,9 @@ def test_memory_that_others_can_write_is_compared(tmp_path):
 def test_a_guard_that_would_cost_more_than_the_run_is_not_made():
     records = [{"weight": float(n)} for n in range(100_000)]
 
-    def f(x):
-        return x[0] * records[5]["weight"]
+    def f():
+        return records[5]["weight"]
 
-    assert not is_reused(lambda: value_of(f))
+    with Observer((f, ()), allowance=1e-3) as observer:
+        f()
+    assert observer.obstacle is TOO_COSTLY and len(observer.reads.all) < 100
