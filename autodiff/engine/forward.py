@@ -10,10 +10,11 @@ import numpy as np
 
 from autodiff.engine.activity import active_values, varied_state
 from autodiff.engine.adjoints import Adjoints
-from autodiff.engine.reverse import transposed
+from autodiff.engine.reverse import transposed, transposed_without_effects
 from autodiff.engine.rules import rule_for
 from autodiff.engine.rules.registry import Rule, Tangents
 from tracer import ops
+from tracer.base.errors import DifferentiationError
 from tracer.ir import (
     Builder,
     Copies,
@@ -109,9 +110,16 @@ def _by_transposition(
         return [adjoints.total(x) for x in given]
 
     linear = build_region([node.results[i].type for i in wanted], backwards)
-    is_opaque = any(inner.op is ops.host_call for inner in linear.walk())
-    transpose = _transposed_by_columns if is_opaque else transposed
+    calls_the_host = any(inner.op is ops.host_call for inner in linear.walk())
+    transpose = _transposed_around_the_host if calls_the_host else transposed
     return dict(zip(wanted, transpose(linear, list(given.values())), strict=True))
+
+
+def _transposed_around_the_host(linear: Region, vectors: Sequence[Value]) -> list[Value]:
+    try:
+        return transposed_without_effects(linear, vectors)
+    except DifferentiationError:  # the seeds themselves pass through the host
+        return _transposed_by_columns(linear, vectors)
 
 
 def _transposed_by_columns(linear: Region, vectors: Sequence[Value]) -> list[Value]:

@@ -13,7 +13,7 @@ from autodiff.engine.sparse import SparseAdjoints
 from autodiff.engine.sweeps import Sweep
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Expander, Node, Region, Trait, Value, checked, current, op, replay, require
+from tracer.ir import Expander, Node, Region, Trait, Value, build_region, checked, current, op, replay, require
 
 
 def pull_back(region: Region, seeds: dict[int, Value], depth: int = 0) -> list[Value]:
@@ -101,6 +101,11 @@ def transposed(linear: Region, vectors: Sequence[Value]) -> list[Value]:
     inputs = [*map(ops.zeros_like, linear.parameters), *map(ops.conjugate, vectors)]
     results = replay(vjp_region(linear, range(len(vectors))), inputs)
     return list(map(ops.conjugate, results[len(vectors) :]))
+
+
+def transposed_without_effects(linear: Region, vectors: Sequence[Value]) -> list[Value]:
+    """The same, without the host calls that `linear` itself would make, on zeros."""
+    return replay(build_region([], lambda: transposed(linear, vectors)).only_for_results(), [])
 
 
 def _expand(*inputs: Any, seeded: tuple[int, ...]) -> list[Value]:

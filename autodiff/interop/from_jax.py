@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from autodiff.api.arguments import Function, any_on_device
 from autodiff.interop import jax_rules  # noqa: F401  (registers how they are read)
+from autodiff.interop.jax_callbacks import CallTheHost
 from autodiff.interop.modules import call_region
 from lowering.reading.loading import region_of
 from lowering.runtime.staging import run_now
@@ -17,8 +19,8 @@ from tracer.base import dtypes, trees
 from tracer.base.transformed import result_of
 from tracer.control.watcher import unwatched
 from tracer.guards.observer import note_dependence
-from tracer.ir import Builder, Tensor, Value, current
-from tracer.recording.trace import raise_if
+from tracer.ir import Builder, Constant, Tensor, Value, current
+from tracer.recording.trace import current_scope, raise_if
 
 
 def _narrowed(x: Value, type: Tensor) -> Value:
@@ -31,10 +33,19 @@ def _narrowed(x: Value, type: Tensor) -> Value:
     return narrow
 
 
+def _may_vary(x: Value) -> bool:
+    """Only outside all regions is the answer final: a loop's later trips may bring a derivative."""
+    trace = current_scope().trace
+    if isinstance(x, Constant) or not (trace.escapes.derivatives_open and x.kind in dtypes.INEXACT):
+        return False
+    return x.scope is not trace or trace.escapes.carries_derivative(x)
+
+
 def from_jax(fn: Function) -> Function:
     """A JAX function as one of ours: JAX traces it at each call, and our pass differentiates it.
 
-    Its `stop_gradient`, `custom_jvp` and `custom_vjp` are honoured.
+    Its `stop_gradient`, `custom_jvp` and `custom_vjp` are honoured, and its callbacks become host
+    calls.
     """
 
     @result_of(from_jax, fn)
@@ -51,14 +62,20 @@ def from_jax(fn: Function) -> Function:
 
         def call() -> Any:
             values = [argument(leaves[i]).read() for i in places]
-            are_weak = [python_kind_of(leaves[i]) is PythonKind.NUMBER for i in places]
+            arguments = [
+                importing.Argument(
+                    x.type, python_kind_of(leaves[i]) is PythonKind.NUMBER, _may_vary(x)
+                )
+                for i, x in zip(places, values, strict=True)
+            ]
+            order = current_scope().trace.escapes.derivatives_open
             note_dependence(importing.tracing_settings, "JAX's settings")
             with Builder(current()), unwatched():  # outside our trace, NumPy is itself again
-                lowered = importing.lower(on_arrays, [x.type for x in values], are_weak)
+                lowered = importing.lower(on_arrays, arguments, order)
                 region = region_of(lowered.bytecode, "main", "<JAX>", is_trusted=True)
             operands = [*map(as_value, lowered.constants), *values]
             cast = [_narrowed(x, t) for x, t in zip(operands, region.parameter_types, strict=True)]
-            results = call_region(region, cast)
+            results = call_region(region, cast, functools.partial(CallTheHost, lowered.callbacks))
             return trees.map_leaves(
                 lambda y: results[y] if type(y) is importing.Result else y, lowered.results
             )

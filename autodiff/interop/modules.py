@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from tracer.arrays.layout import C_ORDER
 from tracer.arrays.traced import Traced, array_or_scalar
 from tracer.base import dtypes, trees
 from tracer.base.errors import ModuleError
-from tracer.ir import Builder, Region, Tensor, Value, build_region, replay
+from tracer.ir import Builder, Copies, Pass, Region, Tensor, Value, build_region, replay
 from tracer.recording.trace import current_scope
 
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
@@ -49,11 +49,11 @@ def _operand(x: Any, type: Tensor, position: int) -> Value:
     return value
 
 
-def call_region(region: Region, operands: Sequence[Value]) -> list[Traced]:
+def call_region(region: Region, operands: Sequence[Value], copier: Callable[[Copies], Pass] = Pass) -> list[Traced]:
     """Put a module's code into the trace. Its large constants go in as captured arrays."""
     trace = current_scope().trace
     large = [x for x in ProgramKey(region).constants if x.size > LARGEST_CONSTANT]
-    results = replay(region, operands, {x: trace.inputs.add(x.array) for x in large})
+    results = copier({x: trace.inputs.add(x.array) for x in large}).inline(region, operands)
     return [array_or_scalar(y, C_ORDER[y.ndim]) for y in results]
 
 

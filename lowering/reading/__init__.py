@@ -1,6 +1,7 @@
 """StableHLO's ops in terms of ours, a file for each family. Importing one registers it."""
 
 from lowering.reading import (
+    callbacks,
     composites,
     control,
     custom_calls,
@@ -15,6 +16,7 @@ from lowering.reading import (
 from lowering.reading.loading import load
 
 __all__ = [
+    "callbacks",
     "composites",
     "control",
     "custom_calls",

@@ -35,15 +35,6 @@ calls("cpu_lgamma_ffi")(lambda use, x: ops.lgamma(x))
 calls("cpu_digamma_ffi")(lambda use, x: ops.digamma(x))
 
 
-@calls(*(f"xla_{ffi}python_{unit}_callback" for ffi in ("", "ffi_") for unit in ("cpu", "gpu")))
-def callback(use: Use, *operands: Value) -> None:
-    raise ModuleError.at_line(
-        "the module calls back into Python, which only the JAX function that made it can do.",
-        "Take out `jax.debug.print`, `pure_callback` and their kin.",
-        use.operation.source,
-    )
-
-
 @calls("ApproxTopK")
 def approximate_top_k(use: Use, *operands: Value, reduction_dim: int) -> list[Value]:
     """Read as an exact top-k, which is what XLA computes everywhere but on a TPU."""

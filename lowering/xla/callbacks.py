@@ -12,6 +12,8 @@ from tracer.base.dtypes import NDArray
 Callback = Callable[..., Sequence[NDArray]]
 
 CALLBACK_CONFIG = "{index = 0 : ui64}"
+IMPORTED_CALLBACK = "stablehlo_autodiff_imported_callback"
+"""The target of each callback in a module for which `from_jax` holds the functions."""
 _CALLBACKS: list[Callback] = []
 _FAILURE = re.compile(r"host call failure (\d+)")
 _FAILURE_NUMBERS = itertools.count()

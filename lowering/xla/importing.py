@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -9,13 +10,23 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.mlir import ir
 
 from lowering.xla import environment
-from lowering.xla.marking import marked
+from lowering.xla.callbacks import IMPORTED_CALLBACK, Callback
+from lowering.xla.marking import Marker
 from lowering.xla.settings import our_settings
+from tracer.base.dtypes import NDArray
 from tracer.ir import Tensor
 
 Function = Callable[..., Any]
+
+
+class Argument(NamedTuple):
+    type: Tensor
+    is_weak: bool
+    is_varied: bool
+    """Whether it may be differentiated."""
 
 
 class Lowered(NamedTuple):
@@ -24,6 +35,8 @@ class Lowered(NamedTuple):
     """The arrays that the function captured. The module takes them first."""
     results: Any
     """What the function returned, with the number of each array in its place."""
+    callbacks: list[Callback]
+    """The functions of its callbacks into Python, by their index."""
 
 
 class Result(int):
@@ -52,10 +65,26 @@ def _is_plain_array(x: Any) -> bool:
     return isinstance(x, jax.Array) and not jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended)
 
 
-def lower(function: Function, types: Sequence[Tensor], are_weak: Sequence[bool]) -> Lowered:
-    """It works in 64 bits only for 64-bit floats, as JAX's dtypes and random draws depend on it."""
-    floats = [t for t, weak in zip(types, are_weak, strict=True) if t.kind in "fc" and not weak]
-    deciding = floats or types
+def _call_back(callback: Function, is_wide: bool, *arrays: NDArray) -> list[NDArray]:
+    """XLA calls this on a thread of its own, and only lends it the arrays."""
+    with our_settings(x64=is_wide):
+        return [np.array(y, order="C") for y in callback(*map(np.array, arrays))]
+
+
+def _claim_callback(op: Any) -> Any:
+    target = op.attributes["call_target_name"].value if op.name == "stablehlo.custom_call" else ""
+    if target.endswith("_python_cpu_callback"):
+        op.attributes["call_target_name"] = ir.StringAttr.get(IMPORTED_CALLBACK, op.context)
+    return ir.WalkResult.ADVANCE
+
+
+def lower(function: Function, arguments: Sequence[Argument], order: int) -> Lowered:
+    """Lower `function` with the custom rules that its derivatives need, up to `order`.
+
+    It works in 64 bits only for 64-bit floats, as JAX's dtypes and random draws depend on it.
+    """
+    floats = [x.type for x in arguments if x.type.kind in "fc" and not x.is_weak]
+    deciding = floats or [x.type for x in arguments]
     shapes: list[Any] = []
 
     def arrays_only(*inputs: Any) -> list[Any]:
@@ -65,13 +94,16 @@ def lower(function: Function, types: Sequence[Tensor], are_weak: Sequence[bool])
         shapes.append(structure.unflatten([numbered.get(i, y) for i, y in enumerate(leaves)]))
         return [leaves[i] for i in places]
 
-    with _wide_enough(deciding):
+    # Without that setting, a `checkify.check` that nothing has made functional cannot be lowered.
+    with _wide_enough(deciding), jax._src.config.xla_runtime_errors(True):
+        is_wide = jax.enable_x64.value
         inputs = [
             jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype), weak_type=is_weak)
-            for (shape, dtype), is_weak in zip(types, are_weak, strict=True)
+            for (shape, dtype), is_weak, _ in arguments
         ]
         traced = jax.make_jaxpr(arrays_only)(*inputs)
-        jaxpr, captured = marked(traced.jaxpr), traced.consts
+        varied = [i for i, x in enumerate(arguments) if x.is_varied]
+        jaxpr, captured = Marker(order).marked(traced.jaxpr, varied), traced.consts
         hoisted = [
             i
             for i, x in enumerate(captured)
@@ -91,6 +123,9 @@ def lower(function: Function, types: Sequence[Tensor], are_weak: Sequence[bool])
     # Newer JAX also makes arguments of the large constants in inner functions.
     constants = [*map(np.asarray, getattr(staged._lowering, "const_args", ())), *constants]
     module = staged.compiler_ir()
+    functions = staged._lowering.compile_args["host_callbacks"]
+    if callbacks := [functools.partial(_call_back, f, is_wide) for f in functions]:
+        module.operation.walk(_claim_callback)
     file = io.BytesIO()
     module.operation.write_bytecode(file)
-    return Lowered(file.getvalue(), constants, shapes[0])
+    return Lowered(file.getvalue(), constants, shapes[0], [*callbacks])

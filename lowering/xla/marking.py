@@ -1,209 +1,232 @@
 """Mark custom derivatives and `stop_gradient`, which would leave no trace in JAX's StableHLO.
 
-Each such equation of a jaxpr is replaced by a composite that `autodiff/interop/jax_rules.py` reads.
-JAX only traces the rules; it derives nothing.
+Each such equation that a derivative reaches is replaced by a composite, which
+`autodiff/interop/jax_rules.py` reads. A rule is a jaxpr too, and is marked for the next derivative.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.extend import core
-from jax.interpreters import ad, mlir
 
-Function = Callable[..., Any]
-Arrays = Sequence[Any]
-
-_RULE_DEPTH = 2
-"""A rule often calls its own function. From this depth on, such a call loses its custom rule."""
-
-_inline: Any = core.Primitive("stablehlo_autodiff_inline")
-_inline.multiple_results = True
-_inline.def_abstract_eval(lambda *_, function, results: results)
-mlir.register_lowering(
-    _inline, lambda context, *xs, function, results: mlir.lower_fun(function)(context, *xs)
-)
+from lowering.xla import custom_rules, jaxprs
+from lowering.xla.custom_rules import Places, Traced
+from lowering.xla.flows import through
+from lowering.xla.jaxprs import Arrays, Flow, Flows, Function, at, floats, joined, replaced, types_of
 
 
-def _is_float(x: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(x.dtype, jnp.inexact))
+class _Rule(NamedTuple):
+    function: Function
+    is_adjoint: bool
 
 
-def _floats(arrays: Arrays) -> list[Any]:
-    return list(filter(_is_float, arrays))
-
-
-def _with_floats(floats: Arrays, like: Arrays, other: Function = lambda x: x) -> list[Any]:
-    """`like`, with its float entries replaced by `floats` and the rest mapped by `other`."""
-    remaining = iter(floats)
-    return [next(remaining) if _is_float(x) else other(x) for x in like]
-
-
-def _composite(name: str, function: Function, *groups: Arrays, depth: int = 0, **attrs: Any) -> Any:
-    """Emit `function(*groups)` as a composite. Its constants go last; JAX would put them first."""
-    traced = jax.make_jaxpr(function)(*groups)
-    jaxpr, operands = marked(traced.jaxpr, depth), [x for group in groups for x in group]
-
-    def decomposition(*inputs: Any, **_: Any) -> Any:
-        return jax.core.eval_jaxpr(jaxpr, inputs[len(operands) :], *inputs[: len(operands)])
-
-    return jax.lax.composite(decomposition, name, 1)(*operands, *traced.consts, **attrs)
-
-
-def _without_a_rule(results: Arrays, sources: Arrays, what: str) -> list[Any]:
-    """`results`, which cannot be differentiated with respect to `sources`."""
-    if not (_floats(results) and _floats(sources)):
-        return list(results)
-    found = _composite(
-        "ad.no_rule", lambda ys, _: ys, _floats(results), _floats(sources), what=what
-    )
-    return _with_floats(found, results)
-
-
-def _bind(eqn: Any, args: Arrays, depth: int) -> list[Any]:
-    if "call_jaxpr" in eqn.params:
-        return list(core.jaxpr_as_fun(marked(eqn.params["call_jaxpr"], depth))(*args))
-    results = eqn.primitive.bind(*args, **eqn.params)
-    return list(results) if eqn.primitive.multiple_results else [results]
-
-
-def _with_rule(name: str, rule: Function, eqn: Any, depth: int, *args: Any) -> list[Any]:
-    """Evaluate `eqn`, and attach its derivative rule in a composite called `name`.
-
-    In `rule(eqn, args, results, vectors)`, `vectors` are the arguments' tangents or the results'
-    seeds.
-    """
-    results, fixed = _bind(eqn, args, depth), eqn.params.get("num_consts", 0)
-    floats, variables = _floats(results), _floats(args[fixed:])
-    if not (floats and variables):
-        return results
-    order = sorted(range(len(args)), key=lambda i: i < fixed or not _is_float(args[i]))
-
-    def with_derivatives(vectors: Arrays, ys: Arrays, reordered: Arrays) -> list[Any]:
-        own = [reordered[order.index(i)] for i in range(len(args))]
-        return [*ys, *rule(eqn, own, _with_floats(ys, results, jnp.zeros_like), vectors)]
-
-    vectors = list(map(jnp.zeros_like, floats if name == "ad.custom_adjoint" else variables))
-    groups = vectors, floats, [args[i] for i in order]
-    try:
-        counts = {"count": len(floats), "variables": len(variables)}
-        found = _composite(name, with_derivatives, *groups, depth=depth + 1, **counts)
-    except Exception as error:  # a failing rule matters only if the derivative is wanted
-        what = f"JAX's `{eqn.primitive.name}`, whose own rule raises {type(error).__name__},"
-        return _without_a_rule(results, args, what)
-    what = f"a value that JAX's `{eqn.primitive.name}` captures"
-    return _without_a_rule(_with_floats(found[: len(floats)], results), args[:fixed], what)
-
-
-def _zero(x: Any) -> Any:
-    return jax.custom_derivatives.zero_from_primal(x)
-
-
-def _dense(found: Arrays, like: Arrays) -> list[Any]:
-    """For each float of `like`: its entry in `found`, which may be a symbolic zero."""
-    return [
-        jnp.zeros_like(x) if d is None or type(d) is ad.Zero else jnp.asarray(d, x.dtype)
-        for d, x in zip(found, like, strict=True)
-        if _is_float(x)
-    ]
-
-
-def _custom_jvp(eqn: Any, args: Arrays, results: Arrays, tangents: Arrays) -> list[Any]:
-    primals = args[eqn.params["num_consts"] :]
-    rule, constants, are_zero = eqn.params["jvp_jaxpr_fun"].call_wrapped(*[False] * len(primals))
-    found = jax.core.eval_jaxpr(rule, constants, *primals, *_with_floats(tangents, primals, _zero))
-    nonzero = iter(found[len(are_zero) :])
-    return _dense([None if is_zero else next(nonzero) for is_zero in are_zero], results)
-
-
-def _primitive_jvp(eqn: Any, args: Arrays, results: Arrays, tangents: Arrays) -> list[Any]:
-    if type(eqn.params.get("_prim")).__name__ == "Ldexp":  # its rule works on the tangent's bits
-        (scale,) = _bind(eqn, [jnp.ones_like(args[0]), *args[1:]], _RULE_DEPTH)
-        return [tangents[0] * scale]
-    given = _with_floats(tangents, args, lambda x: ad.Zero(jax.typeof(x).to_tangent_aval()))
-    _, found = ad.primitive_jvps[eqn.primitive](args, given, **eqn.params)
-    return _dense(found if eqn.primitive.multiple_results else [found], results)
-
-
-def _custom_vjp(eqn: Any, args: Arrays, results: Arrays, seeds: Arrays) -> list[Any]:
-    """Apply a `custom_vjp` rule. JAX's complex cotangent is the conjugate of our gradient."""
-    primals = args[eqn.params["num_consts"] :]
-    forward, constants = eqn.params["fwd_jaxpr_thunk"].call_wrapped(*map(_is_float, primals))
-    computed = iter(jax.core.eval_jaxpr(forward, constants, *primals))
-    _, _, forwarded = eqn.params["out_trees"]()
-    residuals = [next(computed) if i is None else args[i] for i in forwarded]
-    adjoints = _with_floats(list(map(jnp.conj, seeds)), results, _zero)
-    found = eqn.params["bwd"].call_wrapped(*residuals, *adjoints)
-    found = found[0] if isinstance(found[0], (list, tuple)) else found  # newer JAX adds a log
-    return list(map(jnp.conj, _dense(found, primals)))
-
-
-def _linear_solve(eqn: Any, args: Arrays, results: Arrays, seeds: Arrays) -> list[Any]:
-    """The VJP by the transposed system. The solver's own inputs, such as a warm start, get zero."""
-    lengths, jaxprs = eqn.params["const_lengths"], eqn.params["jaxprs"]
-    remaining = iter(args)
-    matvec, vecmat, solve, transpose_solve = ([next(remaining) for _ in range(n)] for n in lengths)
-    count = len(args) - sum(lengths)
-    sides = eqn.primitive.bind(
-        *(*vecmat, *matvec, *transpose_solve, *solve, *map(jnp.conj, seeds[:count])),
-        const_lengths=lengths.transpose(),
-        jaxprs=jaxprs.transpose(),
-    )
-    gradients = list(map(jnp.conj, sides[:count]))
-
-    def product(variables: Arrays, _: Arrays, constants: Arrays, solution: Arrays) -> list[Any]:
-        found = core.jaxpr_as_fun(jaxprs.matvec)(*_with_floats(variables, constants), *solution)
-        return [*map(jnp.zeros_like, variables), *found]
-
-    variables = _floats(matvec)
-    pulled = _composite(
-        "ad.pullback", product, variables, gradients, matvec, results[:count], count=count
-    )
-    unused = map(jnp.zeros_like, _floats([*vecmat, *solve, *transpose_solve]))
-    return [*(-d for d in pulled[: len(variables)]), *unused, *gradients]
-
-
-def _stopped(eqn: Any, depth: int, x: Any) -> list[Any]:
-    return list(_composite("ad.stop_gradient", lambda xs: xs, [x])) if _is_float(x) else [x]
-
-
-def _ours(eqn: Any, depth: int, *args: Any) -> Any:
-    return eqn.primitive.bind(*args, callee=eqn.params["callee"].portable())
-
-
-_by_tangents = functools.partial(_with_rule, "ad.custom_tangent")
-_by_adjoints = functools.partial(_with_rule, "ad.custom_adjoint")
-_MARKERS: dict[str, Function] = {
-    "stop_gradient": _stopped,
-    "custom_jvp_call": functools.partial(_by_tangents, _custom_jvp),
-    "call_hi_primitive": functools.partial(_by_tangents, _primitive_jvp),
-    "random_gamma": functools.partial(_by_tangents, _primitive_jvp),
-    "custom_vjp_call": functools.partial(_by_adjoints, _custom_vjp),
-    "custom_linear_solve": functools.partial(_by_adjoints, _linear_solve),
-    "stablehlo_autodiff_call": _ours,
+_PRIMITIVE_JVP = _Rule(custom_rules.primitive_jvp, is_adjoint=False)
+_TRANSPOSE = _Rule(custom_rules.primitive_transpose, is_adjoint=True)
+_CUSTOM_RULES = {
+    "custom_jvp_call": _Rule(custom_rules.custom_jvp, is_adjoint=False),
+    "custom_vjp_call": _Rule(custom_rules.custom_vjp, is_adjoint=True),
+    "call_hi_primitive": _PRIMITIVE_JVP,
+    "random_gamma": _PRIMITIVE_JVP,
 }
 
 
-def marked(x: Any, depth: int = 0) -> Any:
-    """`x` with composites in it, if it is a jaxpr or a tuple of them."""
-    if type(x) is tuple:
-        return tuple(marked(item, depth) for item in x)
-    if not isinstance(x, (core.Jaxpr, core.ClosedJaxpr)) or depth > _RULE_DEPTH:
-        return x
-    if not isinstance(x, core.Jaxpr):
-        return x.replace(jaxpr=marked(x.jaxpr, depth))
+class _Level(NamedTuple):
+    """Where a jaxpr lies among the rules."""
 
-    def replaced(eqn: Any) -> Any:
-        # Always mark a solve: forward mode transposes at zero, where a solver takes no step.
-        is_too_deep = depth == _RULE_DEPTH and eqn.primitive.name != "custom_linear_solve"
-        if eqn.primitive.name not in _MARKERS or is_too_deep:
-            return eqn.replace(params={key: marked(p, depth) for key, p in eqn.params.items()})
-        function = functools.partial(_MARKERS[eqn.primitive.name], eqn, depth)
-        params = {"function": function, "results": tuple(y.aval for y in eqn.outvars)}
-        return eqn.replace(primitive=_inline, params=params)
+    depth: int = 0
+    """How many derivatives it is a part of."""
+    is_tangent: bool = False
+    """Whether it is in a tangent rule, which we transpose as we read it."""
 
-    return x.replace(eqns=list(map(replaced, x.eqns)))
+
+class _Derivative(NamedTuple):
+    """What an equation gets in place of the derivative of its computation."""
+
+    rule: Traced | None
+    refusals: dict[str, Places]
+    """The arguments that have no derivative, by the words for the error."""
+
+
+def _name_of(eqn: Any) -> str:
+    if "call_jaxpr" in eqn.params:
+        function = eqn.params["call_jaxpr"].jaxpr.debug_info.func_name
+        return f"JAX's `{eqn.primitive.name.removesuffix('_call')}` function `{function}`"
+    return f"the JAX primitive `{eqn.primitive.name}`"
+
+
+def _raising(eqn: Any, error: Exception) -> str:
+    # The text ends up in a string of MLIR.
+    message = str(error).strip().partition("\n")[0][:200].replace('"', "'").replace("\\", "/")
+    return f"{_name_of(eqn)}, whose own rule raises {type(error).__name__} ({message}),"
+
+
+def _attempted(rule: _Rule, eqn: Any, varied: Places) -> Traced | Exception:
+    try:
+        return custom_rules.trace(rule.function, eqn, varied, is_adjoint=rule.is_adjoint)
+    except Exception as error:  # this matters only if the derivative turns out to be needed
+        return error
+
+
+def _derivative(rule: _Rule, eqn: Any, varied: Places) -> _Derivative:
+    """Trace `rule` for as many of the `varied` arguments as it accepts."""
+    fixed = eqn.params.get("num_consts", 0)
+    refusals: dict[str, Places] = {
+        f"a value that {_name_of(eqn)} captures": [i for i in varied if i < fixed]
+    }
+    varied = [i for i in varied if i >= fixed]
+    found = _attempted(rule, eqn, varied) if varied else None
+    if isinstance(found, Exception):
+        what = _raising(eqn, found)
+        alone = (i for i in varied if isinstance(_attempted(rule, eqn, [i]), Traced))
+        accepted = list(alone) if len(varied) > 1 else []
+        found = _attempted(rule, eqn, accepted) if accepted else None
+        found = found if isinstance(found, Traced) else None
+        refusals[what] = [i for i in varied if not found or i not in accepted]
+    return _Derivative(found, {what: places for what, places in refusals.items() if places})
+
+
+def _ours(eqn: Any, *args: Any) -> Any:
+    return eqn.primitive.bind(*args, callee=eqn.params["callee"].portable())
+
+
+class Marker:
+    def __init__(self, order: int) -> None:
+        """Rules are kept for derivatives up to `order`."""
+        self._order = order
+        self._jaxprs: dict[Any, tuple[Any, Flows]] = {}
+        self._derivatives: dict[Any, _Derivative] = {}
+
+    def marked(self, jaxpr: Any, varied: Places) -> Any:
+        """`jaxpr`, for derivatives with respect to the inputs at `varied`."""
+        flows = [Flow.VARIED if i in varied else Flow.NONE for i in range(len(jaxpr.invars))]
+        return self._jaxpr(_Level(), jaxpr, flows)[0]
+
+    def _jaxpr(self, level: _Level, jaxpr: Any, flows: Flows) -> tuple[Any, Flows]:
+        if not isinstance(jaxpr, core.Jaxpr):
+            inner, results = self._jaxpr(level, jaxpr.jaxpr, flows)
+            return jaxpr.replace(jaxpr=inner), results
+        if (key := (level, jaxpr, *flows)) not in self._jaxprs:
+            known: dict[Any, Flow] = {}
+
+            def note(variables: Arrays, found: Flows) -> None:
+                pairs = zip(variables, found, strict=True)
+                known.update((x, flow) for x, flow in pairs if floats([x.aval]))
+
+            def flows_of(atoms: Arrays) -> Flows:
+                none = Flow.NONE
+                return [none if isinstance(x, core.Literal) else known.get(x, none) for x in atoms]
+
+            note(jaxpr.invars, flows)
+            eqns = []
+            for place, eqn in enumerate(jaxpr.eqns):
+                new, results = self._equation(level, eqn, flows_of(eqn.invars), (jaxpr, place))
+                note(eqn.outvars, results)
+                eqns.append(new)
+            marked = jaxpr.replace(eqns=eqns, effects=jaxprs.unordered(jaxpr.effects))
+            self._jaxprs[key] = marked, flows_of(jaxpr.outvars)
+        return self._jaxprs[key]
+
+    def _through(self, level: _Level, eqn: Any, flows: Flows) -> tuple[Any, Flows]:
+        """`eqn`, to be differentiated by way of its computation."""
+        params, results = through(functools.partial(self._jaxpr, level), eqn, flows)
+        params = eqn.params | params | jaxprs.UNORDERED_CALLBACKS.get(eqn.primitive.name, {})
+        return eqn.replace(params=params, effects=jaxprs.unordered(eqn.effects)), results
+
+    def _equation(self, level: _Level, eqn: Any, flows: Flows, site: Any) -> tuple[Any, Flows]:
+        name, flow, count = eqn.primitive.name, joined(flows), len(eqn.outvars)
+        if name == "stablehlo_autodiff_call":
+            return jaxprs.computed_by(functools.partial(_ours, eqn), eqn), [flow] * count
+        if name == "stop_gradient" and flow:
+            return jaxprs.computed_by(lambda x: [jaxprs.stopped(x)], eqn), [Flow.NONE]
+        has_rule = name in _CUSTOM_RULES and level.depth < self._order
+        if name == "custom_jvp_call" and level.is_tangent and Flow.LINEAR in flow:
+            has_rule = False  # JAX too transposes such a function's body
+        is_solver = name == "custom_linear_solve" or (flow and custom_rules.is_a_librarys(eqn))
+        if not (flow and (has_rule or is_solver) and floats(types_of(eqn.outvars))):
+            return self._through(level, eqn, flows)
+        if (key := (level, site, *flows)) not in self._derivatives:
+            self._derivatives[key] = (
+                self._of_a_solver(level, eqn, flows)
+                if is_solver
+                else _derivative(_CUSTOM_RULES[name], eqn, [i for i, f in enumerate(flows) if f])
+            )
+        derivative, (bare, _) = self._derivatives[key], self._through(level, eqn, _none(flows))
+        function = functools.partial(self._emit, level, bare, flows, derivative)
+        rule, refusals = derivative
+        reached = rule.outputs if rule and not refusals else range(count)
+        results = [flow if i in reached else Flow.NONE for i in range(count)]
+        return jaxprs.computed_by(function, bare), results
+
+    def _of_a_solver(self, level: _Level, eqn: Any, flows: Flows) -> _Derivative:
+        """For an equation whose computation must never be differentiated.
+
+        We transpose a rule by a derivative at zero, where an iterative solver takes no step. So a
+        solve inside a rule needs a rule too. Forward mode transposes once more, and so each order
+        may take two levels.
+        """
+        varied = [i for i, flow in enumerate(flows) if flow]
+        linear = [i for i in varied if Flow.LINEAR in flows[i]]
+        last, what = 2 * self._order - 1, f"{_name_of(eqn)}, in a derivative of this order,"
+        is_transposed = linear and (level.is_tangent or level.depth == last)
+        if level.depth >= last and not is_transposed:
+            return _Derivative(None, {what: varied})
+        if eqn.primitive.name == "custom_linear_solve":
+            mark = functools.partial(self._product, level)
+            rule = _Rule(functools.partial(custom_rules.linear_solve, mark), is_adjoint=True)
+        else:
+            rule = _TRANSPOSE if is_transposed else _PRIMITIVE_JVP
+        found = _derivative(rule, eqn, linear if is_transposed else varied)
+        rest = [i for i in varied if is_transposed and i not in linear]
+        return found._replace(refusals=found.refusals | {what: rest}) if rest else found
+
+    def _product(self, level: _Level, traced: Any, count: int) -> Any:
+        flows = [Flow.VARIED] * count + [Flow.NONE] * (len(traced.in_avals) - count)
+        return self._jaxpr(_Level(min(level.depth, self._order - 1)), traced, flows)[0]
+
+    def _emit(
+        self, level: _Level, eqn: Any, flows: Flows, derivative: _Derivative, *args: Any
+    ) -> list[Any]:
+        results, rule = jaxprs.bind(eqn, *args), derivative.rule
+        ruled = rule.outputs if rule else []
+        rest = [i for i in floats(results) if i not in ruled]
+        results = replaced(results, rest, list(map(jaxprs.stopped, at(rest, results))))
+        if rule and ruled:
+            found = self._with_rule(level, rule, flows, args, at(ruled, results))
+            results = replaced(results, ruled, found)
+        for what, places in derivative.refusals.items():
+            results = jaxprs.without_a_rule(results, at(places, args), what)
+        return results
+
+    def _with_rule(
+        self, level: _Level, rule: Traced, flows: Flows, args: Arrays, results: Arrays
+    ) -> list[Any]:
+        """`results`, by way of a composite from `(vectors, results, args)` that holds `rule`."""
+        order = sorted(range(len(args)), key=lambda i: i not in rule.varied)
+        vectors = results if rule.is_adjoint else at(rule.varied, args)
+        inner = [Flow.VARIED | Flow.LINEAR] * len(vectors)
+        inner += [Flow.VARIED] * len(results) * rule.is_adjoint
+        inner += [Flow.VARIED if flow else Flow.NONE for flow in at(order, flows)]
+        # To transpose a part of a tangent rule is no further derivative.
+        is_free = level.is_tangent and Flow.LINEAR in joined(flows)
+        deeper = _Level(level.depth + (not is_free), is_tangent=not rule.is_adjoint)
+        marked = core.jaxpr_as_fun(self._jaxpr(deeper, rule.jaxpr, inner)[0])
+
+        def with_derivatives(vectors: Arrays, ys: Arrays, xs: Arrays) -> list[Any]:
+            return [*ys, *marked(*vectors, *(ys if rule.is_adjoint else ()), *xs)]
+
+        groups = [jnp.zeros(x.shape, x.dtype) for x in vectors], results, at(order, args)
+        return jaxprs.composite(
+            "ad.custom_adjoint" if rule.is_adjoint else "ad.custom_tangent",
+            jax.make_jaxpr(with_derivatives)(*groups),
+            [x for group in groups for x in group],
+            count=len(results),
+            variables=len(rule.varied),
+        )[: len(results)]
+
+
+def _none(flows: Flows) -> Flows:
+    return [Flow.NONE] * len(flows)

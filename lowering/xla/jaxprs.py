@@ -1,0 +1,120 @@
+"""Helpers for JAX's programs: which values a derivative reaches, and composites to emit."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax._src import debugging, effects, source_info_util
+from jax.extend import core
+from jax.interpreters import mlir
+
+Function = Callable[..., Any]
+Arrays = Sequence[Any]
+
+# JAX gives each op the innermost line that is not its own, and an error should not name ours.
+source_info_util.register_exclusion(__file__.rpartition("jaxprs")[0])
+
+
+class Flow(enum.Flag):
+    """What a value depends on."""
+
+    NONE = 0
+    VARIED = enum.auto()
+    """On something that is differentiated."""
+    LINEAR = enum.auto()
+    """On the tangents or the seeds of the rule that computes it."""
+
+
+Flows = Sequence[Flow]
+
+
+def joined(flows: Iterable[Flow]) -> Flow:
+    return functools.reduce(operator.or_, flows, Flow.NONE)
+
+
+def is_float(x: Any) -> bool:
+    return hasattr(x, "dtype") and bool(jax.dtypes.issubdtype(x.dtype, jnp.inexact))
+
+
+def floats(arrays: Arrays) -> list[int]:
+    return [i for i, x in enumerate(arrays) if is_float(x)]
+
+
+def at(places: Iterable[int], items: Arrays) -> list[Any]:
+    return [items[i] for i in places]
+
+
+def replaced(items: Arrays, places: Iterable[int], new: Arrays) -> list[Any]:
+    given = dict(zip(places, new, strict=True))
+    return [given.get(i, x) for i, x in enumerate(items)]
+
+
+def types_of(variables: Arrays) -> list[Any]:
+    return [x.aval for x in variables]
+
+
+def bind(eqn: Any, *args: Any) -> list[Any]:
+    """Evaluate an equation. A function with a custom rule is just called."""
+    if "call_jaxpr" in eqn.params:
+        return list(core.jaxpr_as_fun(eqn.params["call_jaxpr"])(*args))
+    results = eqn.primitive.bind(*args, **eqn.params)
+    return list(results) if eqn.primitive.multiple_results else [results]
+
+
+_inline: Any = core.Primitive("stablehlo_autodiff_inline")
+_inline.multiple_results = True
+_inline.def_effectful_abstract_eval(lambda *_, function, results, does: (results, does))
+mlir.register_lowering(
+    _inline, lambda context, *xs, function, **_: mlir.lower_fun(function)(context, *xs)
+)
+
+
+def computed_by(function: Function, eqn: Any) -> Any:
+    """`eqn`, as a call of `function`, which JAX traces only when it lowers the program."""
+    kept = frozenset(e for e in eqn.effects if not isinstance(e, effects.JaxprInputEffect))
+    params = {"function": function, "results": tuple(types_of(eqn.outvars)), "does": kept}
+    return eqn.replace(primitive=_inline, params=params, effects=kept)
+
+
+def composite(name: str, traced: Any, operands: Arrays, **attrs: Any) -> list[Any]:
+    """Emit a closed jaxpr as a composite. Its constants go last; JAX would put them first."""
+    count = len(operands)
+
+    def decomposition(*inputs: Any, **_: Any) -> Any:
+        return jax.core.eval_jaxpr(traced.jaxpr, inputs[count:], *inputs[:count])
+
+    return list(jax.lax.composite(decomposition, name, 1)(*operands, *traced.consts, **attrs))
+
+
+def stopped(x: Any) -> Any:
+    return composite("ad.stop_gradient", jax.make_jaxpr(lambda x: x)(x), [x])[0]
+
+
+def without_a_rule(results: Arrays, sources: Arrays, what: str) -> list[Any]:
+    """`results`, which cannot be differentiated with respect to `sources`."""
+    places = floats(results)
+    if not (places and sources):
+        return list(results)
+    ys = at(places, results)
+    traced = jax.make_jaxpr(lambda ys, _: ys)(ys, sources)
+    return replaced(results, places, composite("ad.no_rule", traced, [*ys, *sources], what=what))
+
+
+def unordered(found: Any) -> Any:
+    """A set of effects, with none that needs a token. Our own pass keeps callbacks in order."""
+    return frozenset(
+        debugging.debug_effect if effects.ordered_effects.contains(e) else e for e in found
+    )
+
+
+UNORDERED_CALLBACKS = {
+    "io_callback": {"ordered": False},
+    "debug_print": {"ordered": False},
+    "debug_callback": {"effect": debugging.debug_effect},
+}
