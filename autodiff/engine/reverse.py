@@ -13,7 +13,19 @@ from autodiff.engine.sparse import SparseAdjoints
 from autodiff.engine.sweeps import Sweep
 from tracer import ops
 from tracer.base import dtypes
-from tracer.ir import Expander, Node, Region, Trait, Value, build_region, checked, current, op, replay, require
+from tracer.ir import (
+    Expander,
+    Node,
+    Region,
+    Trait,
+    Value,
+    build_region,
+    checked,
+    current,
+    op,
+    replay,
+    require,
+)
 
 
 def pull_back(region: Region, seeds: dict[int, Value], depth: int = 0) -> list[Value]:

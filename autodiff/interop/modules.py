@@ -49,7 +49,9 @@ def _operand(x: Any, type: Tensor, position: int) -> Value:
     return value
 
 
-def call_region(region: Region, operands: Sequence[Value], copier: Callable[[Copies], Pass] = Pass) -> list[Traced]:
+def call_region(
+    region: Region, operands: Sequence[Value], copier: Callable[[Copies], Pass] = Pass
+) -> list[Traced]:
     """Put a module's code into the trace. Its large constants go in as captured arrays."""
     trace = current_scope().trace
     large = [x for x in ProgramKey(region).constants if x.size > LARGEST_CONSTANT]

@@ -34,6 +34,7 @@ from lowering.writing.exporting import (
     MakeComposites,
     require_no_host_calls,
 )
+from lowering.writing.host_routines import CallRoutines
 from lowering.writing.legaliser import LowerControlFlow, Spell
 from lowering.writing.writer import write
 from tracer import ops
@@ -170,7 +171,7 @@ def _legalise_for_export(region: Region) -> Region:
 
 def portable_text(region: Region, platform: str) -> str:
     """A module for others to run. It makes no checks, since it could not report a failure."""
-    region = without_checks(ForgetEquations().run(region))
+    region = CallRoutines(platform).run(without_checks(ForgetEquations().run(region)))
     require_no_host_calls(region)
     composed = MakeComposites(_legalise_for_export).run(region)
     return write(_legalise_for_export(composed), platform)

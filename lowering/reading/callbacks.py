@@ -13,7 +13,6 @@ from tracer.base import dtypes
 from tracer.base.errors import ModuleError
 from tracer.ir import Op, Tensor, Trait, Value
 
-
 _INSTANCES = itertools.count()
 
 
@@ -33,7 +32,9 @@ def imported(use: Use, *operands: Value, index: int) -> list[Value]:
     instance = next(_INSTANCES) if op is effectful_callback else 0  # so that none is merged
     results = op.emit(*held, index=index, instance=instance, types=use.types)
     what = f"`{op.name}`"
-    return [ops.no_rule(y, *floats, what=what) if dtypes.is_inexact(y.dtype) else y for y in results]
+    return [
+        ops.no_rule(y, *floats, what=what) if dtypes.is_inexact(y.dtype) else y for y in results
+    ]
 
 
 @calls(*(f"xla_{ffi}python_{unit}_callback" for ffi in ("", "ffi_") for unit in ("cpu", "gpu")))

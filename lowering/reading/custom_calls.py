@@ -14,7 +14,6 @@ from lowering.reading.pointwise import KERNELS
 from lowering.reading.reader import PassThrough, Readings, Use, reads
 from tracer import ops
 from tracer.base import dtypes
-from tracer.base.errors import ModuleError
 from tracer.ir import Value
 
 calls = Readings()
@@ -43,13 +42,13 @@ def approximate_top_k(use: Use, *operands: Value, reduction_dim: int) -> list[Va
     return [ops.slice_axis(x, reduction_dim, 0, use.type.shape[reduction_dim]) for x in ranked]
 
 
-def _targets(routine: str, for_complex: str = "", *, on_gpu: bool = True) -> list[str]:
+def targets(routine: str, for_complex: str = "", *, on_gpu: bool = True) -> list[str]:
     names = [f"lapack_{letter}{routine}_ffi" for letter in "sd"]
     names += [f"lapack_{letter}{for_complex or routine}_ffi" for letter in "cz"]
     return names + [f"{vendor}solver_{routine}_ffi" for vendor in ("cu", "hip") if on_gpu]
 
 
-def _status(result: Value, axes: int) -> Value:
+def status(result: Value, axes: int) -> Value:
     """LAPACK's `info` for each matrix: above zero where the routine failed."""
     last = tuple(range(result.ndim - axes, result.ndim))
     return ops.cast(ops.reduce_max(ops.is_nan(result), dimensions=last), dtypes.int32)
@@ -59,14 +58,14 @@ def _is_lower(uplo: int | None, lower: bool) -> bool:
     return lower if uplo is None else chr(uplo) == "L"
 
 
-@calls(*_targets("potrf"))
+@calls(*targets("potrf"))
 def potrf(use: Use, a: Value, *, uplo: int | None = None, lower: bool = True) -> list[Value]:
     lower = _is_lower(uplo, lower)
     factor, offsets = linear_algebra.cholesky(use, a, lower=lower), ops.offsets(a.shape)
-    return [ops.select(offsets <= 0 if lower else offsets >= 0, factor, a), _status(factor, 2)]
+    return [ops.select(offsets <= 0 if lower else offsets >= 0, factor, a), status(factor, 2)]
 
 
-@calls(*_targets("trsm", on_gpu=False))
+@calls(*targets("trsm", on_gpu=False))
 def trsm(
     use: Use, a: Value, b: Value, *scale: Value, diag: int, side: int, trans_x: int, uplo: int
 ) -> Value:
@@ -81,7 +80,7 @@ def trsm(
     )
 
 
-@calls(*_targets("getrf"))
+@calls(*targets("getrf"))
 def getrf(use: Use, a: Value) -> list[Value]:
     factors, _, swaps = ops.lu.emit(a)
     pivots = ops.gather(
@@ -89,8 +88,8 @@ def getrf(use: Use, a: Value) -> list[Value]:
     )
     is_zero = ops.equal(pivots, 0)
     first = ops.argmax(is_zero, dimension=0) + 1
-    status = ops.select(ops.reduce_max(is_zero, dimensions=(0,)), first, 0)
-    return [factors, ops.cast(swaps + 1, dtypes.int32), ops.cast(status, dtypes.int32)]
+    info = ops.select(ops.reduce_max(is_zero, dimensions=(0,)), first, 0)
+    return [factors, ops.cast(swaps + 1, dtypes.int32), ops.cast(info, dtypes.int32)]
 
 
 @calls("cu_lu_pivots_to_permutation", "hip_lu_pivots_to_permutation")
@@ -107,20 +106,20 @@ def pivots_to_permutation(use: Use, swaps: Value) -> Value:
     return ops.cast(order, dtypes.int32)
 
 
-@calls(*_targets("syevd", "heevd"))
+@calls(*targets("syevd", "heevd"))
 def syevd(use: Use, a: Value, *, uplo: int | None = None, lower: bool = True) -> list[Value]:
     lower = _is_lower(uplo, lower)
     values, vectors = ops.eigh.emit(linear_algebra.hermitian(a, lower), lower=lower)
-    return [vectors, values, _status(values, 1)]
+    return [vectors, values, status(values, 1)]
 
 
 def _svd(use: Use, a: Value, is_full: bool, has_vectors: bool) -> Sequence[Value]:
     u, s, vh = ops.svd.emit(a, full=is_full and has_vectors)
     blanks = (ops.full(type.shape, 0, type.dtype) for type in use.types[2:4])
-    return [a, s, *((u, vh) if has_vectors else blanks), _status(s, 1)]
+    return [a, s, *((u, vh) if has_vectors else blanks), status(s, 1)]
 
 
-@calls(*_targets("gesdd", on_gpu=False), *_targets("gesvd", on_gpu=False))
+@calls(*targets("gesdd", on_gpu=False), *targets("gesvd", on_gpu=False))
 def gesdd(use: Use, a: Value, *, mode: int) -> Sequence[Value]:
     return _svd(use, a, chr(mode) == "A", chr(mode) != "N")
 
@@ -129,37 +128,38 @@ def gesdd(use: Use, a: Value, *, mode: int) -> Sequence[Value]:
 def gesvd(
     use: Use, a: Value, *, compute_uv: bool, full_matrices: bool, transposed: bool = False
 ) -> Sequence[Value]:
-    _, s, u, vh, status = _svd(use, a, full_matrices, compute_uv)
-    return [a, s, *((vh, u) if transposed and compute_uv else (u, vh)), status]
+    _, s, u, vh, info = _svd(use, a, full_matrices, compute_uv)
+    return [a, s, *((vh, u) if transposed and compute_uv else (u, vh)), info]
 
 
 @calls("cusolver_gesvdj_ffi", "hipsolver_gesvdj_ffi", "cusolver_gesvdp_ffi")
 def gesvdj(use: Use, a: Value, *, compute_uv: bool, full_matrices: bool) -> Sequence[Value]:
     """This routine returns V rather than V^H, and may pad the bases, which JAX then crops."""
-    _, s, u, vh, status = _svd(use, a, full_matrices, compute_uv)
+    _, s, u, vh, info = _svd(use, a, full_matrices, compute_uv)
     if compute_uv:
         u, vh = (
             ops.pad_axis(x, x.ndim - 1, 0, type.shape[-1] - x.shape[-1])
             for x, type in zip((u, ops.dagger(vh)), use.types[2:4], strict=True)
         )
-    return [a, s, u, vh, status]
+    return [a, s, u, vh, info]
 
 
-_ORGQR = _targets("orgqr", "ungqr")
+_ORGQR = targets("orgqr", "ungqr")
 _TOWARDS_R = ("stablehlo.slice", "stablehlo.pad", "stablehlo.select", "func.call")
 
 
-@calls(*_targets("geqrf"))
-def geqrf(use: Use, a: Value) -> list[Value]:
+@calls(*targets("geqrf"))
+def packed_qr(use: Use, a: Value) -> list[Value]:
     """Read as our QR, provided that the Householder reflectors are used only to form Q."""
-    of_matrix, of_scales = (use.frame.function.readers.get(y, set()) for y in use.operation.results)
+    readers, results = use.frame.function.readers, use.operation.results
+    of_matrix, of_scales = (readers.get(y, set()) for y in (results[0], results[-1]))
     if not (of_scales <= set(_ORGQR) and of_matrix <= {*_ORGQR, *_TOWARDS_R}):
         raise PassThrough
     _, r = ops.qr_of_any(a, full=False)
     r = ops.pad_axis(r, a.ndim - 2, 0, a.shape[-2] - r.shape[-2])
     packed = ops.select(ops.offsets(a.shape) >= 0, r, math.nan)
-    scales = ops.full(use.types[1].shape, math.nan, a.dtype)
-    use.frame.notes[use.operation.results[1]] = a
+    scales = ops.full(use.types[-1].shape, math.nan, a.dtype)
+    use.frame.notes[results[-1]] = a
     return [packed, scales]
 
 

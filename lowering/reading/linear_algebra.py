@@ -33,9 +33,7 @@ def _options(use: Use) -> dict[str, Any]:
     }
 
 
-def _in_result_type(
-    use: Use, product: Callable[[Value, Value], Value], a: Value, b: Value
-) -> Value:
+def in_result_type(use: Use, product: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
     """Compute `product` in the result's dtype, or in the operands' if that is wider."""
     dtype = dtypes.int32 if use.type.kind == "b" else use.type.dtype
     if a.dtype == b.dtype and a.kind == use.type.kind and a.dtype.itemsize > dtype.itemsize:
@@ -45,9 +43,7 @@ def _in_result_type(
 
 
 def _dot(use: Use, a: Value, b: Value, dims: ops.DotDimensions) -> Value:
-    return _in_result_type(
-        use, functools.partial(ops.dot_general, dot_dimension_numbers=dims), a, b
-    )
+    return in_result_type(use, functools.partial(ops.dot_general, dot_dimension_numbers=dims), a, b)
 
 
 @reads("stablehlo.dot_general")
@@ -71,7 +67,7 @@ def einsum(use: Use, *operands: Value, einsum_config: str) -> Value:
     def product(a: Value, b: Value) -> Value:
         return ops.contracted(ops.Term(a, terms[0]), ops.Term(b, terms[1]), output).in_order(output)
 
-    return _in_result_type(use, product, *operands)
+    return in_result_type(use, product, *operands)
 
 
 def _convolved(geometry: ops.Geometry, x: Value, kernel: Value) -> Value:
@@ -126,7 +122,7 @@ def convolution(
         rhs_dilation or ones,
         feature_group_count * batch_group_count,
     )
-    y = _in_result_type(use, functools.partial(_convolved, geometry), x, kernel)
+    y = in_result_type(use, functools.partial(_convolved, geometry), x, kernel)
     order = channels_last("output")
     y = ops.reshaped(y, [use.type.shape[axis] for axis in order])
     return ops.transposed(y, ops.inverse_permutation(order))

@@ -105,7 +105,9 @@ class Frame:
         outer_origin = builder.origin
         self._values.update(zip(block.parameters, arguments, strict=True))
         for operation in block.operations:
-            builder.origin = Origin(operation.source, settings)
+            # A function of JAX's own library has no line of the user's, but its caller does.
+            has_line = operation.source.line or not outer_origin.source.line
+            builder.origin = Origin(operation.source if has_line else outer_origin.source, settings)
             self._values.update(zip(operation.results, self._read(operation), strict=True))
         builder.origin = outer_origin
         return [self._values[number] for number in block.results]

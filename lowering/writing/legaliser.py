@@ -102,7 +102,9 @@ class LowerControlFlow(Pass):
 
         branches = [build_region([], functools.partial(with_status, b)) for b in node.regions]
         types = branches[0].result_types
-        return raw(ops.case.name, self.copies_of(node.operands), types, *branches) if types else ()
+        if not (types or any(branch.nodes for branch in branches)):  # which may call the host
+            return ()
+        return raw(ops.case.name, self.copies_of(node.operands), types, *branches)
 
     def _while(self, node: Node, can_fail: bool) -> Sequence[Value]:
         """A loop stops at its first failure, or a clamped index might keep it going for ever."""

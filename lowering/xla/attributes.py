@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
+from jax.extend.mlir.dialects import chlo, stablehlo
 
 from tracer.base import dtypes
 from tracer.base.dtypes import DType, NDArray
@@ -104,6 +104,7 @@ _STRUCTURES = {
     "dot": stablehlo.DotDimensionNumbers,
     "dot_algorithm": stablehlo.DotAlgorithm,
     "conv": stablehlo.ConvDimensionNumbers,
+    "#chlo.ragged_dot": chlo.RaggedDotDimensionNumbers,
     "gather": stablehlo.GatherDimensionNumbers,
     "scatter": stablehlo.ScatterDimensionNumbers,
 }

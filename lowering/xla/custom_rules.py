@@ -56,7 +56,7 @@ def primitive_jvp(eqn: Any, args: Arrays, _: Arrays, varied: Places, tangents: A
         (scale,) = bind(eqn, jnp.ones_like(args[0]), *args[1:])
         return [tangents[0] * scale]
     given = replaced(list(map(_symbolic_zero, args)), varied, tangents)
-    _, found = ad.primitive_jvps[eqn.primitive](args, given, **eqn.params)
+    _, found = ad.primitive_jvps[eqn.primitive](tuple(args), tuple(given), **eqn.params)
     return list(found) if eqn.primitive.multiple_results else [found]
 
 
@@ -138,11 +138,12 @@ _AS_THEY_ARE_LOWERED = {"select_if_vmap", "maybe_set", "nontraceable"}
 
 def is_a_librarys(eqn: Any) -> bool:
     """Whether this is a primitive that was defined outside JAX, with a derivative rule."""
-    primitive = inner = eqn.primitive
-    params = eqn.params
+    primitive, inner, params = eqn.primitive, eqn.primitive, eqn.params
     while inner.name == "vprim":  # Equinox's wrapper for a batch of another primitive
         inner, params = params["prim"], dict(params["params"])
-    is_plain = type(primitive) is core.Primitive or not type(primitive).__module__.startswith("jax.")
+    is_plain = type(primitive) is core.Primitive or not type(primitive).__module__.startswith(
+        "jax."
+    )
     return (
         is_plain
         and primitive in ad.primitive_jvps

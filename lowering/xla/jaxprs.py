@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import operator
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ Function = Callable[..., Any]
 Arrays = Sequence[Any]
 
 # JAX gives each op the innermost line that is not its own, and an error should not name ours.
-source_info_util.register_exclusion(__file__.rpartition("jaxprs")[0])
+source_info_util.register_exclusion(os.path.dirname(__file__))
 
 
 class Flow(enum.Flag):

@@ -16,7 +16,17 @@ from jax.extend import core
 from lowering.xla import custom_rules, jaxprs
 from lowering.xla.custom_rules import Places, Traced
 from lowering.xla.flows import through
-from lowering.xla.jaxprs import Arrays, Flow, Flows, Function, at, floats, joined, replaced, types_of
+from lowering.xla.jaxprs import (
+    Arrays,
+    Flow,
+    Flows,
+    Function,
+    at,
+    floats,
+    joined,
+    replaced,
+    types_of,
+)
 
 
 class _Rule(NamedTuple):
@@ -89,6 +99,12 @@ def _derivative(rule: _Rule, eqn: Any, varied: Places) -> _Derivative:
     return _Derivative(found, {what: places for what, places in refusals.items() if places})
 
 
+def _flow_of(x: Any, known: dict[Any, Flow]) -> Flow:
+    if not isinstance(x.aval, jax.core.ShapedArray):  # a mutable array may be given anything
+        return Flow.VARIED
+    return Flow.NONE if isinstance(x, core.Literal) else known.get(x, Flow.NONE)
+
+
 def _ours(eqn: Any, *args: Any) -> Any:
     return eqn.primitive.bind(*args, callee=eqn.params["callee"].portable())
 
@@ -117,8 +133,7 @@ class Marker:
                 known.update((x, flow) for x, flow in pairs if floats([x.aval]))
 
             def flows_of(atoms: Arrays) -> Flows:
-                none = Flow.NONE
-                return [none if isinstance(x, core.Literal) else known.get(x, none) for x in atoms]
+                return [_flow_of(x, known) for x in atoms]
 
             note(jaxpr.invars, flows)
             eqns = []
@@ -154,7 +169,8 @@ class Marker:
                 if is_solver
                 else _derivative(_CUSTOM_RULES[name], eqn, [i for i, f in enumerate(flows) if f])
             )
-        derivative, (bare, _) = self._derivatives[key], self._through(level, eqn, _none(flows))
+        derivative = self._derivatives[key]
+        bare, _ = self._through(level, eqn, [Flow.NONE] * len(flows))
         function = functools.partial(self._emit, level, bare, flows, derivative)
         rule, refusals = derivative
         reached = rule.outputs if rule and not refusals else range(count)
@@ -226,7 +242,3 @@ class Marker:
             count=len(results),
             variables=len(rule.varied),
         )[: len(results)]
-
-
-def _none(flows: Flows) -> Flows:
-    return [Flow.NONE] * len(flows)

@@ -24,7 +24,7 @@ DEEPEST_NESTING = 64
 MOST_OPERATIONS = 1_000_000
 """The limit on the operations of a module, counted with every call inlined."""
 
-_CONSTANTS = frozenset({"stablehlo.constant", "chlo.constant"})
+_CONSTANTS = frozenset({"stablehlo.constant", "chlo.constant", "arith.constant"})
 _RETURNS = frozenset({"func.return", "stablehlo.return"})
 _PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+)')
 

@@ -83,7 +83,10 @@ class Scope(Builder):
     def append(self, node: Node) -> None:
         self.nodes.append(node)
         trace = self.trace
-        if trace.is_eager:
+        # A host call in a region runs with the node that owns it: its branch may not be taken.
+        if trace.is_eager and (
+            self is trace or all(x.op is not ops.host_call for x in node.walk())
+        ):
             trace.values.run_eagerly(node)
         trace.log.note_node(node, bool(trace.trials), _why_not_compiled)
 

@@ -11,7 +11,7 @@ from tracer.base import dtypes
 from tracer.ir import Tensor, Value, build_region
 
 
-def _call(
+def call_routine(
     name: str, operands: Sequence[Value], types: Sequence[Tensor], **options: bool
 ) -> Sequence[Value]:
     if not all(x.size for x in operands):
@@ -22,7 +22,7 @@ def _call(
 
 @spells(ops.cholesky)
 def cholesky(a: Value) -> Sequence[Value]:
-    return _call("cholesky", [a], [a.type], symmetrize_input=False)
+    return call_routine("cholesky", [a], [a.type], symmetrize_input=False)
 
 
 @spells(ops.triangular_solve)
@@ -30,21 +30,21 @@ def triangular_solve(
     a: Value, b: Value, *, lower: bool, transposed: bool, unit: bool
 ) -> Sequence[Value]:
     options = {"lower": lower, "transpose_a": transposed, "unit_diagonal": unit}
-    return _call("triangular_solve", [a, b], [b.type], left_side=True, **options)
+    return call_routine("triangular_solve", [a, b], [b.type], left_side=True, **options)
 
 
 @spells(ops.lu)
 def lu(a: Value) -> Sequence[Value]:
     _, *indices = ops.lu.result_types([a], {}, ())
     narrow = [Tensor(type.shape, dtypes.int32) for type in reversed(indices)]
-    factors, swaps, rows = _call("lu", [a], [a.type, *narrow])
+    factors, swaps, rows = call_routine("lu", [a], [a.type, *narrow])
     return factors, ops.cast(rows, dtypes.int64), ops.cast(swaps, dtypes.int64)
 
 
 @spells(ops.eigh)
 def eigh(a: Value, *, lower: bool) -> Sequence[Value]:
     types = ops.eigh.result_types([a], {"lower": lower}, ())
-    return _call("eigh", [a], types[::-1], lower=lower, symmetrize_input=False)[::-1]
+    return call_routine("eigh", [a], types[::-1], lower=lower, symmetrize_input=False)[::-1]
 
 
 @spells(ops.svd)
@@ -55,13 +55,13 @@ def svd(a: Value, *, full: bool) -> Sequence[Value]:
     safe = ops.select(ops.for_each_matrix(is_bad, a), 0, a)
     return [
         ops.select(ops.spread(is_bad, x.shape, tuple(range(is_bad.ndim, x.ndim))), float("nan"), x)
-        for x in _call("svd", [safe], types, full_matrices=full)
+        for x in call_routine("svd", [safe], types, full_matrices=full)
     ]
 
 
 @spells(ops.qr)
 def qr(a: Value, *, full: bool) -> Sequence[Value]:
-    return _call("qr", [a], ops.qr.result_types([a], {"full": full}, ()), full_matrices=full)
+    return call_routine("qr", [a], ops.qr.result_types([a], {"full": full}, ()), full_matrices=full)
 
 
 @spells(ops.solve)

@@ -1,11 +1,13 @@
 """`from_jax` and `to_jax`, against JAX's own derivatives."""
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 from jax.experimental.ode import odeint
+from jax.interpreters import mlir
 from jax.scipy.sparse.linalg import cg
 
 import autodiff as ad
@@ -130,6 +132,65 @@ def test_a_rule_that_cannot_be_traced_matters_only_to_a_derivative():
     assert_same(ad.from_jax(f)(X), np.sin(X))
     with pytest.raises(ad.DifferentiationError, match="ZeroDivisionError"):
         ad.grad(ad.from_jax(f))(1.0)
+
+
+def test_a_rule_sees_symbolic_zeros_and_refuses_only_what_it_must():
+    @jax.custom_jvp
+    def f(x, y):
+        return x * y, y
+
+    def rule(xs, ts):
+        if type(ts[1]) is not jax.custom_derivatives.SymbolicZero:
+            raise ValueError('"y" is fixed')
+        return f(*xs), (ts[0] * 7, ts[1])
+
+    f.defjvp(rule, symbolic_zeros=True)
+    g = ad.from_jax(lambda x, y: sum(f(x, y)))
+    assert ad.grad(g)(2.0, 3.0) == 7
+    assert ad.grad(lambda x, y: g(x, np.sin(y)))(2.0, 3.0) == 7
+    with pytest.raises(ad.DifferentiationError, match=r"test_jax.py.*`f`.*'y' is fixed"):
+        ad.gradient(g, 2.0, 3.0)
+
+
+def test_each_pattern_of_activity_gets_its_own_residuals():
+    f = jax.custom_vjp(lambda x, y: x * y)
+    f.defvjp(
+        lambda x, y: (x.value * y.value, {"x": y.value} if x.perturbed else {"y": x.value}),
+        lambda kept, d: (d * kept.get("x", 0), d * kept.get("y", 0)),
+        symbolic_zeros=True,
+    )
+    g = ad.from_jax(jax.jit(f))
+    assert [ad.grad(g, i)(2.0, 3.0) for i in (0, 1, 0)] == [3, 2, 3]
+
+
+def test_rules_hold_to_any_order():
+    f = jax.custom_jvp(jnp.zeros_like)
+    f.defjvp(lambda xs, ts: (f(*xs), (f(*xs) + 1) * 2 * ts[0]))
+    assert ad.grad(ad.grad(ad.grad(ad.from_jax(f))))(1.0) == 8
+
+
+def test_a_primitive_of_a_library_keeps_its_rule():
+    rounded = jax.extend.core.Primitive("rounded")
+    rounded.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(rounded, mlir.lower_fun(jnp.round, multiple_results=False))
+    jax.interpreters.ad.defjvp(rounded, lambda t, x: t * x)
+    assert ad.value_and_grad(ad.from_jax(rounded.bind))(2.25) == (2, 2.25)
+
+
+def test_a_derivative_that_arrives_late_or_through_a_mutable_array_is_steered():
+    def late(x):
+        def step(state, _):
+            a, b = state
+            return (a + b * lax.stop_gradient(b), x), None
+
+        return lax.scan(step, (0.0, 0.0), length=3)[0][0]
+
+    def mutable(x):
+        box = jax.new_ref(jnp.zeros_like(x))
+        box[...] = x
+        return x * lax.stop_gradient(box[...])
+
+    assert [ad.grad(ad.from_jax(f))(3.0) for f in (late, mutable)] == [6, 3]
 
 
 def test_a_large_constant_in_an_inner_function():

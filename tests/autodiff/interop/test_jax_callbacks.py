@@ -38,7 +38,9 @@ def test_a_pure_callback_serves_in_rules_in_both_modes():
 def test_a_callback_has_no_derivative_of_its_own():
     f = ad.from_jax(lambda x, y: jnp.sum(x * on_the_host(np.exp, y)))
     assert_same(ad.grad(f)(X, X), np.exp(X))
-    with pytest.raises(ad.DifferentiationError, match=r"test_jax_callbacks.py:\d+: `jax.pure_callback"):
+    with pytest.raises(
+        ad.DifferentiationError, match=r"test_jax_callbacks.py:\d+: `jax.pure_callback"
+    ):
         ad.gradient(f, X, X)
 
 
@@ -126,9 +128,11 @@ def test_checkify():
 
 def test_the_host_sees_only_the_items_that_take_a_branch():
     seen = []
-    f = ad.from_jax(lambda x: lax.cond(x > 0, lambda: jax.debug.callback(seen.append, x), lambda: None) or x)
+    f = ad.from_jax(
+        lambda x: lax.cond(x > 0, lambda: jax.debug.callback(seen.append, x), lambda: None) or x
+    )
     ad.vmap(f)(np.array([1.0, -2, 3]))
-    assert seen == [1, 3]
+    assert list(map(float, seen)) == [1, 3]
 
 
 def test_an_exported_module_cannot_call_back():

@@ -72,7 +72,7 @@ def matrix(p):
 def solved(solver, *tags, of=matrix):
     def solution(p):
         a = of(p)
-        b = jnp.cos(jnp.resize(p, len(a)))
+        b = jnp.cos(jnp.resize(p, len(a))).astype(a.dtype)
         return lx.linear_solve(lx.MatrixLinearOperator(a, tags), b, solver).value
 
     return solution
@@ -150,7 +150,9 @@ CASES = {
         lx.linear_solve(lx.TridiagonalLinearOperator(p + 2, p[1:], p[:2] ** 2), p).value
     ),
     "CG, with no matrix": matrix_free,
-    "GMRES": solved(lx.GMRES(1e-12, 1e-12), of=lambda p: matrix(p) + jnp.triu(p * jnp.ones((3, 3)))),
+    "GMRES": solved(
+        lx.GMRES(1e-12, 1e-12), of=lambda p: matrix(p) + jnp.triu(p * jnp.ones((3, 3)))
+    ),
     "BiCGStab": solved(lx.BiCGStab(1e-12, 1e-12)),
     "LSMR": solved(lx.LSMR(1e-12, 1e-12), of=tall),
     "a complex system": lambda p: solved(lx.LU(), of=lambda p: matrix(p) + 1j * p)(p).imag,
@@ -246,7 +248,9 @@ def test_a_log_density_on_unconstrained_parameters(model):
     shapes = {"mean": (), "spread": (), "effect": (3,), "noise": ()}
     if model is mixed:
         shapes = {"weights": (2,), "factor": (3,), "centres": (3,), "cuts": (2,), "share": ()}
-    point = {name: np.cos(np.arange(3.0) + len(name))[: s[0]] if s else 0.3 for name, s in shapes.items()}
+    point = {
+        name: np.cos(np.arange(3.0) + len(name))[: s[0]] if s else 0.3 for name, s in shapes.items()
+    }
     data = np.array([0, 1, 2, 1, 0]), wave(5)
 
     def energy(point, *data):

@@ -11,7 +11,6 @@ from tracer import ops
 from tracer.arrays.conversion import as_value
 from tracer.arrays.traced import fresh
 from tracer.frontend.numpy.linalg import as_matrices
-from tracer.frontend.numpy.reductions import squared_magnitude
 from tracer.frontend.registry import Array, Function, Returns, implements
 from tracer.ir import Value
 from tracer.recording.trace import current_scope, raise_if
@@ -27,18 +26,6 @@ def decided_now(condition: Array, purpose: str) -> bool | None:
     if not trace.has_all_values:
         return None
     return bool(trace.compute(as_value(condition), purpose, may_warn=False))
-
-
-def _normalised(vectors: Array, lapacks: Array) -> Array:
-    """Columns of unit norm whose largest component is real, with the sign that LAPACK gave it."""
-    if not vectors.size:
-        return vectors
-    is_real = lapacks.imag == 0
-    # Of two components of about one size, LAPACK has chosen the one that is real.
-    pivots = np.argmax(abs(lapacks) * np.where(is_real, 1.001, 1), -2, keepdims=True)
-    wanted = np.take_along_axis(np.where(is_real, lapacks.real, abs(lapacks)), pivots, -2)
-    scaled = vectors * (wanted / np.take_along_axis(vectors, pivots, -2))
-    return scaled / np.sqrt(np.sum(squared_magnitude(scaled), -2, keepdims=True))
 
 
 class Eigensystem(NamedTuple):
@@ -57,11 +44,10 @@ class Eigensystem(NamedTuple):
         return system
 
     def right(self) -> Array:
-        return _normalised(self.vectors, fresh(ops.stop_gradient(as_value(self.vectors))))
+        return fresh(ops.as_lapacks(as_value(self.vectors), as_value(self.vectors)))
 
     def left(self) -> Array:
-        lapacks = fresh(ops.stop_gradient(as_value(self.lapacks_left)))
-        return _normalised(self.duals.mT.conj(), lapacks)
+        return fresh(ops.as_lapacks(ops.dagger(as_value(self.duals)), as_value(self.lapacks_left)))
 
     def is_known_to_be_real(self) -> bool:
         return bool(decided_now(np.all(self.values.imag == 0), "the dtype of `eig`"))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tracer.base.precision import PrecisionConfig
 from tracer.ir import Shape, Value, current
 from tracer.ops import factorising, indexing, pointwise, reductions
 from tracer.ops.constants import zeros_like
 from tracer.ops.contraction import DotDimensions, dot_general
-from tracer.ops.idioms.arranging import moved_axis, positions, slice_axis, spread
+from tracer.ops.idioms.arranging import broadcast_to, moved_axis, positions, slice_axis, spread
 from tracer.ops.idioms.common import (
     cast,
     conjugate,
@@ -125,3 +127,20 @@ def qr_of_any(a: Value, *, full: bool) -> tuple[Value, Value]:
 def with_rows(a: Value, order: Value) -> Value:
     """Row `i` of the result is row `order[i]` of `a`."""
     return take_along(a, spread(order, a.shape, (a.ndim - 1,)), a.ndim - 2)
+
+
+def as_lapacks(vectors: Value, lapacks: Value) -> Value:
+    """Columns of unit norm whose largest component is real, with the sign that LAPACK gave it."""
+    if not vectors.size:
+        return vectors
+    rows, lapacks = vectors.ndim - 2, pointwise.stop_gradient(lapacks)
+    sizes = magnitude(lapacks)
+    is_real = magnitude(pointwise.imag(lapacks)) <= sizes * float(4 * np.finfo(sizes.dtype).eps)
+    # Of two components of about one size, LAPACK has chosen the one that is real.
+    largest = reductions.argmax(pointwise.select(is_real, sizes * 1.001, sizes), dimension=rows)
+    pivots = spread(largest, (*largest.shape[:-1], 1, largest.shape[-1]), (rows,))
+    wanted = cast(pointwise.select(is_real, pointwise.real(lapacks), sizes), vectors.dtype)
+    factors = take_along(wanted, pivots, rows) / take_along(vectors, pivots, rows)
+    scaled = vectors * broadcast_to(factors, vectors.shape)
+    squares = reductions.reduce_sum(pointwise.real(scaled * conjugate(scaled)), dimensions=(rows,))
+    return scaled / for_each_column(cast(pointwise.sqrt(squares), scaled.dtype), scaled)
