@@ -24,8 +24,7 @@ from lowering.xla.jaxprs import Arrays, Function, at, bind, composite, floats, r
 Places = Sequence[int]
 
 
-def _zero(x: Any) -> Any:
-    return jax.custom_derivatives.zero_from_primal(x)
+_zero = jax.custom_derivatives.zero_from_primal
 
 
 def _symbolic_zero(x: Any) -> Any:
@@ -89,7 +88,8 @@ def custom_vjp(eqn: Any, args: Arrays, results: Arrays, varied: Places, seeds: A
     computed = iter(jax.core.eval_jaxpr(forward, constants, *at(own, args)))
     _, _, forwarded = eqn.params["out_trees"]()
     residuals = [next(computed) if i is None else args[i] for i in forwarded]
-    given = replaced(list(map(_zero, results)), floats(results), _conjugated(seeds))
+    zeros = [_zero(y, symbolic_zeros=eqn.params["symbolic_zeros"]) for y in results]
+    given = replaced(zeros, floats(results), _conjugated(seeds))
     found = eqn.params["bwd"].call_wrapped(*residuals, *given)
     found = found[0] if isinstance(found[0], (list, tuple)) else found  # newer JAX adds a log
     return [*[None] * own.start, *_conjugated(found)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -58,6 +59,14 @@ def replaced(items: Arrays, places: Iterable[int], new: Arrays) -> list[Any]:
 
 def types_of(variables: Arrays) -> list[Any]:
     return [x.aval for x in variables]
+
+
+def is_written_in(folder: str, eqn: Any) -> bool:
+    """Whether this folder of JAX's own source made the equation, and no function that it called."""
+    root, traceback = os.path.dirname(effects.__file__), eqn.source_info.traceback
+    files = (frame.file_name for frame in (traceback.frames if traceback else ()))
+    own = itertools.takewhile(lambda file: file.startswith(root), files)
+    return any(file.startswith(os.path.join(root, folder)) for file in own)
 
 
 def bind(eqn: Any, *args: Any) -> list[Any]:

@@ -105,6 +105,14 @@ def _flow_of(x: Any, known: dict[Any, Flow]) -> Flow:
     return Flow.NONE if isinstance(x, core.Literal) else known.get(x, Flow.NONE)
 
 
+def _takes_bits_as_constant(eqn: Any) -> bool:
+    """JAX's special functions scale by a float's own exponent, and count on a zero derivative.
+
+    Anyone else's use of the bits is refused, since it would lose a derivative silently.
+    """
+    return eqn.primitive.name == "bitcast_convert_type" and jaxprs.is_written_in("scipy", eqn)
+
+
 def _ours(eqn: Any, *args: Any) -> Any:
     return eqn.primitive.bind(*args, callee=eqn.params["callee"].portable())
 
@@ -155,8 +163,9 @@ class Marker:
         name, flow, count = eqn.primitive.name, joined(flows), len(eqn.outvars)
         if name == "stablehlo_autodiff_call":
             return jaxprs.computed_by(functools.partial(_ours, eqn), eqn), [flow] * count
-        if name == "stop_gradient" and flow:
-            return jaxprs.computed_by(lambda x: [jaxprs.stopped(x)], eqn), [Flow.NONE]
+        if flow and (name == "stop_gradient" or _takes_bits_as_constant(eqn)):
+            held = jaxprs.computed_by(lambda x: jaxprs.bind(eqn, jaxprs.stopped(x)), eqn)
+            return held, [Flow.NONE]
         has_rule = name in _CUSTOM_RULES and level.depth < self._order
         if name == "custom_jvp_call" and level.is_tangent and Flow.LINEAR in flow:
             has_rule = False  # JAX too transposes such a function's body

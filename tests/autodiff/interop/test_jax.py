@@ -163,6 +163,15 @@ def test_each_pattern_of_activity_gets_its_own_residuals():
     assert [ad.grad(g, i)(2.0, 3.0) for i in (0, 1, 0)] == [3, 2, 3]
 
 
+def test_only_jaxs_own_functions_may_take_the_bits_of_a_float(x64):
+    def f(x):
+        return jax.scipy.special.betaln(x, 2.0)
+
+    assert ad.grad(ad.from_jax(f))(3.0) == pytest.approx(-1 / 3 - 1 / 4, rel=1e-12)
+    with pytest.raises(ad.DifferentiationError, match="bits"):
+        ad.grad(ad.from_jax(lambda x: (x.view(jnp.int64) + 1).view(x.dtype)))(3.0)
+
+
 def test_rules_hold_to_any_order():
     f = jax.custom_jvp(jnp.zeros_like)
     f.defjvp(lambda xs, ts: (f(*xs), (f(*xs) + 1) * 2 * ts[0]))

@@ -200,18 +200,18 @@ def test_a_scan_is_counted_and_does_not_carry_its_inputs():
     assert [x.shape for x in loop.operands[1:]] == [(6,), (4, 6)]
 
 
-def eigenvalues(a, x):
-    return jnp.sum(jnp.linalg.eigvals(a).real) * x
+def hessenberg_trace(a, x):
+    return jnp.trace(lax.linalg.hessenberg(a)[0]) * x
 
 
 @pytest.mark.skipif(ad.devices()[0].platform != "cpu", reason="the op is LAPACK's")
 @pytest.mark.parametrize("overlay", [True, False])
 def test_an_unknown_op_passes_through_while_it_is_inactive(overlay):
     a, x = wave(3, 3), wave(2)
-    module, trace = lowered(eigenvalues, a, x), np.full(2, np.trace(a))
+    module, trace = lowered(hessenberg_trace, a, x), np.full(2, np.trace(a))
     with ad.with_config(overlay_zygote_calls=overlay):
         assert_same(ad.grad(lambda x: ad.hlo_call(module, a, x)[0].sum())(x), trace)
-        with pytest.raises(ad.DifferentiationError, match=r"<module>:\d+: .*@lapack_dgeev_ffi"):
+        with pytest.raises(ad.DifferentiationError, match=r"<module>:\d+: .*@lapack_dgehrd_ffi"):
             ad.grad(lambda a: ad.hlo_call(module, a, x)[0].sum())(a)
     (batched,) = ad.vmap(lambda a: ad.hlo_call(module, a, x))(np.stack([a, 2 * a]))
     assert_same(batched, np.outer([1, 2], trace * x))
@@ -230,7 +230,7 @@ def test_an_op_of_an_unknown_dialect_is_kept_in_the_derivative():
 
 @pytest.mark.skipif(ad.devices()[0].platform != "cpu", reason="the op is LAPACK's")
 def test_a_custom_call_that_fails_when_it_runs_gives_our_error():
-    body = "%r = stablehlo.custom_call @lapack_dgeev_ffi(%a) {api_version = 4 : i32} : ($a) -> $a"
+    body = "%r = stablehlo.custom_call @lapack_dgehrd_ffi(%a) {api_version = 4 : i32} : ($a) -> $a"
     with pytest.raises(ad.CompileError, match=r"test_reading\.py:\d+: XLA cannot run"):
         ad.hlo_call(function(body, [V], "$a"), V)
 

@@ -58,7 +58,11 @@ RAGGED = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", RAGGED)
+def cases(names, slow):
+    return [pytest.param(x, marks=[pytest.mark.exhaustive] * (x in slow)) for x in names]
+
+
+@pytest.mark.parametrize("name", cases(RAGGED, {"inner rows", "summed"}))
 def test_a_ragged_product(name):
     left, right, sizes, dimensions = RAGGED[name]
     args = RNG.normal(size=left), RNG.normal(size=right), np.int32(sizes)
@@ -93,12 +97,10 @@ ROUTINES = {
     "pivoted QR": (lambda a: jax.scipy.linalg.qr(a[:, :3], mode="economic", pivoting=True), A),
     "expm": (jax.scipy.linalg.expm, A / 2),
 }
-SLOW = {"complex eig", "complex tridiagonal_solve", "expm"}
+SLOW = {"eigvals", "complex eig", "complex tridiagonal_solve", "expm"}
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.exhaustive] * (x in SLOW)) for x in ROUTINES]
-)
+@pytest.mark.parametrize("name", cases(ROUTINES, SLOW))
 def test_a_routine_of_either_platform(name):
     f, a = scalar(ROUTINES[name][0]), ROUTINES[name][1]
     expected = on_host(jax.jit(jax.value_and_grad(f))(a))
@@ -135,6 +137,7 @@ WITHOUT_A_DERIVATIVE = {
 }
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("name", WITHOUT_A_DERIVATIVE)
 def test_what_jax_cannot_differentiate_either_runs_and_is_refused_by_name(name):
     f = scalar(WITHOUT_A_DERIVATIVE[name])
