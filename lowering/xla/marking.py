@@ -42,6 +42,17 @@ _CUSTOM_RULES = {
     "call_hi_primitive": _PRIMITIVE_JVP,
     "random_gamma": _PRIMITIVE_JVP,
 }
+_APPROXIMATED = {
+    *("sinpi", "cospi", "tanpi", "asinpi", "acospi", "atanpi", "atan2pi"),
+    *("exp2m1", "log2p1", "erf_inv"),
+}
+"""Newer JAX lowers these, and ops with an `accuracy`, to formulas that work on a float's bits."""
+
+
+def _rule_of(eqn: Any) -> _Rule | None:
+    if eqn.primitive.name in _APPROXIMATED or eqn.params.get("accuracy") is not None:
+        return _PRIMITIVE_JVP
+    return _CUSTOM_RULES.get(eqn.primitive.name)
 
 
 class _Level(NamedTuple):
@@ -166,17 +177,17 @@ class Marker:
         if flow and (name == "stop_gradient" or _takes_bits_as_constant(eqn)):
             held = jaxprs.computed_by(lambda x: jaxprs.bind(eqn, jaxprs.stopped(x)), eqn)
             return held, [Flow.NONE]
-        has_rule = name in _CUSTOM_RULES and level.depth < self._order
+        custom = _rule_of(eqn) if level.depth < self._order else None
         if name == "custom_jvp_call" and level.is_tangent and Flow.LINEAR in flow:
-            has_rule = False  # JAX too transposes such a function's body
+            custom = None  # JAX too transposes such a function's body
         is_solver = name == "custom_linear_solve" or (flow and custom_rules.is_a_librarys(eqn))
-        if not (flow and (has_rule or is_solver) and floats(types_of(eqn.outvars))):
+        if not (flow and (custom or is_solver) and floats(types_of(eqn.outvars))):
             return self._through(level, eqn, flows)
         if (key := (level, site, *flows)) not in self._derivatives:
             self._derivatives[key] = (
-                self._of_a_solver(level, eqn, flows)
-                if is_solver
-                else _derivative(_CUSTOM_RULES[name], eqn, [i for i, f in enumerate(flows) if f])
+                _derivative(custom, eqn, [i for i, flow in enumerate(flows) if flow])
+                if custom and not is_solver
+                else self._of_a_solver(level, eqn, flows)
             )
         derivative = self._derivatives[key]
         bare, _ = self._through(level, eqn, [Flow.NONE] * len(flows))

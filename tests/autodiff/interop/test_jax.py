@@ -105,6 +105,7 @@ STEERED = {
         lambda g, y: y / g(1.0),
     ),
     "gammaln": lambda x: jax.scipy.special.gammaln(x + 2),
+    "erfinv": lambda x: jax.scipy.special.erfinv(x / 2),
     "ours again": ad.to_jax(lambda x: x * x * ad.stop_gradient(x)),
     "checkpoint": jax.checkpoint(lambda x: jnp.sin(x) * lax.stop_gradient(x)),
 }
@@ -170,6 +171,15 @@ def test_only_jaxs_own_functions_may_take_the_bits_of_a_float(x64):
     assert ad.grad(ad.from_jax(f))(3.0) == pytest.approx(-1 / 3 - 1 / 4, rel=1e-12)
     with pytest.raises(ad.DifferentiationError, match="bits"):
         ad.grad(ad.from_jax(lambda x: (x.view(jnp.int64) + 1).view(x.dtype)))(3.0)
+
+
+@pytest.mark.skipif(not hasattr(lax, "sinpi"), reason="only newer JAX has these")
+def test_functions_that_jax_lowers_to_approximations(x64):
+    def f(x):
+        names = "sinpi", "cospi", "tanpi", "asinpi", "acospi", "atanpi", "exp2m1", "log2p1"
+        return lax.atan2pi(x, x + 1) + sum(getattr(lax, name)(x) for name in names)
+
+    assert ad.grad(ad.from_jax(f))(0.3) == pytest.approx(float(jax.grad(f)(0.3)), rel=1e-12)
 
 
 def test_rules_hold_to_any_order():
