@@ -2,12 +2,15 @@
 
 from lowering.reading import (
     bits,
+    callbacks,
     composites,
     control,
     custom_calls,
+    host_routines,
     indexing,
     linear_algebra,
     pointwise,
+    ragged,
     reductions,
     shapes,
     sorting,
@@ -17,13 +20,16 @@ from lowering.reading.loading import load
 
 __all__ = [
     "bits",
+    "callbacks",
     "composites",
     "control",
     "custom_calls",
+    "host_routines",
     "indexing",
     "linear_algebra",
     "load",
     "pointwise",
+    "ragged",
     "reductions",
     "shapes",
     "sorting",

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
+from jax.extend.mlir.dialects import chlo, stablehlo
 
 from tracer.base import dtypes
 from tracer.base.dtypes import DType, NDArray
@@ -138,6 +138,7 @@ _STRUCTURES = {
     "dot": stablehlo.DotDimensionNumbers,
     "dot_algorithm": stablehlo.DotAlgorithm,
     "conv": stablehlo.ConvDimensionNumbers,
+    "#chlo.ragged_dot": chlo.RaggedDotDimensionNumbers,
     "gather": stablehlo.GatherDimensionNumbers,
     "scatter": stablehlo.ScatterDimensionNumbers,
 }
