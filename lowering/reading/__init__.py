@@ -1,6 +1,7 @@
 """StableHLO's ops in terms of ours, a file for each family. Importing one registers it."""
 
 from lowering.reading import (
+    collectives,
     composites,
     control,
     custom_calls,
@@ -9,12 +10,14 @@ from lowering.reading import (
     pointwise,
     reductions,
     shapes,
+    sharding,
     sorting,
     windows,
 )
 from lowering.reading.loading import load
 
 __all__ = [
+    "collectives",
     "composites",
     "control",
     "custom_calls",
@@ -24,6 +27,7 @@ __all__ = [
     "pointwise",
     "reductions",
     "shapes",
+    "sharding",
     "sorting",
     "windows",
 ]

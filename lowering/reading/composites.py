@@ -51,7 +51,9 @@ def custom_adjoint(use: Use, *operands: Value, count: int) -> Sequence[Value]:
     def back(*inputs: Value) -> Sequence[Value]:
         return use.call(use.operation.attrs["decomposition"], [*inputs, *rest])[count:]
 
-    return [*ruled(results, arguments, back), *map(ops.zeros_like, arguments)]
+    # In a manual region the rule is for one device's seeds, even if all have the same results.
+    own = list(map(use.frame.devices.private, results))
+    return [*ruled(own, arguments, back), *map(ops.zeros_like, arguments)]
 
 
 def ruled(

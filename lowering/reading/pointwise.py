@@ -103,8 +103,6 @@ KERNELS |= {
     "chlo.is_inf": ops.is_inf,
     "chlo.is_pos_inf": lambda x: ops.equal(x, math.inf),
     "chlo.is_neg_inf": lambda x: ops.equal(x, -math.inf),
-    "sdy.sharding_constraint": lambda x: x,
-    "sdy.reshard": lambda x: x,
 }
 
 

@@ -14,9 +14,10 @@ import numpy as np
 
 from lowering.passes.optimiser import Optimiser
 from lowering.platforms import legalise
+from lowering.reading.devices import Devices
 from lowering.reading.foreign import foreign
 from lowering.writing.spelling.registry import Verbatim
-from lowering.xla.syntax import Block, Function, Module, Operation
+from lowering.xla.syntax import Block, Function, Mesh, Module, Operation
 from tracer import ops
 from tracer.base.dtypes import NDArray
 from tracer.base.errors import ModuleError
@@ -84,7 +85,7 @@ class Use(NamedTuple):
 
     def call(self, name: str, arguments: Sequence[Value]) -> list[Value]:
         function = self.frame.module.functions[name]
-        return Frame(self.frame.module, function).run(function.body, arguments)
+        return Frame(self.frame.module, function, self.frame.devices).run(function.body, arguments)
 
     def function(self, name: str) -> Region:
         types = self.frame.module.functions[name].body.types
@@ -94,8 +95,8 @@ class Use(NamedTuple):
 class Frame:
     """One call of a function."""
 
-    def __init__(self, module: Module, function: Function) -> None:
-        self.module, self.function = module, function
+    def __init__(self, module: Module, function: Function, devices: Devices) -> None:
+        self.module, self.function, self.devices = module, function, devices
         self.notes: dict[int, Value] = {}
         """Data that the reading of an op leaves for those of its users, by value number."""
         self._values: dict[int, Value] = {}
@@ -132,7 +133,7 @@ def _passed_through(use: Use, operands: Sequence[Value]) -> Sequence[Value]:
     attrs: dict[str, Any] = {
         key: Verbatim(text)
         for key, text in operation.verbatim.items()
-        if not key.endswith(".sharding")
+        if not key.endswith((".sharding", ".sharding_rule")) and "xla.sdy." not in text
     }
     if "called_computations" in attrs:
         callees = map(use.function, operation.attrs["called_computations"])
@@ -155,5 +156,5 @@ def known(x: Value) -> NDArray:
 
 
 def read(module: Module) -> Region:
-    body = module.entry.body
-    return Optimiser().build(body.types, lambda *xs: Frame(module, module.entry).run(body, xs))
+    body, devices = module.entry.body, Devices(Mesh({"": module.partitions}), {})
+    return Optimiser().build(body.types, lambda *xs: Frame(module, module.entry, devices).run(body, xs))

@@ -15,6 +15,8 @@ import jax.numpy as jnp
 from jax.extend import core
 from jax.interpreters import ad, mlir
 
+from lowering.xla.varying import share, total
+
 Function = Callable[..., Any]
 Arrays = Sequence[Any]
 
@@ -136,10 +138,10 @@ def _custom_vjp(eqn: Any, args: Arrays, results: Arrays, seeds: Arrays) -> list[
     computed = iter(jax.core.eval_jaxpr(forward, constants, *primals))
     _, _, forwarded = eqn.params["out_trees"]()
     residuals = [next(computed) if i is None else args[i] for i in forwarded]
-    adjoints = _with_floats(list(map(jnp.conj, seeds)), results, _zero)
+    adjoints = _with_floats([jnp.conj(total(d)) for d in seeds], results, _zero)
     found = eqn.params["bwd"].call_wrapped(*residuals, *adjoints)
     found = found[0] if isinstance(found[0], (list, tuple)) else found  # newer JAX adds a log
-    return list(map(jnp.conj, _dense(found, primals)))
+    return [jnp.conj(share(d)) for d in _dense(found, primals)]
 
 
 def _linear_solve(eqn: Any, args: Arrays, results: Arrays, seeds: Arrays) -> list[Any]:
@@ -148,6 +150,7 @@ def _linear_solve(eqn: Any, args: Arrays, results: Arrays, seeds: Arrays) -> lis
     remaining = iter(args)
     matvec, vecmat, solve, transpose_solve = ([next(remaining) for _ in range(n)] for n in lengths)
     count = len(args) - sum(lengths)
+    seeds = [share(total(d)) for d in seeds]  # the solver needs those that agree to do so
     sides = eqn.primitive.bind(
         *(*vecmat, *matvec, *transpose_solve, *solve, *map(jnp.conj, seeds[:count])),
         const_lengths=lengths.transpose(),

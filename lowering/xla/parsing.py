@@ -12,6 +12,8 @@ import jax
 from jax.extend.mlir import ir
 
 from lowering.xla.attributes import Unreadable, constant_value, decoded, tensors
+from lowering.xla.manual_regions import regrouped
+from lowering.xla.meshes import Meshes, device_counts
 from lowering.xla.modules import context, newest_version
 from lowering.xla.syntax import Block, Function, Module, Operation
 from tracer.base.errors import ModuleError
@@ -24,8 +26,9 @@ DEEPEST_NESTING = 64
 MOST_OPERATIONS = 1_000_000
 """The limit on the operations of a module, counted with every call inlined."""
 
-_CONSTANTS = frozenset({"stablehlo.constant", "chlo.constant"})
-_RETURNS = frozenset({"func.return", "stablehlo.return"})
+_CONSTANTS = frozenset({"stablehlo.constant", "chlo.constant", "sdy.constant"})
+_RETURNS = frozenset({"func.return", "stablehlo.return", "sdy.return"})
+_TRANSFERS = frozenset(f"stablehlo.{x}" for x in ("send", "recv", "infeed", "outfeed", "async_start"))
 _PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+)')
 
 
@@ -47,15 +50,36 @@ def _too_deep(source: Source) -> ModuleError:
     return ModuleError.at_line(cause, "", source)
 
 
+def _refuse_transfers(module: Any, name: str) -> None:
+    """Their tokens cannot be read, and are met first. The op is the better thing to name."""
+    found: list[Any] = []
+
+    def note(op: Any) -> Any:
+        found.extend([op] if op.name in _TRANSFERS else [])
+        return ir.WalkResult.INTERRUPT if found else ir.WalkResult.ADVANCE
+
+    module.walk(note)
+    if found:
+        raise ModuleError.at_line(
+            f"`{found[0].name}` moves data apart from the module's own flow of values.",
+            "Use a plain collective, such as `collective_permute`, or arguments and results.",
+            _source(found[0].location, name),
+        ) from None
+
+
 class _FunctionParser:
-    def __init__(self, name: str, resources: Callable[[], str]) -> None:
-        self._name, self._resources = name, resources
+    def __init__(self, name: str, resources: Callable[[], str], module: Any) -> None:
+        self._name, self._resources, self._meshes = name, resources, Meshes(module)
         self._numbers: dict[Any, tuple[int, ...]] = {}
         self._counter = itertools.count()
         self._readers: dict[int, set[str]] = {}
 
     def function(self, operation: Any) -> Function:
-        return Function(self._block(operation, operation.regions[0], 1), self._readers)
+        try:
+            return Function(self._block(operation, operation.regions[0], 1), self._readers)
+        except ModuleError:
+            _refuse_transfers(operation.parent, self._name)
+            raise
 
     def _block(self, owner: Any, region: Any, depth: int) -> Block:
         if depth > DEEPEST_NESTING:
@@ -70,7 +94,8 @@ class _FunctionParser:
             for view in block.operations:
                 at = view.operation
                 if at.name in _RETURNS:
-                    return Block(parameters, types, tuple(operations), self._uses(at))
+                    whole = regrouped(operations, self._meshes.partitions)
+                    return Block(parameters, types, whole, self._uses(at))
                 operations += self._operation(at, depth)
             raise Unreadable("a region must end with `stablehlo.return`.", "")
         except Unreadable as error:
@@ -119,6 +144,7 @@ class _FunctionParser:
         else:
             given = {key: op.attributes[key] for key in op.attributes}
             attrs = {key: decoded(attribute) for key, attribute in given.items()}
+            attrs |= self._meshes.attributes(given)
             verbatim = {key: str(attribute) for key, attribute in given.items()}
         source = _source(op.location, self._name)
         return [Operation(op.name, operands, results, types, attrs, verbatim, regions, source)]
@@ -153,7 +179,8 @@ class _Linker:
                 f"with its calls inlined, it is over the limit of {MOST_OPERATIONS:,} operations."
             )
             raise ModuleError.at_line(cause, "Write the repetition as a loop.", whole)
-        return Module(self._functions[function], self._functions)
+        counts = device_counts(self._defined[function].parent)
+        return Module(self._functions[function], self._functions, *counts)
 
     def _measure(self, function: str, depth: int, caller: Source) -> tuple[int, int]:
         """Parse `function`, and return its operation count and nesting depth with calls inlined."""
@@ -165,7 +192,7 @@ class _Linker:
             if function in self._functions:
                 cause = f"`{function}` is recursive, and XLA cannot compile that."
                 raise ModuleError.at_line(cause, "Write the recursion as a loop.", caller)
-            parser = _FunctionParser(self._name, self._resources)
+            parser = _FunctionParser(self._name, self._resources, self._defined[function].parent)
             self._functions[function] = parser.function(self._defined[function])
             self._measures[function] = self._measure_block(
                 self._functions[function].body, depth + 1

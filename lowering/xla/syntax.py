@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Container
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from tracer.base.dtypes import NDArray
 from tracer.base.source import Source
 from tracer.ir import Tensor
 
@@ -45,3 +50,37 @@ class Module(NamedTuple):
     entry: Function
     functions: dict[str, Function]
     """Those that the entry can reach."""
+    replicas: int = 1
+    partitions: int = 1
+
+
+class Mesh(NamedTuple):
+    axes: dict[str, int]
+    """The size of each, the slowest first."""
+    order: tuple[int, ...] = ()
+    """The numbers of the devices, unless they just count up."""
+
+    @property
+    def ids(self) -> NDArray:
+        shape = tuple(self.axes.values())
+        return np.reshape(self.order or np.arange(math.prod(shape)), shape)
+
+    def stride(self, axis: str) -> int:
+        return math.prod(list(self.axes.values())[list(self.axes).index(axis) + 1 :])
+
+
+class Sharding(NamedTuple):
+    mesh: Mesh
+    dimensions: tuple[tuple[str, ...], ...]
+    """For each of the array's, the axes of the mesh that split it, the slowest first."""
+    unreduced: tuple[str, ...] = ()
+    """The axes along which devices hold terms, whose `reduction` is the array."""
+    reduction: str = "SUM"
+
+    def along(self, axes: Container[str]) -> Sharding:
+        """Without the mesh's other axes."""
+
+        def kept(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple([name for name in names if name in axes])
+
+        return self._replace(dimensions=tuple(map(kept, self.dimensions)), unreduced=kept(self.unreduced))

@@ -105,6 +105,8 @@ class Batcher(Pass):
         """Which results may be batched if these parameters are."""
         reached = {*parameters, *self._batched.intersection(region.captures)}
         for node in region.nodes:
+            if node.op in SHARING and node.operands[-1] in reached:
+                continue
             has_masked_loop = self.live is not None and any(n.op is ops.loop for n in node.walk())
             if has_masked_loop or not reached.isdisjoint(node.inputs):
                 reached.update(node.results)
@@ -121,7 +123,9 @@ class Batcher(Pass):
 
 
 CONTROL_RULES: dict[Op, Callable[[Batcher, Node], Sequence[Operand]]] = {}
-"""The rules of the ops that need the mask `Batcher.live`."""
+"""The rules of the ops that need the mask `Batcher.live`, or whose results may not be batched."""
+SHARING: set[Op] = set()
+"""The ops that give all items one result if their last operand is batched."""
 
 
 def _expand(*inputs: Any) -> list[Value]:
