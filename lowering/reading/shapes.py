@@ -16,7 +16,7 @@ def numbers(x: Value) -> Axes:
     return tuple(known(x).tolist())
 
 
-@reads("stablehlo.constant", "chlo.constant")
+@reads("stablehlo.constant", "chlo.constant", "sdy.constant")
 def constant(use: Use, *, value: NDArray) -> Value:
     return ops.broadcast_to(current().constant(value), use.type.shape)
 

@@ -92,14 +92,24 @@ def unchecked(x, w):
     return lax.psum(y, "b") ** 2 + lax.psum(w, "a"), agreed
 
 
+def along_b(x, w):
+    return lax.psum(jnp.sin(x @ w) * (1 + lax.axis_index("b")), "b")
+
+
+def along_a(y):
+    return y * lax.psum(y, "a") * (2 + lax.axis_index("a"))
+
+
 @manual(P("a"), GRID, (P("a"), ALL), axis_names={"a"})
 def nested(x, w):
-    @jax.shard_map(in_specs=(P(None, "b"), P("b")), out_specs=ALL, axis_names={"b"})
-    def product(x, w):
-        return lax.psum(jnp.sin(x @ w) * (1 + lax.axis_index("b")), "b")
+    inner = jax.shard_map(along_b, in_specs=(P(None, "b"), P("b")), out_specs=ALL, axis_names={"b"})
+    return along_a(inner(x, w))
 
-    y = jax.checkpoint(product)(x, w)  # JAX cannot keep the residuals of a nested one
-    return y * lax.psum(y, "a") * (2 + lax.axis_index("a"))
+
+@manual(P("a"), GRID, (P("a"), ALL), axis_names={"a"})
+def partly_manual(x, w):
+    y = lax.with_sharding_constraint(jnp.sin(x @ w), P(None, "b"))
+    return y * lax.psum(y, "a")
 
 
 @manual(P("a"), FLAT, (P("a"), ALL), axis_names={"a"})
@@ -150,8 +160,8 @@ def with_rule(forward, backward):
     return f
 
 
-# Only `from_jax` sees the rules in the rest.
-RULED = {"rules_for_one_device", "rules_for_totals", "tangent_rule", "own_solves", "conjugate_gradients"}
+RULED = {"extrema", "rules_for_one_device", "rules_for_totals", "tangent_rule", "own_solves", "conjugate_gradients"}
+"""Those with a rule or a `stop_gradient`, which only `from_jax` sees."""
 
 
 @manual(ALL, ins=(ALL, P(None, "i")), check_vma=False)
@@ -185,9 +195,17 @@ def own_solves(x, w):
     return jnp.linalg.solve(w + 3 * jnp.eye(4), x.T).T
 
 
-@manual(ROWS, check_vma=False)
+@manual(ALL, check_vma=False)
 def conjugate_gradients(x, w):
     def normal(v):
         return v + lax.psum(x.T @ (x @ v), "i")
 
-    return x @ jax.scipy.sparse.linalg.cg(normal, w[0], tol=1e-14)[0]
+    return jax.scipy.sparse.linalg.cg(normal, w[0], tol=1e-14)[0]
+
+
+def reference(name):
+    """JAX cannot reverse nested regions, so one region over both axes stands for them."""
+    if name != "nested":
+        return PROGRAMS[name]
+    specs = {"in_specs": (P("a", "b"), P("b")), "out_specs": P("a")}
+    return jax.shard_map(lambda x, w: along_a(along_b(x, w)), mesh=GRID, **specs)

@@ -14,7 +14,7 @@ from jax.sharding import PartitionSpec as P
 import autodiff as ad
 from tests.support.modules import lowered, plain_xla
 from tests.support.references import assert_same, wave
-from tests.support.sharded_programs import EXPLICIT, GRID, LINE, PROGRAMS, RING, RULED, explicit
+from tests.support.sharded_programs import EXPLICIT, GRID, LINE, PROGRAMS, RING, RULED, explicit, reference
 
 jax.config.update("jax_enable_x64", True)
 X, W = wave(8, 4), wave(4, 4, phase=1)
@@ -50,12 +50,12 @@ def called(module):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_gradients_of_a_jax_function(name):
-    assert_like_jax(ad.from_jax(PROGRAMS[name]), PROGRAMS[name])
+    assert_like_jax(ad.from_jax(PROGRAMS[name]), reference(name))
 
 
 @pytest.mark.parametrize("name", cases(PROGRAMS, "two_axes"))
 def test_second_derivatives_of_sharded_arrays(name):
-    loss, ours = scalar(PROGRAMS[name]), scalar(ad.from_jax(PROGRAMS[name]))
+    loss, ours = scalar(reference(name)), scalar(ad.from_jax(PROGRAMS[name]))
 
     def slope(gradient):
         return lambda *xs: sum((g * t).sum() for g, t in zip(gradient(*xs), TANGENTS, strict=True))
@@ -68,11 +68,10 @@ def test_second_derivatives_of_sharded_arrays(name):
 
 @pytest.mark.parametrize("name", cases(PLAIN, "unchecked"))
 def test_a_module_of_tangents_runs_on_plain_xla(name):
-    f = PROGRAMS[name]
+    f = reference(name)
     expected = by_jax(lambda xs, ts: tuple(jax.tree.leaves(jax.jvp(f, xs, ts)[1])), (X, W), TANGENTS)
-    module = ad.differentiate_hlo(lowered(f, X, W), mode=ad.Forward)
-    if name != "extrema":  # a module no longer shows `stop_gradient`
-        assert_same(plain_xla(module)(X, W, *TANGENTS), expected, 1e-9)
+    module = ad.differentiate_hlo(lowered(PROGRAMS[name], X, W), mode=ad.Forward)
+    assert_same(plain_xla(module)(X, W, *TANGENTS), expected, 1e-9)
 
 
 def bytecode(f):
@@ -97,10 +96,10 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("name", cases(sorted(set(PLAIN) - {"extrema"}), "nested"))
+@pytest.mark.parametrize("name", cases(PLAIN, "nested"))
 def test_every_form_of_a_module(name):
     f = PROGRAMS[name]
-    expected = by_jax(jax.value_and_grad(scalar(f), (0, 1)), X, W)
+    expected = by_jax(jax.value_and_grad(scalar(reference(name)), (0, 1)), X, W)
     for form, make in FORMS.items():
         print(form)
         assert_same(ad.value_and_grad(scalar(called(make(f))), (0, 1))(X, W), expected, 1e-9)
