@@ -15,6 +15,7 @@ from tracer.arrays.traced import Traced, stand_in_for
 from tracer.base import dtypes, trees
 from tracer.base.errors import TracingTypeError, message_at
 from tracer.ir import Value
+from tracer.recording.trace import current_scope
 
 Function = Callable[..., Any]
 
@@ -67,7 +68,10 @@ class Variables:
 
     def arguments(self, values: Sequence[Value]) -> Any:
         """The arguments, with `values` for the variables."""
-        leaves = list(self.leaves)
+        leaves, shardings = list(self.leaves), current_scope().trace.inputs.shardings
+        for old, new in zip(self.values, values, strict=True):
+            if old in shardings and old.type == new.type:
+                shardings[new] = shardings[old]
         for i, value in zip(self.places, values, strict=True):
             leaves[i] = stand_in_for(value, leaves[i].python_kind, leaves[i].order)
         return trees.unflatten(self.structure, leaves)

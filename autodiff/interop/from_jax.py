@@ -7,6 +7,7 @@ from typing import Any
 from autodiff.api.arguments import Function, any_on_device
 from autodiff.interop import jax_rules  # noqa: F401  (registers how they are read)
 from autodiff.interop.modules import call_region
+from autodiff.interop.shardings import as_placed
 from lowering.reading.loading import region_of
 from lowering.runtime.staging import run_now
 from lowering.xla import importing
@@ -52,9 +53,10 @@ def from_jax(fn: Function) -> Function:
         def call() -> Any:
             values = [argument(leaves[i]).read() for i in places]
             are_weak = [python_kind_of(leaves[i]) is PythonKind.NUMBER for i in places]
+            function = as_placed(on_arrays, values)
             note_dependence(importing.tracing_settings, "JAX's settings")
             with Builder(current()), unwatched():  # outside our trace, NumPy is itself again
-                lowered = importing.lower(on_arrays, [x.type for x in values], are_weak)
+                lowered = importing.lower(function, [x.type for x in values], are_weak)
                 region = region_of(lowered.bytecode, "main", "<JAX>", is_trusted=True)
             operands = [*map(as_value, lowered.constants), *values]
             cast = [_narrowed(x, t) for x, t in zip(operands, region.parameter_types, strict=True)]

@@ -20,6 +20,7 @@ from lowering.platforms import (
     interrupts,
     numerics,
     ordering,
+    placing,
     short_reductions,
 )
 from lowering.platforms.native import jit
@@ -141,13 +142,19 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    optimised: Region, platform: str, *, can_set_options: bool = True, is_sharded: bool = False
+    optimised: Region,
+    platform: str,
+    *,
+    can_set_options: bool = True,
+    is_sharded: bool = False,
+    mesh: Mapping[str, int] | None = None,
 ) -> Prepared:
     """Inside another producer's program, as under `to_jax`, we cannot set XLA's options.
 
     Neither such a program, which may be exported, nor one that XLA must partition has kernels.
     """
     pipeline = _pipeline(platform, can_set_options, is_sharded)
+    optimised = placing.Place(mesh or {}).run(optimised)
     passes, optimised = [make() for make in pipeline.passes], DropRules().run(optimised)
     if platform == "cpu" and can_set_options and interrupts.may_never_end(optimised):
         passes.insert(0, interrupts.PollForInterrupts())

@@ -10,58 +10,11 @@ import numpy as np
 from lowering.reading.bodies import combiner_of, elementwise
 from lowering.reading.custom_calls import calls
 from lowering.reading.devices import joined, picked, split
+from lowering.reading.groups import among_devices, groups_of, refusal, spanned, without_a_mesh
 from lowering.reading.reader import Use, reads
 from tracer import ops
 from tracer.base.dtypes import NDArray
-from tracer.base.errors import ModuleError
 from tracer.ir import Value, require
-
-_BY_PARTITION = {"stablehlo.all_to_all", "stablehlo.collective_permute", "stablehlo.collective_broadcast"}
-"""With a channel, the numbers in these are of partitions. The others need a flag for that too."""
-
-
-def _refusal(use: Use, cause: str, way_out: str) -> ModuleError:
-    name = use.operation.attrs.get("call_target_name", use.operation.name)
-    return ModuleError.at_line(f"`{name}` {cause}", way_out, use.operation.source)
-
-
-def _without_a_mesh(use: Use) -> ModuleError:
-    return _refusal(
-        use,
-        "refers to other devices, but no manual region around it says what they hold.",
-        "Put the code in a `jax.shard_map` (`sdy.manual_computation`) over the axes that it uses.",
-    )
-
-
-def _among_devices(use: Use, rows: NDArray) -> NDArray:
-    """The op's groups or pairs, with the numbers of the mesh's devices in place of its own."""
-    attrs, devices = use.operation.attrs, use.frame.devices
-    everyone = np.arange(devices.mesh.ids.size)
-    has_channel = attrs.get("channel_handle", 0) > 0
-    is_direct = has_channel and (use.operation.name in _BY_PARTITION or "use_global_device_ids" in attrs)
-    if use.frame.module.replicas > 1 or rows.max(initial=0) > (everyone[-1] if is_direct else 0):
-        raise _without_a_mesh(use)
-    if is_direct:
-        return rows
-    # These name the one replica. A channel joins all its partitions, or else each is on its own.
-    return everyone[None] if has_channel else np.repeat(everyone[:, None], rows.shape[1], 1)
-
-
-def _groups(use: Use) -> NDArray:
-    groups, devices = use.operation.attrs["replica_groups"], use.frame.devices
-    if not groups.size:  # one group of all
-        if not devices.indices:
-            raise _without_a_mesh(use)
-        is_direct = use.operation.name in _BY_PARTITION and use.operation.attrs.get("channel_handle", 0) > 0
-        groups = np.arange(devices.mesh.ids.size if is_direct else 1)[None]
-    return _among_devices(use, groups)
-
-
-def _spanned(use: Use, peers: NDArray) -> tuple[list[str], NDArray]:
-    axes, table = use.frame.devices.spanned(peers)
-    if not set(axes) <= set(use.frame.devices.indices):
-        raise _without_a_mesh(use)
-    return axes, table
 
 
 def _in_groups(
@@ -69,13 +22,13 @@ def _in_groups(
 ) -> list[Value]:
     """`exchange` takes a `[group, member, ...]` stack, and returns the result of each member, or
     of each group if it `is_shared`."""
-    devices, groups = use.frame.devices, _groups(use)
+    devices, groups = use.frame.devices, groups_of(use)
     if groups.min() < 0:
-        raise _refusal(use, "has groups of several sizes.", "Use a mask, and groups of one size.")
+        raise refusal(use, "has groups of several sizes.", "Use a mask, and groups of one size.")
     require(groups.size == devices.mesh.ids.size, "a device is in no group")
     peers = np.empty((groups.size, groups.shape[1]), int)
     peers[groups] = groups[:, None]
-    axes, table = _spanned(use, peers)
+    axes, table = spanned(use, peers)
     members = np.unique(table, axis=0)
 
     def exchanged(x: Value) -> Value:
@@ -120,7 +73,9 @@ def reduce_scatter(use: Use, *operands: Value, scatter_dimension: int) -> list[V
 
 
 @reads("stablehlo.all_to_all")
-def all_to_all(use: Use, *operands: Value, split_dimension: int, concat_dimension: int) -> list[Value]:
+def all_to_all(
+    use: Use, *operands: Value, split_dimension: int, concat_dimension: int
+) -> list[Value]:
     def exchange(stack: Value) -> Value:
         by_receiver = split(stack, split_dimension + 2, stack.shape[1], 1)
         return joined(by_receiver, 2, concat_dimension + 2)
@@ -133,7 +88,7 @@ def _sent(use: Use, operands: Sequence[Value], sources: NDArray, targets: NDArra
     devices = use.frame.devices
     peers = np.full((devices.mesh.ids.size, 1), -1)
     peers[targets, 0] = sources
-    axes, table = _spanned(use, peers)
+    axes, table = spanned(use, peers)
     return [devices.own(picked(devices.collected(x, axes), table[:, 0]), axes) for x in operands]
 
 
@@ -141,14 +96,14 @@ def _sent(use: Use, operands: Sequence[Value], sources: NDArray, targets: NDArra
 def collective_permute(use: Use, x: Value, *, source_target_pairs: NDArray) -> list[Value]:
     if not source_target_pairs.size:
         return [ops.zeros_like(x)]
-    return _sent(use, [x], *_among_devices(use, source_target_pairs).T)
+    return _sent(use, [x], *among_devices(use, source_target_pairs).T)
 
 
 @reads("stablehlo.collective_broadcast")
 def collective_broadcast(use: Use, *operands: Value) -> list[Value]:
     if "has_dynamic_root" in use.operation.attrs:
-        raise _refusal(use, "has a dynamic root.", "Sum the operand with a mask in its place.")
-    groups = _groups(use)
+        raise refusal(use, "has a dynamic root.", "Sum the operand with a mask in its place.")
+    groups = groups_of(use)
     roots, is_member = np.broadcast_to(groups[:, :1], groups.shape), groups >= 0
     return _sent(use, operands, roots[is_member], groups[is_member])
 
@@ -158,20 +113,20 @@ def partition_id(use: Use) -> Value:
     devices = use.frame.devices
     axes = [axis for axis, size in devices.mesh.axes.items() if size > 1]
     if not set(axes) <= set(devices.indices):
-        raise _without_a_mesh(use)
+        raise without_a_mesh(use)
     return devices.own(ops.constant(devices.mesh.ids.ravel(), use.type.dtype), axes)
 
 
 @reads("stablehlo.replica_id")
 def replica_id(use: Use) -> Value:
     if use.frame.module.replicas > 1:
-        raise _without_a_mesh(use)
+        raise without_a_mesh(use)
     return ops.constant(0, use.type.dtype)
 
 
 def _unsupported(cause: str, way_out: str, use: Use, *operands: Value) -> None:
     """Passed through, these would run on one device, or abort XLA."""
-    raise _refusal(use, cause, way_out)
+    raise refusal(use, cause, way_out)
 
 
 _HALVES = [
@@ -179,7 +134,12 @@ _HALVES = [
     for name in ("all-gather", "all-reduce", "reduce-scatter", "all-to-all", "collective-permute")
     for half in ("start", "done")
 ]
-_EDGES = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape", "SPMDFullToShardShape", "SPMDShardToFullShape"
+_EDGES = (
+    "xla.sdy.GlobalToLocalShape",
+    "xla.sdy.LocalToGlobalShape",
+    "SPMDFullToShardShape",
+    "SPMDShardToFullShape",
+)
 for _register, _cause, _way_out in (
     (reads("stablehlo.collective_reduce"), "is not supported.", "Use `all_reduce`."),
     (calls("ragged_all_to_all"), "is not supported.", "Pad the parts, and use `all_to_all`."),

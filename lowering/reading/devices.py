@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowering.passes.batching import collect, distribute
+from lowering.passes.batching import collect, distribute, placed
 from lowering.xla.syntax import Mesh
 from tracer import ops
 from tracer.base.dtypes import NDArray
@@ -32,13 +32,14 @@ class Devices(NamedTuple):
         stack, sizes = x, self.sizes(axes)
         for axis, size in zip(reversed(axes), reversed(sizes), strict=True):
             stack = collect(stack, self.indices[axis], dimension=0, size=size)
+            stack = placed(stack, dimension=0, axis=axis)
         return ops.reshaped(stack, (math.prod(sizes), *x.shape))
 
     def own(self, rows: Value, axes: Sequence[str]) -> Value:
         """This device's row: the inverse of `collected`."""
         x = ops.reshaped(rows, (*self.sizes(axes), *rows.shape[1:]))
         for axis in axes:
-            x = distribute(x, self.indices[axis], dimension=0)
+            x = distribute(placed(x, dimension=0, axis=axis), self.indices[axis], dimension=0)
         return x
 
     def private(self, x: Value) -> Value:
@@ -56,8 +57,10 @@ class Devices(NamedTuple):
         table = peers[ids]
         is_missing = table < 0
         theirs = np.argsort(ids, axis=None)[table]
-        offsets = np.where(is_missing, ids.size, theirs - np.arange(ids.size).reshape(*ids.shape, 1))
-        coordinates = np.unravel_index(theirs, ids.shape)
+        offsets = np.where(
+            is_missing, ids.size, theirs - np.arange(ids.size).reshape(*ids.shape, 1)
+        )
+        coordinates: Any = np.unravel_index(theirs, ids.shape)
         moves = [
             (at != own[..., None]) & ~is_missing
             for at, own in zip(coordinates, np.indices(ids.shape), strict=True)

@@ -157,4 +157,6 @@ def known(x: Value) -> NDArray:
 
 def read(module: Module) -> Region:
     body, devices = module.entry.body, Devices(Mesh({"": module.partitions}), {})
-    return Optimiser().build(body.types, lambda *xs: Frame(module, module.entry, devices).run(body, xs))
+    return Optimiser().build(
+        body.types, lambda *xs: Frame(module, module.entry, devices).run(body, xs)
+    )

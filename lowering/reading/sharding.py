@@ -45,7 +45,9 @@ def _shard(devices: Devices, x: Value, sharding: Sharding) -> Value:
 
 def _whole(devices: Devices, x: Value, sharding: Sharding) -> Value:
     if sharding.unreduced:
-        x = _REDUCTIONS[sharding.reduction](devices.collected(x, sharding.unreduced), dimensions=(0,))
+        x = _REDUCTIONS[sharding.reduction](
+            devices.collected(x, sharding.unreduced), dimensions=(0,)
+        )
     for dimension, axes in reversed(list(enumerate(sharding.dimensions))):
         if axes:
             x = joined(devices.collected(x, axes), 0, dimension)
@@ -94,7 +96,9 @@ def manual_region(
     require(not outer.indices or mesh.axes == outer.mesh.axes, "the region around has another mesh")
     require(set(manual_axes) <= set(mesh.axes), "a manual axis is not in the mesh")
     # GSPMD's form also names the axes that are manual already.
-    axes = [a for a, n in mesh.axes.items() if a in manual_axes and a not in outer.indices and n > 1]
+    axes = [
+        a for a, n in mesh.axes.items() if a in manual_axes and a not in outer.indices and n > 1
+    ]
 
     def body(devices: Devices) -> list[Value]:
         given = zip(operands, in_shardings, strict=True)

@@ -44,7 +44,10 @@ class Executable:
     ) -> None:
         self._spread = shardings if any(s and len(s.device_set) > 1 for s in shardings) else None
         text, legal, self._failures, options, self._kernel_flops = prepare(
-            optimised, xla.platform_of(shardings), is_sharded=bool(self._spread)
+            optimised,
+            xla.platform_of(shardings),
+            is_sharded=bool(self._spread),
+            mesh=xla.mesh_of(shardings),
         )
         types = legal.parameter_types, legal.result_types
         self._may_never_end = may_never_end(optimised)

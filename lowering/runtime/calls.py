@@ -41,6 +41,7 @@ def record_call(
                 parameter = (
                     trace.inputs.add(next(values)) if with_values else trace.parameter(kind.type)
                 )
+                trace.inputs.shardings[parameter] = kind.sharding
                 order = kind.order if parameter.ndim > 1 else C_ORDER[parameter.ndim]
                 buffer = InputBuffer(parameter, order, i)
                 leaves[i] = on_buffer(buffer, kind.type, kind.python_kind, writeable=kind.writeable)

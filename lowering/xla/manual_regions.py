@@ -69,7 +69,9 @@ class _Regrouper:
     ) -> dict[str, Any]:
         if str(_target([*entries, *exits][0])).startswith("SPMD"):
             before = [self._producers.get(op.operands[0]) for op in entries]
-            return gspmd.region_attributes(before, [*entries, *annotations], exits, self._partitions)
+            return gspmd.region_attributes(
+                before, [*entries, *annotations], exits, self._partitions
+            )
         # Older producers leave the attributes on the call itself.
         parts = call, *entries, *exits
         return {key: op.attrs[key] for op in parts for key in _REGION_KEYS if key in op.attrs}

@@ -59,7 +59,9 @@ class Meshes:
 
     @functools.cached_property
     def _named(self) -> dict[str, Any]:
-        listed = ir.DictAttr(ir.Attribute.parse(_serialised(self._module.attributes).get("meshes", "{}")))
+        listed = ir.DictAttr(
+            ir.Attribute.parse(_serialised(self._module.attributes).get("meshes", "{}"))
+        )
         named = {entry.name: entry.attr for entry in map(listed.__getitem__, range(len(listed)))}
         for view in self._module.regions[0].blocks[0].operations:
             if view.operation.name == "sdy.mesh":
@@ -95,7 +97,7 @@ class Meshes:
         if isinstance(attribute, ir.DenseElementsAttr):
             shape = tuple(attribute.type.shape)
             return np.broadcast_to(decoded(attribute), shape) if all(shape) else np.zeros((0, 0))
-        groups = stablehlo.ReplicaGroupMeshAxesAttr(attribute)
+        groups: Any = stablehlo.ReplicaGroupMeshAxesAttr(attribute)
         mesh = self._find(groups.mesh)
         places = np.arange(mesh.ids.size)
         coordinates = dict(zip(mesh.axes, np.unravel_index(places, mesh.ids.shape), strict=True))
@@ -103,7 +105,9 @@ class Meshes:
         for axis in map(stablehlo.AxisRefAttr, groups.axes):
             whole, part = mesh.axes[axis.name], axis.sub_axis_info
             part = None if part is None else stablehlo.SubAxisInfoAttr(part)
-            size, step = (whole, 1) if part is None else (part.size, whole // part.size // part.pre_size)
+            size, step = (
+                (whole, 1) if part is None else (part.size, whole // part.size // part.pre_size)
+            )
             index = coordinates[axis.name] // step % size
             first -= index * step * mesh.stride(axis.name)
             rank, count = rank * size + index, count * size

@@ -28,7 +28,9 @@ MOST_OPERATIONS = 1_000_000
 
 _CONSTANTS = frozenset({"stablehlo.constant", "chlo.constant", "sdy.constant"})
 _RETURNS = frozenset({"func.return", "stablehlo.return", "sdy.return"})
-_TRANSFERS = frozenset(f"stablehlo.{x}" for x in ("send", "recv", "infeed", "outfeed", "async_start"))
+_TRANSFERS = frozenset(
+    f"stablehlo.{x}" for x in ("send", "recv", "infeed", "outfeed", "async_start")
+)
 _PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+)')
 
 

@@ -45,6 +45,15 @@ def platform_of(shardings: Sequence[Sharding | None]) -> str:
     return "rocm" if "rocm" in device.client.platform_version.lower() else "cuda"
 
 
+def mesh_of(shardings: Sequence[Sharding | None]) -> dict[str, int]:
+    """The axes of the inputs' mesh, if a program may name them to Shardy. Otherwise it is empty."""
+    meshes = {s.mesh for s in shardings if isinstance(s, NamedSharding)}
+    if len(meshes) != 1 or not jax.config.jax_use_shardy_partitioner:
+        return {}
+    axes = dict(meshes.pop().shape)
+    return axes if all(isinstance(name, str) and name.isidentifier() for name in axes) else {}
+
+
 def prefer_the_cpu() -> contextlib.AbstractContextManager[Any]:
     """Programs of host arrays that are compiled in here run on the CPU ever after.
 

@@ -83,4 +83,6 @@ class Sharding(NamedTuple):
         def kept(names: tuple[str, ...]) -> tuple[str, ...]:
             return tuple([name for name in names if name in axes])
 
-        return self._replace(dimensions=tuple(map(kept, self.dimensions)), unreduced=kept(self.unreduced))
+        return self._replace(
+            dimensions=tuple(map(kept, self.dimensions)), unreduced=kept(self.unreduced)
+        )

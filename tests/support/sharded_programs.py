@@ -160,7 +160,14 @@ def with_rule(forward, backward):
     return f
 
 
-RULED = {"extrema", "rules_for_one_device", "rules_for_totals", "tangent_rule", "own_solves", "conjugate_gradients"}
+RULED = {
+    "extrema",
+    "rules_for_one_device",
+    "rules_for_totals",
+    "tangent_rule",
+    "own_solves",
+    "conjugate_gradients",
+}
 """Those with a rule or a `stop_gradient`, which only `from_jax` sees."""
 
 

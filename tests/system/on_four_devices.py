@@ -14,7 +14,16 @@ from jax.sharding import PartitionSpec as P
 import autodiff as ad
 from tests.support.modules import lowered, plain_xla
 from tests.support.references import assert_same, wave
-from tests.support.sharded_programs import EXPLICIT, GRID, LINE, PROGRAMS, RING, RULED, explicit, reference
+from tests.support.sharded_programs import (
+    EXPLICIT,
+    GRID,
+    LINE,
+    PROGRAMS,
+    RING,
+    RULED,
+    explicit,
+    reference,
+)
 
 jax.config.update("jax_enable_x64", True)
 X, W = wave(8, 4), wave(4, 4, phase=1)
@@ -69,7 +78,9 @@ def test_second_derivatives_of_sharded_arrays(name):
 @pytest.mark.parametrize("name", cases(PLAIN, "unchecked"))
 def test_a_module_of_tangents_runs_on_plain_xla(name):
     f = reference(name)
-    expected = by_jax(lambda xs, ts: tuple(jax.tree.leaves(jax.jvp(f, xs, ts)[1])), (X, W), TANGENTS)
+    expected = by_jax(
+        lambda xs, ts: tuple(jax.tree.leaves(jax.jvp(f, xs, ts)[1])), (X, W), TANGENTS
+    )
     module = ad.differentiate_hlo(lowered(PROGRAMS[name], X, W), mode=ad.Forward)
     assert_same(plain_xla(module)(X, W, *TANGENTS), expected, 1e-9)
 
@@ -151,7 +162,7 @@ def test_a_collective_and_its_transpose_are_compiled_as_such(kind):
     f = jax.shard_map(EXCHANGES[kind], mesh=GRID, in_specs=tiles, out_specs=tiles)
     gradient = ad.grad(lambda x: np.sin(ad.from_jax(f)(x)).sum())
     x = ad.to_device(wave(8, 8), NamedSharding(GRID, tiles))
-    assert exchanges(gradient, x) <= {kind}
+    assert exchanges(gradient, x) == {kind}
     assert gradient(x).device.shard_shape(x.shape) == (4, 4)
 
 
@@ -160,3 +171,19 @@ def test_an_explicit_mesh_and_unreduced_arrays():
         assert_like_jax(ad.from_jax(explicit), explicit)
         assert_like_jax(ad.from_jax(explicit), explicit, jax.device_put(X, P("a")), W)
         assert_like_jax(called(FORMS["artifact"](explicit)), explicit)
+
+
+def test_a_jax_function_sees_the_explicit_shardings_of_its_arguments():
+    """With no `in_specs`, an argument that seemed to be replicated would be summed four times."""
+    f = jax.shard_map(lambda x, w: lax.psum(jnp.sin(x @ w), "a"), mesh=EXPLICIT, out_specs=P())
+    ours, x = ad.from_jax(f), jax.device_put(X, NamedSharding(EXPLICIT, P("a")))
+    with jax.set_mesh(EXPLICIT):
+        expected = by_jax(jax.value_and_grad(scalar(f), (0, 1)), x, W)
+    gradient = ad.value_and_grad(scalar(lambda x, w: ours(x, w + 0)), (0, 1))
+    assert_same(ad.to_host(gradient(x, W)), expected)
+    assert_same(ad.to_host(ad.compile(gradient)(x, W)), expected)
+    assert_same(ad.to_host(ad.from_jax(lambda x: x[1] @ x.T)(x)), X[1] @ X.T)  # needs no types
+    with pytest.raises(ad.TracingError, match=r"jax\.reshard"):
+        ad.grad(lambda x: ours(x + 0, W).sum())(x)
+    stated = ad.from_jax(lambda x, w: f(jax.reshard(x, NamedSharding(EXPLICIT, P("a"))), w))
+    assert_same(ad.to_host(ad.grad(scalar(lambda x: stated(x + 0, W)))(x)), expected[1][0])

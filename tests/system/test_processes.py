@@ -142,6 +142,18 @@ def test_four_devices_give_the_gradient_of_one():
 
 
 @pytest.mark.breadth
+def test_collectives_on_four_devices(pytestconfig):
+    script = "import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))"
+    options = [
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        *["--exhaustive"] * pytestconfig.getoption("--exhaustive"),
+    ]
+    finish(start(script, "tests/system/on_four_devices.py", *options, JAX_NUM_CPU_DEVICES="4"))
+
+
+@pytest.mark.breadth
 def test_two_processes_give_the_gradient_of_one():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

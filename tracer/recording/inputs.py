@@ -32,6 +32,8 @@ class Inputs:
         self._new_parameter, self._escapes = new_parameter, escapes
         self.arrays: dict[Value, Any] = {}
         """The array for each parameter. Arguments of a compiled function have none."""
+        self.shardings: dict[Value, Any] = {}
+        """For each parameter, and each variable that stands for one. It is None on the host."""
         self.stand_ins: dict[int, tuple[Any, Any]] = {}
         """By identity, each device array that was met, and what stands for it here."""
         self.buffers: list[Any] = []
@@ -45,7 +47,7 @@ class Inputs:
     def add(self, array: Any) -> Value:
         """A parameter for `array`, which nobody may change from now on."""
         value = self._new_parameter(Tensor(array.shape, array.dtype))
-        self.arrays[value] = array
+        self.arrays[value], self.shardings[value] = array, getattr(array, "sharding", None)
         return value
 
     def bind(self, parameter: Value, array: NDArray, *, is_host_constant: bool) -> None:
@@ -105,6 +107,7 @@ class Inputs:
     def clear(self) -> None:
         for held in (
             self.arrays,
+            self.shardings,
             self.stand_ins,
             self.buffers,
             self._snapshots,

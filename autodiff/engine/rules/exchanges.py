@@ -1,16 +1,18 @@
 """Transposes of the exchanges between devices.
 
-Reading a module usually removes these ops before anything is differentiated. But a rule of JAX's
-that has a collective in it is transposed while it is read.
+Reading a module usually removes `collect` and `distribute` before anything is differentiated. But a
+rule of JAX's that has a collective in it is transposed while it is read.
 """
 
 from __future__ import annotations
 
 from autodiff.engine.adjoints import Adjoints
-from autodiff.engine.rules.registry import linear
-from lowering.passes.batching import collect, distribute
+from autodiff.engine.rules.registry import linear, transposes_to
+from lowering.passes.batching import collect, distribute, placed
 from tracer import ops
 from tracer.ir import Value
+
+transposes_to(placed, lambda d, x, **hint: placed(d, **hint))
 
 
 @linear(collect)

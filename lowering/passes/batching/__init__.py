@@ -1,7 +1,18 @@
 """Batching: from a region to one that works on a stack of arguments."""
 
 from lowering.passes.batching import control, rules
-from lowering.passes.batching.exchanges import collect, distribute, in_step
+from lowering.passes.batching.exchanges import collect, distribute, in_step, placed
 from lowering.passes.batching.transform import BATCHING_RULES, CONTROL_RULES, batch, mapped
 
-__all__ = ["BATCHING_RULES", "CONTROL_RULES", "batch", "collect", "control", "distribute", "in_step", "mapped", "rules"]
+__all__ = [
+    "BATCHING_RULES",
+    "CONTROL_RULES",
+    "batch",
+    "collect",
+    "control",
+    "distribute",
+    "in_step",
+    "mapped",
+    "placed",
+    "rules",
+]

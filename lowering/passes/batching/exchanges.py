@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lowering.passes.batching.transform import CONTROL_RULES, SHARING, Batcher, Operand
+from lowering.passes.batching.transform import CONTROL_RULES, SHARING, Batcher, Operand, batches
 from tracer import ops
-from tracer.ir import Node, Op, Tensor, Value, build_region
+from tracer.ir import Node, Op, Tensor, Trait, Value, build_region
 
 
 def _with_axis(x: Tensor, index: Tensor, *, dimension: int, size: int) -> Tensor:
@@ -25,6 +25,16 @@ collect = Op("ad.collect", _with_axis)
 """The `x` of all items, along a new `dimension`."""
 distribute = Op("ad.distribute", _without_axis)
 """The item's own part of `x` along `dimension`. It costs nothing if all items share `x`."""
+placed = Op("ad.placed", lambda x, **_: x, lambda x, **_: x, [Trait.OPAQUE])
+"""`x`, with the hint that its `dimension` is best split over the `axis` of a mesh.
+
+It is opaque, or the devices' numbers would be folded into constants that all of them hold whole.
+"""
+
+
+@batches(placed)
+def _placed(x: Operand, *, dimension: int, axis: str) -> Value:
+    return placed(x.value, dimension=dimension + 1, axis=axis)
 
 
 def _passed_by(node: Node, x: Operand, index: Operand) -> Sequence[Operand]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 
+from lowering.passes.batching import placed
 from lowering.passes.rewrites.registry import rewrite
 from tracer import ops
 from tracer.ir import Axes, Node, Op, Shape, Value
@@ -19,7 +20,7 @@ def _rearrange_uniform(op: Op, x: Value, *others: Value, **attrs: object) -> Val
     return None
 
 
-for _op in (ops.reshape, ops.reverse, ops.static_slice, ops.dynamic_slice, ops.gather):
+for _op in (ops.reshape, ops.reverse, ops.static_slice, ops.dynamic_slice, ops.gather, placed):
     rewrite(_op)(functools.partial(_rearrange_uniform, _op))
 
 

@@ -11,12 +11,14 @@ import ml_dtypes
 import numpy as np
 from scipy import special
 
+from lowering.passes.batching import placed
 from lowering.writing.spelling.registry import Verbatim, in_single_precision, raw, spells
 from tracer import ops
 from tracer.ir import Value
 
 spells(ops.empty)(lambda shape, dtype: ops.full(shape, 0, dtype))
 spells(ops.stop_gradient)(lambda x: x)
+spells(placed)(lambda x, **hint: x)
 spells(ops.no_rule)(lambda value, *sources, what: value)
 
 

@@ -26,7 +26,7 @@ def groups(rows):
     return f"replica_groups = dense<{rows}> : tensor<{len(rows)}x{len(rows[0])}xi64>"
 
 
-def on_rows(code, mesh='["i"=4]', axes='"i"'):
+def on_rows(code, mesh='["i"=4]', axes='"i"', x=X):
     """A module in which each device makes `%y` of its row `%x`."""
     rows = f"[<@mesh, [{{{axes}}}, {{}}]>]"
     region = f"""%r = sdy.manual_computation(%a) in_shardings={rows} out_shardings={rows}
@@ -34,7 +34,7 @@ def on_rows(code, mesh='["i"=4]', axes='"i"'):
       {code}
       sdy.return %y : {ROW}
     }} : ($a) -> $a"""
-    return f"sdy.mesh @mesh = <{mesh}>\n" + function(region, [X], "$a")
+    return f"sdy.mesh @mesh = <{mesh}>\n" + function(region, [x], "$a")
 
 
 def collective(name, attributes, region=""):
@@ -47,18 +47,31 @@ def everywhere(row):
 
 GLOBAL = f"{CHANNEL}, use_global_device_ids"
 PAIRS = "source_target_pairs = dense<[[0, 1], [1, 3]]> : tensor<2x2xi64>"
-HALVES = '#stablehlo.axis_ref<name = "i", sub_axis_info = (1)2>'
+HALVES = """#stablehlo.replica_group_mesh_axes<mesh = @mesh,
+    axes = [#stablehlo.axis_ref<name = "i", sub_axis_info = (1)2>]>"""
 MEANINGS = {
     "a broadcast that leaves one out": (
         on_rows(collective("collective_broadcast", f"{groups([[2, 0, 1]])}, {CHANNEL}")),
         lambda x: x[[2, 2, 2, 2]] * [[1], [1], [1], [0]],
     ),
     "a product": (
-        on_rows(collective("all_reduce", f"{groups([[0, 1, 2, 3]])}, {GLOBAL}", body("%w = stablehlo.multiply %u, %v"))),
+        on_rows(
+            collective(
+                "all_reduce",
+                f"{groups([[0, 1, 2, 3]])}, {GLOBAL}",
+                body("%w = stablehlo.multiply %u, %v"),
+            )
+        ),
         lambda x: everywhere(x.prod(0)),
     ),
     "a maximum": (
-        on_rows(collective("all_reduce", f"{groups([[0, 3], [1, 2]])}, {GLOBAL}", body("%w = stablehlo.maximum %u, %v"))),
+        on_rows(
+            collective(
+                "all_reduce",
+                f"{groups([[0, 3], [1, 2]])}, {GLOBAL}",
+                body("%w = stablehlo.maximum %u, %v"),
+            )
+        ),
         lambda x: np.maximum(x, x[::-1]),
     ),
     "any body": (
@@ -66,7 +79,11 @@ MEANINGS = {
             collective(
                 "all_reduce",
                 f"{groups([[0, 1, 2, 3]])}, {GLOBAL}",
-                body("%z = stablehlo.multiply %u, %v : tensor<f64>\n%t = stablehlo.add %u, %v : tensor<f64>\n%w = stablehlo.add %z, %t"),
+                body(
+                    """%z = stablehlo.multiply %u, %v : tensor<f64>
+                    %t = stablehlo.add %u, %v : tensor<f64>
+                    %w = stablehlo.add %z, %t"""
+                ),
             )
         ),
         lambda x: everywhere((1 + x).prod(0) - 1),
@@ -87,7 +104,7 @@ MEANINGS = {
         on_rows(
             collective(
                 "all_reduce",
-                f"replica_groups = #stablehlo.replica_group_mesh_axes<mesh = @mesh, axes = [{HALVES}]>, {GLOBAL}",
+                f"replica_groups = {HALVES}, {GLOBAL}",
                 SUM,
             )
         ),
@@ -145,6 +162,25 @@ def test_values_and_gradients(name):
     assert_gradients(gradients, lambda x: weighted(meaning(x)), [X])
 
 
+def test_any_groups_and_pairs_on_a_mesh_of_three_axes():
+    rng, x = np.random.default_rng(0), wave(12, 3)
+    for trial, size in enumerate([1, 2, 3, 4, 6, 12] * 2):
+        ids = rng.permutation(12) if trial % 3 else np.arange(12)
+        # Half of them follow the mesh's axes.
+        order = rng.permutation(12) if trial < 6 else np.arange(12).reshape(2, 3, 2).T.ravel()
+        places, mesh = order.reshape(-1, size), '["a"=2, "b"=3, "c"=2]'
+        mesh += f", device_ids={ids.tolist()}" if trial % 3 else ""
+        pairs = np.stack([places, np.roll(places, 1, 1)], -1).reshape(-1, 2)[trial % 2 :]
+        listed = groups(ids[pairs].tolist()).replace("replica_groups", "source_target_pairs")
+        sums, moved = np.zeros_like(x), np.zeros_like(x)
+        sums[places], moved[pairs[:, 1]] = x[places].sum(1, keepdims=True), x[pairs[:, 0]]
+        for code, expected in (
+            (collective("all_reduce", f"{groups(ids[places].tolist())}, {GLOBAL}", SUM), sums),
+            (collective("collective_permute", f"{listed}, {CHANNEL}"), moved),
+        ):
+            assert_same(ad.hlo_call(on_rows(code, mesh, '"a", "b", "c"', x), x)[0], expected)
+
+
 def test_the_command(tmp_path, capsys):
     module, meaning = MEANINGS["several operands"]
     (path := tmp_path / "in.mlir").write_text(module)
@@ -173,8 +209,12 @@ REFUSED = {
             collective("all_reduce", f"{groups([list(range(8))])}, {GLOBAL}", SUM), '["i"=4, "j"=2]'
         ),
     ],
-    "`stablehlo.partition_id` refers": [alone(NUMBER.format("partition_id"), "mhlo.num_partitions = 2 : i32")],
-    "`stablehlo.replica_id` refers": [alone(NUMBER.format("replica_id"), "mhlo.num_replicas = 2 : i32")],
+    "`stablehlo.partition_id` refers": [
+        alone(NUMBER.format("partition_id"), "mhlo.num_partitions = 2 : i32")
+    ],
+    "`stablehlo.replica_id` refers": [
+        alone(NUMBER.format("replica_id"), "mhlo.num_replicas = 2 : i32")
+    ],
     "groups of several sizes": [
         on_rows(collective("all_reduce", f"{groups([[0, 1, 2], [3, -1, -1]])}, {GLOBAL}", SUM))
     ],
