@@ -11,7 +11,8 @@ import ml_dtypes
 
 from lowering.writing.spelling.registry import combiner, raw_op
 from tracer import ops
-from tracer.ir import Node, Op, Peephole, Value
+from tracer.base import dtypes
+from tracer.ir import Node, Op, Peephole, Tensor, Value
 
 
 def _opaque(x: Value, *producers: Op) -> Value:
@@ -115,3 +116,21 @@ class KeepNanInExtrema(Peephole):
     """XLA's vectorised max and min lose NaN in arrays of 4096 elements or more."""
 
     rules: ClassVar = {_REDUCE: _reduce_keeping_nan}
+
+
+def _reduce_and_find_nan(*inputs: Any, **attrs: Any) -> Value | None:
+    x, *starts, body = inputs
+    match body.nodes:
+        case [Node(ops.maximum | ops.minimum)] if x.kind == "f":
+            (extremum,) = _REDUCE.emit(x, *starts, regions=(body,), **attrs)
+            flags = ops.is_nan(x), ops.constant(False, dtypes.bool_)
+            attrs["types"] = (Tensor(extremum.shape, dtypes.bool_),)
+            either = combiner([dtypes.bool_], ops.bit_or)
+            return ops.select(*_REDUCE.emit(*flags, regions=(either,), **attrs), math.nan, extremum)
+    return None
+
+
+class KeepNanInShardedExtrema(Peephole):
+    """The same by a second reduction, since an all-reduce can only have a body of one op."""
+
+    rules: ClassVar = {_REDUCE: _reduce_and_find_nan}

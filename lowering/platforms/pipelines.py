@@ -118,6 +118,10 @@ GPU_WITHOUT_OPTIONS = Pipeline([p for p in GPU.passes if p is not ordering.Order
 
 TPU = GPU._replace(passes=(capabilities.EmulateNineProducts, fusion.CutLongChains, *PORTABLE))
 
+_IF_SHARDED: dict[type[Pass], type[Pass]] = {
+    numerics.KeepNanInExtrema: numerics.KeepNanInShardedExtrema
+}
+
 
 def _pipeline(platform: str, can_set_options: bool, is_sharded: bool) -> Pipeline:
     if platform != "cpu":
@@ -155,7 +159,11 @@ def prepare(
     """
     pipeline = _pipeline(platform, can_set_options, is_sharded)
     optimised = placing.Place(mesh or {}).run(optimised)
-    passes, optimised = [make() for make in pipeline.passes], DropRules().run(optimised)
+    swaps = _IF_SHARDED if is_sharded else {}
+    passes, optimised = (
+        [swaps.get(make, make)() for make in pipeline.passes],
+        DropRules().run(optimised),
+    )
     if platform == "cpu" and can_set_options and interrupts.may_never_end(optimised):
         passes.insert(0, interrupts.PollForInterrupts())
     legal = _run(passes, optimised)

@@ -57,14 +57,11 @@ class Devices(NamedTuple):
         table = peers[ids]
         is_missing = table < 0
         theirs = np.argsort(ids, axis=None)[table]
-        offsets = np.where(
-            is_missing, ids.size, theirs - np.arange(ids.size).reshape(*ids.shape, 1)
-        )
+        places = np.arange(ids.size).reshape(*ids.shape, 1)
+        offsets = np.where(is_missing, ids.size, theirs - places)
         coordinates: Any = np.unravel_index(theirs, ids.shape)
-        moves = [
-            (at != own[..., None]) & ~is_missing
-            for at, own in zip(coordinates, np.indices(ids.shape), strict=True)
-        ]
+        own: Any = np.unravel_index(places, ids.shape)
+        moves = [(a != b) & ~is_missing for a, b in zip(coordinates, own, strict=True)]
         used = [i for i, moved in enumerate(moves) if moved.any() or np.diff(offsets, axis=i).any()]
         # The axis that changes last along a row goes first, so that most rows just count up.
         used.sort(key=lambda i: -int(moves[i].reshape(ids.size, -1)[0].argmax()))

@@ -150,7 +150,6 @@ def _linear_solve(eqn: Any, args: Arrays, results: Arrays, seeds: Arrays) -> lis
     remaining = iter(args)
     matvec, vecmat, solve, transpose_solve = ([next(remaining) for _ in range(n)] for n in lengths)
     count = len(args) - sum(lengths)
-    seeds = [share(total(d)) for d in seeds]  # the solver needs those that agree to do so
     sides = eqn.primitive.bind(
         *(*vecmat, *matvec, *transpose_solve, *solve, *map(jnp.conj, seeds[:count])),
         const_lengths=lengths.transpose(),

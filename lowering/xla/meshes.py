@@ -43,6 +43,14 @@ def _mesh(attribute: Any) -> Mesh:
     return Mesh(axes, tuple(map(int, order)))
 
 
+def _span(axis: Any, whole: int) -> tuple[int, int]:
+    """The size and the step of a reference to an axis, or to a factor of it."""
+    if axis.sub_axis_info is None:
+        return whole, 1
+    part = stablehlo.SubAxisInfoAttr(axis.sub_axis_info)
+    return part.size, whole // part.size // part.pre_size
+
+
 class Meshes:
     """Those of one module."""
 
@@ -103,11 +111,7 @@ class Meshes:
         coordinates = dict(zip(mesh.axes, np.unravel_index(places, mesh.ids.shape), strict=True))
         first, rank, count = places.copy(), np.zeros_like(places), 1
         for axis in map(stablehlo.AxisRefAttr, groups.axes):
-            whole, part = mesh.axes[axis.name], axis.sub_axis_info
-            part = None if part is None else stablehlo.SubAxisInfoAttr(part)
-            size, step = (
-                (whole, 1) if part is None else (part.size, whole // part.size // part.pre_size)
-            )
+            size, step = _span(axis, mesh.axes[axis.name])
             index = coordinates[axis.name] // step % size
             first -= index * step * mesh.stride(axis.name)
             rank, count = rank * size + index, count * size

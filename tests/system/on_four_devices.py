@@ -29,6 +29,8 @@ jax.config.update("jax_enable_x64", True)
 X, W = wave(8, 4), wave(4, 4, phase=1)
 TANGENTS = wave(8, 4, phase=2), wave(4, 4, phase=3)
 PLAIN = [name for name in PROGRAMS if name not in RULED]
+# The rules of these are true derivatives at most for the seeds that the first derivative gives them.
+TWICE = [name for name in PROGRAMS if not name.startswith(("rules_for", "conjugate"))]
 
 
 def cases(names, *usual):
@@ -62,7 +64,7 @@ def test_gradients_of_a_jax_function(name):
     assert_like_jax(ad.from_jax(PROGRAMS[name]), reference(name))
 
 
-@pytest.mark.parametrize("name", cases(PROGRAMS, "two_axes"))
+@pytest.mark.parametrize("name", cases(TWICE, "two_axes"))
 def test_second_derivatives_of_sharded_arrays(name):
     loss, ours = scalar(reference(name)), scalar(ad.from_jax(PROGRAMS[name]))
 
@@ -164,6 +166,17 @@ def test_a_collective_and_its_transpose_are_compiled_as_such(kind):
     x = ad.to_device(wave(8, 8), NamedSharding(GRID, tiles))
     assert exchanges(gradient, x) == {kind}
     assert gradient(x).device.shard_shape(x.shape) == (4, 4)
+
+
+def test_extrema_across_devices_keep_nan():
+    x = wave(8, 1024)
+    x[5, 7] = np.nan
+
+    def extrema(x):
+        return x.max(0), x.min(), (x > 0.9).any(0), x.argmax(0)
+
+    got = ad.compile(extrema)(ad.to_device(x, NamedSharding(LINE, P("i"))))
+    assert_same(ad.to_host(got), extrema(x))
 
 
 def test_an_explicit_mesh_and_unreduced_arrays():

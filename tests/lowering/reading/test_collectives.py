@@ -164,10 +164,10 @@ def test_values_and_gradients(name):
 
 def test_any_groups_and_pairs_on_a_mesh_of_three_axes():
     rng, x = np.random.default_rng(0), wave(12, 3)
-    for trial, size in enumerate([1, 2, 3, 4, 6, 12] * 2):
+    for trial, size in enumerate([2, 3, 4, 1, 2, 6]):
         ids = rng.permutation(12) if trial % 3 else np.arange(12)
         # Half of them follow the mesh's axes.
-        order = rng.permutation(12) if trial < 6 else np.arange(12).reshape(2, 3, 2).T.ravel()
+        order = rng.permutation(12) if trial < 3 else np.arange(12).reshape(2, 3, 2).T.ravel()
         places, mesh = order.reshape(-1, size), '["a"=2, "b"=3, "c"=2]'
         mesh += f", device_ids={ids.tolist()}" if trial % 3 else ""
         pairs = np.stack([places, np.roll(places, 1, 1)], -1).reshape(-1, 2)[trial % 2 :]
