@@ -29,7 +29,7 @@ jax.config.update("jax_enable_x64", True)
 X, W = wave(8, 4), wave(4, 4, phase=1)
 TANGENTS = wave(8, 4, phase=2), wave(4, 4, phase=3)
 PLAIN = [name for name in PROGRAMS if name not in RULED]
-# The rules of these are true derivatives at most for the seeds that the first derivative gives them.
+# The rules of the others are true at most for the seeds that a first derivative gives them.
 TWICE = [name for name in PROGRAMS if not name.startswith(("rules_for", "conjugate"))]
 
 
@@ -59,7 +59,18 @@ def called(module):
     return lambda *xs: ad.hlo_call(module, *xs)
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    "name",
+    cases(
+        PROGRAMS,
+        "every_collective",
+        "groups",
+        "in_control_flow",
+        "rules_for_one_device",
+        "rules_for_totals",
+        "tangent_rule",
+    ),
+)
 def test_gradients_of_a_jax_function(name):
     assert_like_jax(ad.from_jax(PROGRAMS[name]), reference(name))
 

@@ -142,14 +142,12 @@ def test_four_devices_give_the_gradient_of_one():
 
 
 @pytest.mark.breadth
-def test_collectives_on_four_devices(pytestconfig):
+@pytest.mark.parametrize(
+    "marks", ["not exhaustive", pytest.param("exhaustive", marks=pytest.mark.exhaustive)]
+)
+def test_collectives_on_four_devices(marks):
     script = "import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))"
-    options = [
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        *["--exhaustive"] * pytestconfig.getoption("--exhaustive"),
-    ]
+    options = "-q", "-p", "no:cacheprovider", "--exhaustive", "-m", marks
     finish(start(script, "tests/system/on_four_devices.py", *options, JAX_NUM_CPU_DEVICES="4"))
 
 
