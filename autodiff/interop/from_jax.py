@@ -9,6 +9,7 @@ from autodiff.api.arguments import Function, any_on_device
 from autodiff.interop import jax_rules  # noqa: F401  (registers how they are read)
 from autodiff.interop.jax_callbacks import CallTheHost
 from autodiff.interop.modules import call_region
+from autodiff.interop.shardings import as_placed
 from lowering.reading.loading import region_of
 from lowering.runtime.staging import run_now
 from lowering.xla import importing
@@ -67,9 +68,10 @@ def from_jax(fn: Function) -> Function:
                 )
                 for i, x in zip(places, values, strict=True)
             ]
+            function = as_placed(on_arrays, values)
             order = current_scope().trace.escapes.derivatives_open
             with Builder(current()), unwatched():  # outside our trace, NumPy is itself again
-                lowered = importing.lower(on_arrays, arguments, order)
+                lowered = importing.lower(function, arguments, order)
                 region = region_of(lowered.bytecode, "main", "<JAX>", is_trusted=True)
             operands = [*map(as_value, lowered.constants), *values]
             cast = [_narrowed(x, t) for x, t in zip(operands, region.parameter_types, strict=True)]

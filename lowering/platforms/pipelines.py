@@ -20,6 +20,7 @@ from lowering.platforms import (
     interrupts,
     numerics,
     ordering,
+    placing,
     short_reductions,
 )
 from lowering.platforms.native import jit
@@ -118,6 +119,10 @@ GPU_WITHOUT_OPTIONS = Pipeline([p for p in GPU.passes if p is not ordering.Order
 
 TPU = GPU._replace(passes=(capabilities.EmulateNineProducts, fusion.CutLongChains, *PORTABLE))
 
+_IF_SHARDED: dict[type[Pass], type[Pass]] = {
+    numerics.KeepNanInExtrema: numerics.KeepNanInShardedExtrema
+}
+
 
 def _pipeline(platform: str, can_set_options: bool, is_sharded: bool) -> Pipeline:
     if platform != "cpu":
@@ -142,14 +147,24 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    optimised: Region, platform: str, *, can_set_options: bool = True, is_sharded: bool = False
+    optimised: Region,
+    platform: str,
+    *,
+    can_set_options: bool = True,
+    is_sharded: bool = False,
+    mesh: Mapping[str, int] | None = None,
 ) -> Prepared:
     """Inside another producer's program, as under `to_jax`, we cannot set XLA's options.
 
     Neither such a program, which may be exported, nor one that XLA must partition has kernels.
     """
     pipeline = _pipeline(platform, can_set_options, is_sharded)
-    passes, optimised = [make() for make in pipeline.passes], DropRules().run(optimised)
+    optimised = placing.Place(mesh or {}).run(optimised)
+    swaps = _IF_SHARDED if is_sharded else {}
+    passes, optimised = (
+        [swaps.get(make, make)() for make in pipeline.passes],
+        DropRules().run(optimised),
+    )
     if platform == "cpu" and can_set_options and interrupts.may_never_end(optimised):
         passes.insert(0, interrupts.PollForInterrupts())
     legal = _run(passes, optimised)

@@ -3,6 +3,7 @@
 from lowering.reading import (
     bits,
     callbacks,
+    collectives,
     composites,
     control,
     custom_calls,
@@ -13,6 +14,7 @@ from lowering.reading import (
     ragged,
     reductions,
     shapes,
+    sharding,
     sorting,
     windows,
 )
@@ -21,6 +23,7 @@ from lowering.reading.loading import load
 __all__ = [
     "bits",
     "callbacks",
+    "collectives",
     "composites",
     "control",
     "custom_calls",
@@ -32,6 +35,7 @@ __all__ = [
     "ragged",
     "reductions",
     "shapes",
+    "sharding",
     "sorting",
     "windows",
 ]

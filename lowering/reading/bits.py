@@ -1,17 +1,19 @@
-"""Conversions and bitcasts, also of the narrow types that are held in wider ones."""
+"""Conversions, bitcasts and draws, also in the narrow types that are held in wider ones."""
 
 from __future__ import annotations
 
 import ml_dtypes
 import numpy as np
 
-from lowering.reading.reader import Use, reads
+from lowering.reading.foreign import foreign
+from lowering.reading.reader import PassThrough, Use, reads
+from lowering.writing.spelling.registry import Verbatim
 from lowering.xla.attributes import NARROW
 from tracer import ops
 from tracer.base import dtypes
 from tracer.base.dtypes import DType
 from tracer.base.errors import ModuleError
-from tracer.ir import Node, Value
+from tracer.ir import Node, Tensor, Value
 
 _LONGEST_SEARCH = 256
 
@@ -43,6 +45,22 @@ def convert(use: Use, x: Value, *, narrow_to: str = "") -> Value:
     if dtypes.is_inexact(x.dtype):
         return ops.minimum(ops.maximum(y, int(limits.min)), int(limits.max))
     return _wrapped(y, limits)
+
+
+@reads("stablehlo.rng")
+def rng(use: Use, low: Value, high: Value, shape: Value) -> Value:
+    """XLA aborts on a type of less than 16 bits, or an integer type of less than 32."""
+    dtype = use.type.dtype
+    if dtype.itemsize >= (2 if use.type.kind == "f" else 4):
+        raise PassThrough
+    wide = Tensor(use.type.shape, dtypes.float32 if use.type.kind == "f" else dtypes.int32)
+    (numbers,) = foreign(use.operation.name, True).emit(
+        *(ops.cast(x, wide.dtype) for x in (low, high)),
+        shape,
+        types=(wide,),
+        rng_distribution=Verbatim(use.operation.verbatim["rng_distribution"]),
+    )
+    return ops.cast(numbers, dtype)
 
 
 @reads("stablehlo.bitcast_convert")

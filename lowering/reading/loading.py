@@ -11,7 +11,7 @@ from typing import Any
 
 from lowering.reading.exports import region_of_export
 from lowering.reading.reader import read
-from lowering.reading.sandbox import parse_safely
+from lowering.reading.sandbox import parse_safely, require_harmless_calls
 from lowering.runtime.cache import Table
 from lowering.xla import exported
 from lowering.xla.parsing import BYTECODE, parse
@@ -91,7 +91,10 @@ def region_of(
         module = parsed(key := (key, given), given)
     assert isinstance(module, Module)
     if (region := _regions.get((key, current_settings()))) is None:
-        _regions.put((key, current_settings()), region := read(module))
+        region = read(module)
+        if not is_trusted:
+            require_harmless_calls(region)
+        _regions.put((key, current_settings()), region)
     return region
 
 

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 import pickle
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from typing import Any
 
+from lowering.platforms import portable_text
 from lowering.xla.parsing import DEEPEST_NESTING
 from lowering.xla.syntax import Module, Polymorphic, Specialisation
 from tracer.base.errors import ModuleError
+from tracer.base.settings import CACHE_DIR_VARIABLE
 from tracer.base.source import Source
+from tracer.ir import Builder, Node, Region, Value
 
 _SECONDS, _SECONDS_PER_BYTE = 20, 1e-5
 
@@ -43,17 +48,23 @@ class _Helper:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env={
+                    **os.environ,
+                    "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+                    "JAX_PLATFORMS": "cpu",  # it must not take a GPU's memory
+                    CACHE_DIR_VARIABLE: "",
+                },
             )
         return self._process
 
-    def ask(self, request: tuple[Any, ...]) -> Module | Polymorphic | Exception | None:
+    def ask(self, *request: Any) -> Any:
+        """A service and its arguments, of which the first is a module. None if the helper dies."""
         with self._lock:
             process = self._started()
             assert process.stdin and process.stdout
-            deadline = threading.Timer(_SECONDS + _SECONDS_PER_BYTE * len(request[0]), process.kill)
+            deadline = threading.Timer(_SECONDS + _SECONDS_PER_BYTE * len(request[1]), process.kill)
             deadline.start()
-            answer: Module | Polymorphic | Exception | None = None
+            answer = None
             try:
                 with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
                     pickle.dump(request, process.stdin)
@@ -76,7 +87,9 @@ if hasattr(os, "register_at_fork"):
 def parse_safely(
     data: str | bytes, function: str, name: str, given: Specialisation | None
 ) -> Module | Polymorphic:
-    answer = _helper.ask((data, function, name, given))
+    answer: Module | Polymorphic | Exception | None = _helper.ask(
+        "parse", data, function, name, given
+    )
     if answer is None:
         raise ModuleError.at_line(
             "MLIR's parser crashed or hung on the module: it is damaged, or its nesting is far "
@@ -87,3 +100,22 @@ def parse_safely(
     if isinstance(answer, Exception):
         raise answer
     return answer
+
+
+def require_harmless_calls(region: Region) -> None:
+    """No verifier knows the form of each custom call, and XLA aborts on some wrong ones."""
+    calls = {
+        (node.op, *(x.type for x in node.operands), *node.attrs.items()): node
+        for node in region.walk()
+        if node.op.name.startswith("stablehlo.custom_call") and node.results
+    }
+    for node in calls.values():
+        alone = Builder().build([x.type for x in node.operands], functools.partial(_emit, node))
+        text = portable_text(alone, "cpu")
+        if not _helper.ask("compile", text, alone.parameter_types, alone.result_types):
+            cause = f"XLA crashes as it compiles `{node.op.name}` with these types and attributes."
+            raise ModuleError.at_line(cause, "Have the module written again.", node.source)
+
+
+def _emit(node: Node, *operands: Value) -> Sequence[Value]:
+    return node.op.emit(*operands, **node.attrs)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from jax.extend import core
 from jax.interpreters import ad
 
 from lowering.xla.jaxprs import Arrays, Function, at, bind, composite, floats, replaced, types_of
+from lowering.xla.varying import share, total
 
 Places = Sequence[int]
 
@@ -59,6 +61,26 @@ def primitive_jvp(eqn: Any, args: Arrays, _: Arrays, varied: Places, tangents: A
     return list(found) if eqn.primitive.multiple_results else [found]
 
 
+SLOPES: dict[str, Function] = {
+    "sinpi": lambda x: [jnp.pi * jnp.cos(jnp.pi * x)],
+    "cospi": lambda x: [-jnp.pi * jnp.sin(jnp.pi * x)],
+    "tanpi": lambda x: [jnp.pi / jnp.cos(jnp.pi * x) ** 2],
+    "asinpi": lambda x: [1 / (jnp.pi * jnp.sqrt((1 - x) * (1 + x)))],
+    "acospi": lambda x: [-1 / (jnp.pi * jnp.sqrt((1 - x) * (1 + x)))],
+    "atanpi": lambda x: [1 / (jnp.pi * (1 + x * x))],
+    "atan2pi": lambda y, x: [z / (jnp.pi * (x * x + y * y)) for z in (x, -y)],
+    "exp2m1": lambda x: [math.log(2) * jnp.exp2(x)],
+    "log2p1": lambda x: [1 / (math.log(2) * (1 + x))],
+    "erf_inv": lambda x: [math.sqrt(math.pi) / 2 * jnp.exp(jax.lax.erf_inv(x) ** 2)],
+}
+"""Newer JAX lowers these to formulas that work on a float's bits, and so have no derivative."""
+
+
+def by_slopes(eqn: Any, args: Arrays, _: Arrays, varied: Places, tangents: Arrays) -> list[Any]:
+    slopes = SLOPES[eqn.primitive.name](*args)
+    return [sum(slopes[i] * tangent for i, tangent in zip(varied, tangents, strict=True))]
+
+
 def primitive_transpose(
     eqn: Any, args: Arrays, results: Arrays, varied: Places, seeds: Arrays
 ) -> list[Any]:
@@ -89,10 +111,11 @@ def custom_vjp(eqn: Any, args: Arrays, results: Arrays, varied: Places, seeds: A
     _, _, forwarded = eqn.params["out_trees"]()
     residuals = [next(computed) if i is None else args[i] for i in forwarded]
     zeros = [_zero(y, symbolic_zeros=eqn.params["symbolic_zeros"]) for y in results]
-    given = replaced(zeros, floats(results), _conjugated(seeds))
+    given = replaced(zeros, floats(results), _conjugated(list(map(total, seeds))))
     found = eqn.params["bwd"].call_wrapped(*residuals, *given)
     found = found[0] if isinstance(found[0], (list, tuple)) else found  # newer JAX adds a log
-    return [*[None] * own.start, *_conjugated(found)]
+    shares = [share(d) if d is not None and floats([d]) else d for d in _conjugated(found)]
+    return [*[None] * own.start, *shares]
 
 
 def linear_solve(

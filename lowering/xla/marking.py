@@ -41,18 +41,8 @@ _CUSTOM_RULES = {
     "custom_vjp_call": _Rule(custom_rules.custom_vjp, is_adjoint=True),
     "call_hi_primitive": _PRIMITIVE_JVP,
     "random_gamma": _PRIMITIVE_JVP,
+    **dict.fromkeys(custom_rules.SLOPES, _Rule(custom_rules.by_slopes, is_adjoint=False)),
 }
-_APPROXIMATED = {
-    *("sinpi", "cospi", "tanpi", "asinpi", "acospi", "atanpi", "atan2pi"),
-    *("exp2m1", "log2p1", "erf_inv"),
-}
-"""Newer JAX lowers these, and ops with an `accuracy`, to formulas that work on a float's bits."""
-
-
-def _rule_of(eqn: Any) -> _Rule | None:
-    if eqn.primitive.name in _APPROXIMATED or eqn.params.get("accuracy") is not None:
-        return _PRIMITIVE_JVP
-    return _CUSTOM_RULES.get(eqn.primitive.name)
 
 
 class _Level(NamedTuple):
@@ -124,6 +114,14 @@ def _takes_bits_as_constant(eqn: Any) -> bool:
     return eqn.primitive.name == "bitcast_convert_type" and jaxprs.is_written_in("scipy", eqn)
 
 
+def _sums_unchecked(jaxpr: Any) -> bool:
+    """Then each device has a seed of its own, for which the solver's products are not linear."""
+    inner = (x for eqn in jaxpr.eqns for x in core.jaxprs_in_params(eqn.params))
+    return any(eqn.primitive.name == "psum" for eqn in jaxpr.eqns) or any(
+        map(_sums_unchecked, inner)
+    )
+
+
 def _ours(eqn: Any, *args: Any) -> Any:
     return eqn.primitive.bind(*args, callee=eqn.params["callee"].portable())
 
@@ -177,7 +175,9 @@ class Marker:
         if flow and (name == "stop_gradient" or _takes_bits_as_constant(eqn)):
             held = jaxprs.computed_by(lambda x: jaxprs.bind(eqn, jaxprs.stopped(x)), eqn)
             return held, [Flow.NONE]
-        custom = _rule_of(eqn) if level.depth < self._order else None
+        if flow and eqn.params.get("accuracy") is not None:  # or it may be lowered to work on bits
+            eqn = eqn.replace(params=eqn.params | {"accuracy": None})
+        custom = _CUSTOM_RULES.get(name) if level.depth < self._order else None
         if name == "custom_jvp_call" and level.is_tangent and Flow.LINEAR in flow:
             custom = None  # JAX too transposes such a function's body
         is_solver = name == "custom_linear_solve" or (flow and custom_rules.is_a_librarys(eqn))
@@ -211,6 +211,9 @@ class Marker:
         if level.depth >= last and not is_transposed:
             return _Derivative(None, {what: varied})
         if eqn.primitive.name == "custom_linear_solve":
+            if self._order > 1 and _sums_unchecked(eqn.params["jaxprs"].matvec.jaxpr):
+                what = "a solve with `psum` under `check_vma=False`, in a second derivative,"
+                return _Derivative(None, {what: varied})
             mark = functools.partial(self._product, level)
             rule = _Rule(functools.partial(custom_rules.linear_solve, mark), is_adjoint=True)
         else:

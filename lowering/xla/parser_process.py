@@ -1,4 +1,4 @@
-"""The helper process that parses modules: pickled requests in, pickled answers out."""
+"""The helper process for what may crash: pickled requests in, pickled answers out."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ import contextlib
 import os
 import pickle
 import sys
+from collections.abc import Callable, Sequence
 
 from lowering.xla.parsing import parse
+from lowering.xla.runtime import Loaded
 from lowering.xla.syntax import Module, Polymorphic, Specialisation
 from tracer.base.errors import ModuleError
 from tracer.base.source import Source
+from tracer.ir import Tensor
 
 if sys.platform == "linux":
     import resource
@@ -40,11 +43,22 @@ def _answer(
     return ModuleError.at_line(cause, "", Source(name, 0))
 
 
+def _compile(text: str, parameters: Sequence[Tensor], results: Sequence[Tensor]) -> bool:
+    """An error does no harm, and the caller's own compile will report it."""
+    with contextlib.suppress(Exception):
+        Loaded(text, parameters, results, [None] * len(parameters), {}, ())
+    return True
+
+
+_SERVICES: dict[str, Callable[..., object]] = {"parse": _answer, "compile": _compile}
+
+
 def serve() -> None:
     with os.fdopen(os.dup(1), "wb") as answers, contextlib.suppress(EOFError):
         os.dup2(2, 1)  # whatever a library prints must not get among the answers
         while True:
-            pickle.dump(_answer(*pickle.load(sys.stdin.buffer)), answers)
+            service, *request = pickle.load(sys.stdin.buffer)
+            pickle.dump(_SERVICES[service](*request), answers)
             answers.flush()
 
 

@@ -174,3 +174,16 @@ def test_a_draw_is_never_made_twice(call):
     module = lowered(noisy, x := np.ones(4))
     with pytest.raises(ad.TracingError, match=r"run `stablehlo\.rng` again"):
         call(lambda x: ad.hlo_call(module, x)[0].sum(), x)
+
+
+def test_draws_of_a_type_that_xla_lacks():
+    low, high = np.int8(-3), np.int8(4)
+    module = lowered(lambda a, b: jax.lax.rng_uniform(a, b, (200,)), low, high)
+    assert set(ad.hlo_call(module, low, high)[0].tolist()) == set(range(-3, 4))
+
+
+@pytest.mark.breadth
+def test_a_custom_call_on_which_xla_aborts():
+    module = function("%r = stablehlo.custom_call @TopK(%a) : ($a) -> $a", [x := wave(4)], "$a")
+    with pytest.raises(ad.ModuleError, match=r"XLA crashes as it compiles .*TopK"):
+        ad.hlo_call(module, x.astype(float))
