@@ -112,8 +112,8 @@ def require_harmless_calls(region: Region) -> None:
     for node in calls.values():
         alone = Builder().build([x.type for x in node.operands], functools.partial(_emit, node))
         text = portable_text(alone, "cpu")
-        if not _helper.ask("compile", text, alone.parameter_types, alone.result_types):
-            cause = f"XLA crashes as it compiles `{node.op.name}` with these types and attributes."
+        if not _helper.ask("try", text, alone.parameter_types, alone.result_types):
+            cause = f"XLA crashes on `{node.op.name}` with these types and attributes."
             raise ModuleError.at_line(cause, "Have the module written again.", node.source)
 
 

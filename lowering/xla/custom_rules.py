@@ -193,13 +193,13 @@ def trace(rule: Function, eqn: Any, varied: Places, *, is_adjoint: bool) -> Trac
     def with_derivatives(vectors: Arrays, ys: Arrays, reordered: Arrays) -> list[Any]:
         xs = replaced(args, [*varied, *others], reordered)
         if is_adjoint:
-            ys = replaced([jnp.zeros(y.shape, y.dtype) for y in results], outputs, ys)
+            ys = replaced(list(map(ad.zeros_like_aval, results)), outputs, ys)
         found = rule(eqn, xs, ys, varied, vectors)
         if not is_adjoint:
             outputs[:] = [i for i in outputs if not _is_zero(found[i])]
         places, like = (varied, args) if is_adjoint else (outputs, results)
         return [
-            jnp.zeros(x.shape, x.dtype) if _is_zero(d) else jnp.asarray(d, x.dtype)
+            ad.zeros_like_aval(x) if _is_zero(d) else jnp.asarray(d, x.dtype)
             for d, x in zip(at(places, found), at(places, like), strict=True)
         ]
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from jax._src import config, shard_map
 from jax.extend import core
 
 from lowering.xla.jaxprs import Flow, Flows, joined
@@ -58,6 +59,16 @@ def _scan(mark: Mark, eqn: Any, flows: Flows) -> Found:
     return {"jaxpr": body}, results
 
 
+def _shard_map(mark: Mark, eqn: Any, flows: Flows) -> Found:
+    """A rule in the body may name the mesh's axes, so it is traced where they are bound."""
+    params = eqn.params
+    with (
+        shard_map._extend_axis_env(params["mesh"], params["newly_manual_axes"]),
+        config._check_vma(params["check_vma"]),
+    ):
+        return _call(mark, eqn, flows)
+
+
 def _any_other(mark: Mark, eqn: Any, flows: Flows) -> Found:
     """Each result, and each input of an inner jaxpr, may depend on all of the arguments."""
     flow: Flow = joined(flows)
@@ -73,7 +84,13 @@ def _any_other(mark: Mark, eqn: Any, flows: Flows) -> Found:
 
 
 _CALLS = ("jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call")
-_THROUGH = {"cond": _cond, "while": _while, "scan": _scan} | dict.fromkeys(_CALLS, _call)
+_THROUGH = {
+    "cond": _cond,
+    "while": _while,
+    "scan": _scan,
+    "shard_map": _shard_map,
+    **dict.fromkeys(_CALLS, _call),
+}
 
 
 def through(mark: Mark, eqn: Any, flows: Flows) -> Found:

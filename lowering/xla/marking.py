@@ -155,7 +155,8 @@ class Marker:
             note(jaxpr.invars, flows)
             eqns = []
             for place, eqn in enumerate(jaxpr.eqns):
-                new, results = self._equation(level, eqn, flows_of(eqn.invars), (jaxpr, place))
+                with eqn.ctx.manager:
+                    new, results = self._equation(level, eqn, flows_of(eqn.invars), (jaxpr, place))
                 note(eqn.outvars, results)
                 eqns.append(new)
             marked = jaxpr.replace(eqns=eqns, effects=jaxprs.unordered(jaxpr.effects))
@@ -257,7 +258,7 @@ class Marker:
         def with_derivatives(vectors: Arrays, ys: Arrays, xs: Arrays) -> list[Any]:
             return [*ys, *marked(*vectors, *(ys if rule.is_adjoint else ()), *xs)]
 
-        groups = [jnp.zeros(x.shape, x.dtype) for x in vectors], results, at(order, args)
+        groups = [jnp.zeros_like(x, x.dtype) for x in vectors], results, at(order, args)
         return jaxprs.composite(
             "ad.custom_adjoint" if rule.is_adjoint else "ad.custom_tangent",
             jax.make_jaxpr(with_derivatives)(*groups),

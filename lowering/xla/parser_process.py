@@ -8,6 +8,8 @@ import pickle
 import sys
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from lowering.xla.parsing import parse
 from lowering.xla.runtime import Loaded
 from lowering.xla.syntax import Module, Polymorphic, Specialisation
@@ -43,14 +45,16 @@ def _answer(
     return ModuleError.at_line(cause, "", Source(name, 0))
 
 
-def _compile(text: str, parameters: Sequence[Tensor], results: Sequence[Tensor]) -> bool:
-    """An error does no harm, and the caller's own compile will report it."""
+def _try(text: str, parameters: Sequence[Tensor], results: Sequence[Tensor]) -> bool:
+    """An error does no harm, and the caller's own run will report it."""
     with contextlib.suppress(Exception):
-        Loaded(text, parameters, results, [None] * len(parameters), {}, ())
+        loaded = Loaded(text, parameters, results, [None] * len(parameters), {}, ())
+        for result in loaded.run([np.zeros(x.shape, x.dtype) for x in parameters]):
+            result.block_until_ready()
     return True
 
 
-_SERVICES: dict[str, Callable[..., object]] = {"parse": _answer, "compile": _compile}
+_SERVICES: dict[str, Callable[..., object]] = {"parse": _answer, "try": _try}
 
 
 def serve() -> None:

@@ -123,7 +123,7 @@ def for_gspmd(f):
 FORMS = {
     "bytecode": bytecode,
     "artifact": lambda f: jax.extend.mlir.serialize_portable_artifact(lowered(f, X, W), "1.15.0"),
-    "exported": lambda f: jax.export.export(jax.jit(f))(X, W),
+    "serialised": lambda f: jax.export.export(jax.jit(f))(X, W).serialize(),
     "gspmd": for_gspmd,
 }
 
@@ -135,6 +135,11 @@ def test_every_form_of_a_module(name):
     for form, make in FORMS.items():
         print(form)
         assert_same(ad.value_and_grad(scalar(called(make(f))), (0, 1))(X, W), expected, 1e-9)
+
+
+@pytest.mark.parametrize("name", cases(sorted(set(PROGRAMS) - {"nested"}), "rules_for_totals"))
+def test_the_vjp_of_an_export(name):
+    assert_like_jax(called(jax.export.export(jax.jit(PROGRAMS[name]))(X, W)), PROGRAMS[name])
 
 
 def test_a_loop_that_ends_when_all_devices_agree():

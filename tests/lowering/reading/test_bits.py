@@ -184,6 +184,7 @@ def test_draws_of_a_type_that_xla_lacks():
 
 @pytest.mark.breadth
 def test_a_custom_call_on_which_xla_aborts():
-    module = function("%r = stablehlo.custom_call @TopK(%a) : ($a) -> $a", [x := wave(4)], "$a")
-    with pytest.raises(ad.ModuleError, match=r"XLA crashes as it compiles .*TopK"):
-        ad.hlo_call(module, x.astype(float))
+    x = wave(4).astype(np.float32)
+    module = function("%r = stablehlo.custom_call @TopK(%a) : ($a) -> $a", [x], "$a")
+    with pytest.raises(ad.ModuleError, match=r"XLA crashes on .*TopK"):
+        ad.hlo_call(module, x)
