@@ -71,6 +71,7 @@ bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/forms.py
 	$(BIN)/python benchmarks/repeated.py
+	$(BIN)/python benchmarks/tracing.py
 	$(BIN)/python benchmarks/triangles.py
 	$(BIN)/python benchmarks/by_hand.py
 	$(BIN)/python benchmarks/sparse.py

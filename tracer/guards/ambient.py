@@ -13,6 +13,7 @@ import numpy as np
 from tracer.guards import matchers
 from tracer.guards.reads import Reads
 
+_ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
 _SETTINGS: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("numpy._core.arrayprint", "numpy"): lambda numpy: numpy.get_printoptions(),
     ("numpy.ma", "numpy.ma"): lambda ma: str(ma.masked_print_option),
@@ -23,10 +24,18 @@ _SETTINGS: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("jax", "jax._src.config"): lambda config: config.trace_context(),
 }
 """By the code that reads them, and the module that has them."""
+_READ_NONE = frozenset({"jax._src.lib", "jax._src.tree_util"})
+"""Any trace may run these, to ask whether an object is a container."""
 
 
 def _always(_: object = None) -> tuple[Any, ...]:
-    return np.geterr(), abc.get_cache_token(), *warnings.filters
+    return abc.get_cache_token(), *warnings.filters
+
+
+def _same_error_state() -> matchers.Matcher:
+    """NumPy replaces its state to change it, and to compare that is quicker than `geterr`."""
+    state, modes = _ERROR_STATE.get(), np.geterr()
+    return lambda x: x is state or np.geterr() == modes
 
 
 def _copy(x: Any) -> Any:
@@ -43,7 +52,8 @@ class Ambient:
     def __init__(self, reads: Reads) -> None:
         self._reads, self._names = reads, set[str]()
         self._before = {key: _copy(_get(key)) for key in _SETTINGS}
-        name = "np.geterr(), warnings.filters or an abstract class"
+        reads.check(reads.root, lambda _: _ERROR_STATE.get(), _same_error_state(), "np.geterr()")
+        name = "warnings.filters or an abstract class"
         reads.check(reads.root, _always, matchers.equal_to(_always()), name)
 
     def depend_on(self, get: Callable[[], Any], name: str, before: Any) -> None:
@@ -52,6 +62,7 @@ class Ambient:
             self._reads.check(self._reads.root, lambda _: get(), matchers.equal_to(before), name)
 
     def depend_on_settings(self, modules: Collection[str]) -> None:
+        readers = [f"{module}." for module in modules if module not in _READ_NONE]
         for key, before in self._before.items():
-            if any(f"{module}.".startswith(f"{key[0]}.") for module in modules):
+            if any(reader.startswith(f"{key[0]}.") for reader in readers):
                 self.depend_on(lambda key=key: _get(key), f"a setting of {key[1]}", before)  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -66,7 +67,9 @@ def guard_of(observer: Observer, *, has_messages: bool, calls_the_host: bool) ->
     observer.ambient.depend_on_settings([*observer.libraries, *footprint.packages, *printing])
     _guard_library_classes(footprint)
     reads = footprint.reads
-    distinct = [x.number for x in reads.objects.values() if x.kind not in BY_IDENTITY]
+    replaceable = [x for x in reads.objects.values() if x.kind not in BY_IDENTITY]
+    counts = collections.Counter(type(x.value) for x in replaceable)
+    distinct = [x.number for x in replaceable if counts[type(x.value)] > 1]  # types are guarded
     identities = dict(_instances(footprint)) if keeps_objects or footprint.takes_identities else {}
     return Guard(reads.all, observer.contents, distinct, reads.aliases, identities)
 

@@ -112,7 +112,7 @@ def _function(footprint: Footprint, found: Reached) -> None:
             member = Member(found, functools.partial(kinds.cell, i), name, type)
             footprint.offer(Root.CELL, name, member, is_taken=is_librarys)
     if is_librarys:
-        footprint.take_parts(found, [DEFAULTS])
+        footprint.take_parts(found, DEFAULTS.values())
     else:
         _offer_table(footprint, found, type)
         for name in ("__name__", "__qualname__", "__doc__"):

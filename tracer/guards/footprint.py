@@ -29,7 +29,7 @@ from tracer.guards.reads import Reached, Reads, lookup
 
 _FORMAT_FIELD = re.compile(r"\.([^\W\d]\w*)(?=[^{}]{0,80}\})")
 ROOTS = "the function", "an argument"
-DEFAULTS = operator.attrgetter("__defaults__", "__kwdefaults__")
+DEFAULTS = {name: operator.attrgetter(name) for name in ("__defaults__", "__kwdefaults__")}
 
 
 @dataclass(eq=False, slots=True)
@@ -208,7 +208,8 @@ class Footprint:
         return bool(owners)
 
     def _activate(self, f: Reached) -> None:
-        self.follow(self.reads.read(f, "__defaults__", DEFAULTS, f"{f.name}.__defaults__"))
+        for name, get in DEFAULTS.items():
+            self.follow(self.reads.read(f, name, get, f"{f.name}.{name}"))
         table = self.reads.read(f, "__globals__", operator.attrgetter("__globals__"), f.name)
         assert table is not None
         own = _Globals(table, f, operator.attrgetter("__builtins__"))

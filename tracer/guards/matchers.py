@@ -48,6 +48,8 @@ def same_atom(old: Any) -> Matcher:
 
 def same_atoms(old: tuple[Any, ...]) -> Matcher:
     def matches(x: Any) -> bool:
+        if x is old:
+            return True
         is_alike = type(x) is tuple and len(x) == len(old)
         return is_alike and (all(map(operator.is_, old, x)) or all(map(_is_same_atom, old, x)))
 
