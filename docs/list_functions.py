@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-import autodiff  # noqa: F401
+from autodiff.solvers.refusals import REFUSED
 from tracer.frontend.loading import RULES_FOR, load_rules
 from tracer.frontend.registry import HOST_CALLS, IMPLEMENTATIONS, METHODS
 from tracer.frontend.scipy.stats.formulas import TABLE
@@ -34,7 +34,7 @@ _MODULES = sorted(
 def _rules_of(x: object) -> set[object]:
     if isinstance(x, type):
         return {key for key in METHODS if issubclass(x, key[0])} or {x} & IMPLEMENTATIONS.keys()
-    return {x} if callable(x) and x.__hash__ and x in IMPLEMENTATIONS else set()
+    return {x} if callable(x) and x.__hash__ and x in IMPLEMENTATIONS.keys() - REFUSED else set()
 
 
 def _marked(namespace: dict[str, Any]) -> list[str]:

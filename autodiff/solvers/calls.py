@@ -66,6 +66,7 @@ _INNER_STATE = {
     *("nhev", "njev", "nlu", "qtf", "r", "active_mask", "optimality", "maxcv", "neval", "last"),
     *("hu", "tcur", "tolsf", "tsw", "nst", "nfe", "nje", "nqu", "mused"),
     *("population", "population_energies", "xl", "funl", "lowest_optimization_result"),
+    *("bracket", "f_bracket"),
 }
 
 _UNPACK_ANY_ARGS = {

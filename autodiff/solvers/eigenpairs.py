@@ -21,6 +21,7 @@ from autodiff.solvers.operators import (
     operator_for,
     with_operators,
 )
+from autodiff.solvers.refusals import refuse_to_trace
 from tracer import ops
 from tracer.arrays.conversion import as_value
 from tracer.base.dtypes import NDArray
@@ -145,6 +146,9 @@ def _live_values(A: Operator, M: Operator, values: Array, vectors: Array) -> Val
 
     regions = (build_region([w.type] * 2, back),)
     return ops.custom_adjoint.emit(w, *sources, regions=regions, count=1)[0]
+
+
+refuse_to_trace(linalg.lobpcg, "Use `eigsh`")
 
 
 @implements_solver(linalg.eigsh)

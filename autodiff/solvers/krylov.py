@@ -10,6 +10,7 @@ from scipy.sparse import linalg
 
 from autodiff.solvers.functions import array_of
 from autodiff.solvers.operators import dtype_of, implements_solver, operator_for, with_operators
+from autodiff.solvers.refusals import refuse_to_trace
 from tracer import ops
 from tracer.arrays.conversion import as_value
 from tracer.base.dtypes import NDArray
@@ -19,7 +20,10 @@ from tracer.frontend.scipy.sparse.vectors import dense, is_unknown
 from tracer.ir import Value
 
 _HERMITIAN = (linalg.cg, linalg.minres)
-_GENERAL = (linalg.bicg, linalg.bicgstab, linalg.cgs, linalg.gcrotmk, linalg.gmres, linalg.lgmres)
+_GENERAL = (
+    *(linalg.bicg, linalg.bicgstab, linalg.cgs, linalg.gcrotmk),
+    *(linalg.gmres, linalg.lgmres, linalg.tfqmr),
+)
 NOT_CONVERGED = (
     "this solve has not converged, so its result has no derivative. Raise `maxiter`, or give it "
     "a preconditioner."
@@ -77,6 +81,9 @@ def vector(x: Any, size: int, name: str) -> Array:
     if (x := dense(x)).shape not in ((size,), (size, 1)):
         raise ValueError(f"the shape {x.shape} of {name} is incompatible with A")
     return x.reshape(-1)
+
+
+refuse_to_trace(linalg.qmr, "Use `bicgstab` or `gmres`")
 
 
 @implements_solver(*_HERMITIAN, *_GENERAL)

@@ -12,6 +12,7 @@ from autodiff.solvers import staging
 from autodiff.solvers.calls import COUNT, FLAG, Call, Result, solves
 from autodiff.solvers.functions import Callback
 from autodiff.solvers.implicit import is_differentiating, solution_of
+from autodiff.solvers.refusals import refuse_to_trace
 from autodiff.solvers.root_finders import tolerance_for
 from tracer.frontend.registry import Array, Function, unsupported
 from tracer.frontend.scipy.operands import doubles, held
@@ -24,6 +25,10 @@ _LOSSES: dict[str, Function] = {
     "cauchy": np.log1p,
     "arctan": np.arctan,
 }
+
+refuse_to_trace(optimize.lsq_linear, "Use `least_squares` with `bounds`")
+refuse_to_trace(optimize.fmin_cobyla, "Use `minimize` with `bounds` or a penalty")
+refuse_to_trace(optimize.linprog, "Solve its active constraints with `np.linalg.solve`")
 
 
 class Box(NamedTuple):

@@ -100,6 +100,7 @@ def fixed_point(call: Call) -> Array:
 
 
 @solves(optimize.newton_krylov, optimize.anderson, optimize.broyden1, optimize.broyden2)
+@solves(optimize.diagbroyden, optimize.excitingmixing, optimize.linearmixing)
 def large_scale(call: Call) -> Array:
     call.refuse("callback")
     f = _equations(call, start := doubles(call["xin"])[()])

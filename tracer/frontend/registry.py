@@ -12,6 +12,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import itertools
 import re
 import types
 import typing
@@ -204,7 +205,7 @@ def name_of(function: Any) -> str:
         if vars(module).get(name := function.__name__) is function:
             return f"{module.__name__}.{name}"
     path = (getattr(function, "__module__", None) or "").split(".")
-    public = [part for part in path if part and not part.startswith("_")]
+    public = itertools.takewhile(lambda part: part and not part.startswith("_"), path)
     name = getattr(function, "__qualname__", function.__name__)
     # pybind11 puts the class of its own records in front, and f2py the word "function".
     return ".".join([*public, re.sub(r"^(pybind11_\w+\.|function )", "", name)])

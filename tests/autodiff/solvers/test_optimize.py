@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 from scipy import optimize
+from scipy.optimize import elementwise
+from scipy.sparse import linalg
 
 import autodiff as ad
 from tests.support.references import assert_same, wave
@@ -47,6 +49,9 @@ ROOTS = {
     "root": lambda x: optimize.root(with_its_jacobian, [1, 1], (x,), jac=True, tol=1e-13).x,
     "a list of args": lambda x: optimize.newton(lambda z, a: z * z - 2 * a, 1.0, args=[x[0]]),
     "fixed_point": lambda x: optimize.fixed_point(lambda z: np.sqrt(x / (z + 3)), x, xtol=1e-14),
+    "elementwise": lambda x: (
+        elementwise.find_root(lambda t, c: cubic(t, x) - c, (0, 9), args=(T.reshape(2, 4),)).x
+    ),
     "nested": lambda x: optimize.brentq(
         lambda a: optimize.brentq(cubic, -9, 9, (a * x,), 1e-14) - x[2], 0.1, 9, xtol=1e-14
     ),
@@ -56,6 +61,40 @@ ROOTS = {
 @pytest.mark.parametrize("f", ROOTS.values(), ids=ROOTS)
 def test_a_root(f):
     check_rule(f, X)
+
+
+AT_ONCE = {
+    # At 2, each stops before it has taken a step that depends on `a`.
+    "find_root": lambda a: elementwise.find_root(lambda t, a: t - a, (0, 4), args=(a,)).x,
+    "find_minimum": lambda a: elementwise.find_minimum(lambda t: np.cosh(t - a), (0, 2, 4)).x,
+    "diagbroyden": lambda a: optimize.diagbroyden(lambda t: np.sinh(a - t), [2.0])[0],
+    "excitingmixing": lambda a: optimize.excitingmixing(lambda t: np.sinh(a - t), [2.0])[0],
+    "linearmixing": lambda a: optimize.linearmixing(lambda t: np.sinh(a - t), [2.0])[0],
+}
+
+
+@pytest.mark.parametrize("f", AT_ONCE.values(), ids=AT_ONCE)
+def test_a_solution_that_takes_no_step_has_the_slope_of_its_equation(f):
+    assert_same(ad.value_and_grad(f)(2.0), (f(2.0), np.float64(1)), 1e-7)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda a: optimize.lsq_linear(a * COUPLING, [1, 2], (0, 1)).x,
+        lambda a: optimize.linprog([a, 1], bounds=(0, 1)).x,
+        lambda a: optimize.fmin_cobyla(lambda t: (t[0] - a) ** 2, [2.0], [lambda t: t[0]]),
+        lambda a: linalg.qmr(a * COUPLING, np.ones(2))[0],
+        lambda a: linalg.lobpcg(a + np.diag(np.arange(9.0)), np.ones((9, 1)), maxiter=99)[0],
+    ],
+    ids=["lsq_linear", "linprog", "fmin_cobyla", "qmr", "lobpcg"],
+)
+@pytest.mark.filterwarnings("ignore::autodiff.PerformanceWarning")
+def test_an_iteration_with_no_rule_is_not_differentiated(solve):
+    with pytest.raises(ad.TracingError, match=r"(?s)test_optimize\.py.*ad\.implicit"):
+        ad.gradient(lambda a: solve(a).sum(), 2.0)
+    held = ad.grad(lambda a: a * solve(ad.stop_gradient(a)).sum())(2.0)
+    assert_same(held, solve(2.0).sum(), 1e-7)
 
 
 def bowl(z, x):

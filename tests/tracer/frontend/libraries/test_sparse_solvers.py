@@ -94,7 +94,7 @@ def test_solves(name):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", ["bicg", "cgs", "gcrotmk", "lgmres"])
+@pytest.mark.parametrize("name", ["bicg", "cgs", "gcrotmk", "lgmres", "tfqmr"])
 def test_other_iterations(name):
     check_rule(lambda x: getattr(linalg, name)(general(x), x, **TIGHT), X)
 
