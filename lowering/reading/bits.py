@@ -68,10 +68,12 @@ def bitcast(use: Use, x: Value, *, narrow_from: str = "", narrow_to: str = "") -
     dtype = use.type.dtype
     if (x.dtype, narrow_from) == (dtype, narrow_to):
         return x
+    source, target = _width(use, x.dtype, narrow_from), _width(use, dtype, narrow_to)
     if x.kind == use.type.kind == "c":
         result = _between_complex_types(use, x)
+    elif source == target >= 8:
+        result = ops.bitcast(x, dtype=dtype)
     else:
-        source, target = _width(use, x.dtype, narrow_from), _width(use, dtype, narrow_to)
         result = _from_bits(_regrouped(_bits_of(x, source), source, target), dtype)
     if narrow_to:
         return _wrapped(result, _integer_limits(use, narrow_to))

@@ -44,7 +44,8 @@ class Devices(NamedTuple):
 
     def private(self, x: Value) -> Value:
         """`x` as a value of each device's own, which gets that device's part of a gradient."""
-        axes = list(self.indices)
+        if not (axes := list(self.indices)):
+            return x
         return self.own(ops.broadcast_to(x, (math.prod(self.sizes(axes)), *x.shape)), axes)
 
     def spanned(self, peers: NDArray) -> tuple[list[str], NDArray]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from jax._src import config, shard_map
+import jax
 from jax.extend import core
 
 from lowering.xla.jaxprs import Flow, Flows, joined
@@ -63,8 +63,8 @@ def _shard_map(mark: Mark, eqn: Any, flows: Flows) -> Found:
     """A rule in the body may name the mesh's axes, so it is traced where they are bound."""
     params = eqn.params
     with (
-        shard_map._extend_axis_env(params["mesh"], params["newly_manual_axes"]),
-        config._check_vma(params["check_vma"]),
+        jax._src.shard_map._extend_axis_env(params["mesh"], params["newly_manual_axes"]),
+        jax._src.config._check_vma(params["check_vma"]),
     ):
         return _call(mark, eqn, flows)
 

@@ -10,8 +10,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jax._src.lib import xla_client
 
 from lowering.xla.attributes import Unreadable
 from lowering.xla.syntax import Mesh, Operation, Sharding
@@ -42,7 +42,7 @@ class _Tiling(NamedTuple):
 def _tiling(op: Operation | None, count: int) -> _Tiling:
     if op is None or "mhlo.sharding" not in op.attrs:
         raise Unreadable("an operand or a result of a manual region has no sharding.", _WAY_OUT)
-    parsed: Any = xla_client.HloSharding.from_string(op.attrs["mhlo.sharding"])
+    parsed: Any = jax._src.lib.xla_client.HloSharding.from_string(op.attrs["mhlo.sharding"])
     rank = op.types[0].ndim
     if parsed.is_manual() or parsed.is_replicated():
         grid = np.arange(count).reshape((1,) * rank + (count,))

@@ -12,8 +12,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax._src import debugging, effects, source_info_util
-from jax.extend import core
+from jax.extend import core, source_info_util
 from jax.interpreters import mlir
 
 Function = Callable[..., Any]
@@ -63,7 +62,7 @@ def types_of(variables: Arrays) -> list[Any]:
 
 def is_written_in(folder: str, eqn: Any) -> bool:
     """Whether this folder of JAX's own source made the equation, and no function that it called."""
-    root, traceback = os.path.dirname(effects.__file__), eqn.source_info.traceback
+    root, traceback = os.path.dirname(jax._src.__file__), eqn.source_info.traceback
     files = (frame.file_name for frame in (traceback.frames if traceback else ()))
     own = itertools.takewhile(lambda file: file.startswith(root), files)
     return any(file.startswith(os.path.join(root, folder)) for file in own)
@@ -87,7 +86,7 @@ mlir.register_lowering(
 
 def computed_by(function: Function, eqn: Any) -> Any:
     """`eqn`, as a call of `function`, which JAX traces only when it lowers the program."""
-    kept = frozenset(e for e in eqn.effects if not isinstance(e, effects.JaxprInputEffect))
+    kept = frozenset(e for e in eqn.effects if not isinstance(e, jax._src.effects.JaxprInputEffect))
     params = {"function": function, "results": tuple(types_of(eqn.outvars)), "does": kept}
     return eqn.replace(primitive=_inline, params=params, effects=kept)
 
@@ -118,13 +117,15 @@ def without_a_rule(results: Arrays, sources: Arrays, what: str) -> list[Any]:
 
 def unordered(found: Any) -> Any:
     """A set of effects, with none that needs a token. Our own pass keeps callbacks in order."""
-    return frozenset(
-        debugging.debug_effect if effects.ordered_effects.contains(e) else e for e in found
-    )
+    is_ordered = jax._src.effects.ordered_effects.contains
+    return frozenset(jax._src.debugging.debug_effect if is_ordered(e) else e for e in found)
 
 
-UNORDERED_CALLBACKS = {
-    "io_callback": {"ordered": False},
-    "debug_print": {"ordered": False},
-    "debug_callback": {"effect": debugging.debug_effect},
-}
+def unordered_params(eqn: Any) -> dict[str, Any]:
+    """Those that make a callback need no token."""
+    callbacks: dict[str, dict[str, Any]] = {
+        "io_callback": {"ordered": False},
+        "debug_print": {"ordered": False},
+        "debug_callback": {"effect": jax._src.debugging.debug_effect},
+    }
+    return callbacks.get(eqn.primitive.name, {})

@@ -166,7 +166,7 @@ class Marker:
     def _through(self, level: _Level, eqn: Any, flows: Flows) -> tuple[Any, Flows]:
         """`eqn`, to be differentiated by way of its computation."""
         params, results = through(functools.partial(self._jaxpr, level), eqn, flows)
-        params = eqn.params | params | jaxprs.UNORDERED_CALLBACKS.get(eqn.primitive.name, {})
+        params = eqn.params | params | jaxprs.unordered_params(eqn)
         return eqn.replace(params=params, effects=jaxprs.unordered(eqn.effects)), results
 
     def _equation(self, level: _Level, eqn: Any, flows: Flows, site: Any) -> tuple[Any, Flows]:
