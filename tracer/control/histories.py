@@ -7,7 +7,7 @@ from typing import Any
 
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.traced import Traced, TracedArray
-from tracer.control.state import buffer_of
+from tracer.control.state import buffer_of, possible_buffers
 from tracer.recording.journal import Trial
 from tracer.recording.trace import active_trial
 
@@ -27,8 +27,7 @@ class Histories:
         found, pending, seen = [] if does_run else [self._initial[i]], [i], {i}
         while pending:
             found.append(x := self._final[pending.pop()])
-            related = buffer.possible_aliases() if (buffer := buffer_of(x)) else ()
-            for k in (self._positions[b] for b in related if b in self._positions):
+            for k in (self._positions[b] for b in possible_buffers(x) if b in self._positions):
                 found.append(self._initial[k])
                 pending += {k} - seen
                 seen.add(k)

@@ -37,7 +37,7 @@ from tracer.control.merging import (
 )
 from tracer.control.rotation import Rotation
 from tracer.control.speculation import speculate
-from tracer.control.state import CarriedType, Variables, buffer_of, note_aliases
+from tracer.control.state import CarriedType, Variables, buffer_of, note_aliases, possible_buffers
 from tracer.ir import Constant, Node, Region, Value
 from tracer.recording.journal import CannotRoll, Restart, Trial, UnstableState, changed_while_listed
 from tracer.recording.trace import Scope, active_trial, current_scope, raise_if
@@ -265,25 +265,30 @@ class Loop:
     ) -> None:
         """Refuse in-place writes to a carried array that may have an alias: carrying copies it."""
         initial, final = self._state.leaves(self._initial), self._state.leaves(path.values)
-        firsts, lasts = list(map(buffer_of, initial)), list(map(buffer_of, final))
+        firsts, lasts = list(map(possible_buffers, initial)), list(map(possible_buffers, final))
         rotating = self._rotation.takes
         is_written = any(is_changed for i, is_changed in enumerate(changed) if i not in rotating)
         for i, (carried, first, last) in enumerate(
             zip(self._state.types, firsts, lasts, strict=True)
         ):
             if carried.python_kind is not PythonKind.ARRAY or (
-                i in rotating and first not in written
+                i in rotating and first.isdisjoint(written)
             ):
                 continue
-            is_own = (
-                first is not None
-                and self.owned_since is not None
-                and first.serial > self.owned_since
+            # An array that is only kept or replaced may be an older one, as no write reaches it.
+            is_kept = not changed[i] and self._given[i].buffer in last
+            held = {buffer_of(initial[i])} if is_kept else first | last
+            is_own = bool(first) and all(map(self._has_made, held))
+            is_alone = firsts.count(first) == lasts.count(last) == 1
+            is_safe = initial[i] is UNBOUND or (
+                is_own and is_alone and last.isdisjoint(self._buffers)
             )
-            is_alone = firsts.count(first) == lasts.count(last) == 1 and last not in self._buffers
-            is_safe = initial[i] is UNBOUND or (is_own and is_alone)
-            if first in written or last in written or (is_written and not is_safe):
+            if not (first | last).isdisjoint(written) or (is_written and not is_safe):
                 raise UnstableState(f"{self._state.places[i]} is both rebound and written in place")
+
+    def _has_made(self, buffer: Buffer | None) -> bool:
+        since = self.owned_since
+        return buffer is not None and since is not None and buffer.serial > since
 
     def _require_listed_arrays_unchanged(
         self, path: Path, changed: list[bool], written: list[Buffer]

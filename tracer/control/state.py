@@ -142,6 +142,11 @@ def buffer_of(leaf: Any) -> Buffer | None:
     )
 
 
+def possible_buffers(x: Any) -> set[Buffer]:
+    """Those that `x` may be in Python. The sets of two arrays are equal or disjoint."""
+    return buffer.possible_aliases() if (buffer := buffer_of(x)) else set()
+
+
 def note_aliases(
     results: Sequence[Traced],
     candidates: Sequence[Sequence[Any]],

@@ -318,6 +318,47 @@ def test_python_chooses_between_containers_where_it_can(f):
     agrees(lambda: f, "bare")
 
 
+def becomes_a_written_array(x):
+    u, v, k = x * 1.0, np.zeros(3), 1
+    for _ in range(9):
+        v[:] = np.sin(u)
+        if k % 2 == 0:
+            break
+        try:
+            u = v
+        finally:
+            k += 1
+    return u @ x
+
+
+def becomes_another_carried_array(x):
+    u, v = x * 1.0, np.cos(x)
+    for i in range(9):
+        u[0] += v[1]
+        v = v + 0.1
+        if i % 2 == 0:
+            u = v
+    return u @ v
+
+
+def becomes_an_older_array(x):
+    u, v = x * 1.0, np.cos(x)
+    for i in range(9):
+        u += 0.2
+        u = u * 1.1
+        if i == 5:
+            u = v
+    return u @ v
+
+
+@pytest.mark.parametrize(
+    "f", [becomes_a_written_array, becomes_another_carried_array, becomes_an_older_array]
+)
+@pytest.mark.parametrize("call", CALLS)
+def test_a_carried_array_that_a_branch_may_give_a_second_name(f, call):
+    agrees(lambda: f, call)
+
+
 def test_a_loop_that_changes_what_it_replaces_is_given_up_early(monkeypatch):
     def f(x):
         items = [x[0], x[1]]
