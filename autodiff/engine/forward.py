@@ -6,15 +6,12 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from autodiff.engine.activity import active_values, varied_state
 from autodiff.engine.adjoints import Adjoints
-from autodiff.engine.reverse import transposed, transposed_without_effects
 from autodiff.engine.rules import rule_for
 from autodiff.engine.rules.registry import Rule, Tangents
+from autodiff.engine.transposing import transposed, transposed_adjoint_rule
 from tracer import ops
-from tracer.base.errors import DifferentiationError
 from tracer.ir import (
     Builder,
     Copies,
@@ -110,47 +107,8 @@ def _by_transposition(
         return [adjoints.total(x) for x in given]
 
     linear = build_region([node.results[i].type for i in wanted], backwards)
-    calls_the_host = any(inner.op is ops.host_call for inner in linear.walk())
-    transpose = _transposed_around_the_host if calls_the_host else transposed
+    transpose = transposed_adjoint_rule if node.op is ops.custom_adjoint else transposed
     return dict(zip(wanted, transpose(linear, list(given.values())), strict=True))
-
-
-def _transposed_around_the_host(linear: Region, vectors: Sequence[Value]) -> list[Value]:
-    try:
-        return transposed_without_effects(linear, vectors)
-    except DifferentiationError:  # the seeds themselves pass through the host
-        return _transposed_by_columns(linear, vectors)
-
-
-def _transposed_by_columns(linear: Region, vectors: Sequence[Value]) -> list[Value]:
-    """Like `transposed`, for a region that can only be run: once for each element of a seed."""
-
-    def pairings(seed: Value, unit: complex) -> Value:
-        def step(i: Value, found: Value) -> list[Value]:
-            is_own = ops.equal(
-                ops.iota(shape=(seed.size,), dtype=i.dtype, iota_dimension=0),
-                ops.broadcast_to(i, (seed.size,)),
-            )
-            basis = ops.select(is_own, ops.full((seed.size,), unit, seed.dtype), 0)
-            seeds = [
-                ops.reshaped(basis, x.shape) if x is seed else ops.zeros_like(x)
-                for x in linear.parameters
-            ]
-            terms = map(ops.strong_multiply, replay(linear, seeds), vectors)
-            sums = [ops.reduce_sum(x, dimensions=tuple(range(x.ndim))) for x in terms]
-            reals = [ops.cast(ops.real(x) if x.kind == "c" else x, found.dtype) for x in sums]
-            return [ops.with_item(found, i, sum(reals[1:], reals[0]))]
-
-        empty = ops.full((seed.size,), 0, np.zeros((), seed.dtype).real.dtype)
-        (found,) = (
-            ops.repeat(ops.integer(seed.size), [empty], step, seed.size) if seed.size else [empty]
-        )
-        return ops.reshaped(found, seed.shape)
-
-    return [
-        ops.make_complex(pairings(x, 1), pairings(x, -1j)) if x.kind == "c" else pairings(x, 1)
-        for x in linear.parameters
-    ]
 
 
 def jvp_region(region: Region) -> Region:

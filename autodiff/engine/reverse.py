@@ -19,7 +19,6 @@ from tracer.ir import (
     Region,
     Trait,
     Value,
-    build_region,
     checked,
     current,
     op,
@@ -109,18 +108,6 @@ def vjp_region(region: Region, seeded: Sequence[int], depth: int = 0) -> Region:
         seeds = {i: builder.parameter(region.results[i].type) for i in seeded}
         adjoint = builder.finish([*region.results, *pull_back(region, seeds, depth)])
     return checked("reverse mode", adjoint, region)
-
-
-def transposed(linear: Region, vectors: Sequence[Value]) -> list[Value]:
-    """Apply the transpose of a region that is linear in its parameters."""
-    inputs = [*map(ops.zeros_like, linear.parameters), *map(ops.conjugate, vectors)]
-    results = replay(vjp_region(linear, range(len(vectors))), inputs)
-    return list(map(ops.conjugate, results[len(vectors) :]))
-
-
-def transposed_without_effects(linear: Region, vectors: Sequence[Value]) -> list[Value]:
-    """The same, without the host calls that `linear` itself would make, on zeros."""
-    return replay(build_region([], lambda: transposed(linear, vectors)).only_for_results(), [])
 
 
 def _expand(*inputs: Any, seeded: tuple[int, ...]) -> list[Value]:

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 from autodiff.engine.activity import active_values
-from autodiff.engine.reverse import transposed_without_effects, with_gradients
+from autodiff.engine.reverse import with_gradients
+from autodiff.engine.transposing import transposed_tangent_rule
 from lowering.reading.composites import composites, ruled
 from lowering.reading.reader import Use
 from tracer import ops
@@ -37,7 +38,7 @@ def _with_transposed_rule(
     def back(*inputs: Value) -> list[Value]:
         linear = build_region([x.type for x in arguments], tangents_of)
         seeds = list(map(ops.conjugate, inputs[: len(results)]))
-        return list(map(ops.conjugate, transposed_without_effects(linear, seeds)))
+        return list(map(ops.conjugate, transposed_tangent_rule(linear, seeds)))
 
     try:
         return ruled(results, arguments, back) if arguments else [*map(ops.stop_gradient, results)]

@@ -32,6 +32,69 @@ def test_no_mode_bypasses_the_rule(overlay):
         assert_same(ad.hessian(lambda x: f(x).sum(), X), np.diag(6 * slope))
 
 
+SYSTEM = np.array([[4.0, 1, 0], [1, 3, 1], [0, 1, 5]])
+INVERSE = np.linalg.inv(SYSTEM)
+
+
+def conjugate_gradients(b):
+    z, r, p = np.zeros(3), b, b
+    for _ in range(3):
+        step = (r @ r) / (p @ SYSTEM @ p + 1e-300)
+        z, rest = z + step * p, r - step * (SYSTEM @ p)
+        p, r = rest + (rest @ rest) / (r @ r + 1e-300) * p, rest
+    return z
+
+
+def richardson(b):
+    z = np.zeros(3)
+    while abs(b - SYSTEM @ z).max() > 1e-14:
+        z = z + 0.2 * (b - SYSTEM @ z)
+    return z
+
+
+def early_return(b):
+    if not np.any(b):
+        return np.zeros(3)
+    return np.linalg.solve(SYSTEM, b)
+
+
+def solver_with(back):
+    return ad.custom_adjoint(lambda b: (INVERSE @ b, lambda d: (back(d),)))
+
+
+@pytest.mark.parametrize(
+    "back",
+    [
+        conjugate_gradients,
+        richardson,
+        early_return,
+        lambda b: INVERSE @ np.where(b != 0, b, 0),
+        lambda b: np.sqrt(b @ b) * (INVERSE @ (b * (b @ b + 1e-300) ** -0.5)),
+    ],
+    ids=["conjugate gradients", "Richardson", "early return", "masked", "scaled"],
+)
+def test_forward_mode_through_a_rule_that_does_nothing_at_zero(back):
+    x, v = np.array([1.0, 2, 3]), np.array([0.3, -1, 2])
+    assert_same(ad.pushforward(solver_with(back), x)(v), INVERSE @ v, 1e-12)
+
+
+@pytest.mark.parametrize(
+    "back",
+    [
+        lambda b: INVERSE @ np.nan_to_num(b),
+        lambda b: np.where(np.isfinite(b), b, 0) @ INVERSE,
+        lambda b: ad.pullback(lambda z: np.log(np.exp(INVERSE @ z) ** 1), np.ones(3))[1](b)[0],
+    ],
+    ids=["nan_to_num", "isfinite", "pullback"],
+)
+def test_a_rule_that_is_linear_op_by_op_is_transposed_with_no_loop(back):
+    def pushed(v):
+        return ad.pushforward(solver_with(back), v)(v)
+
+    assert_same(pushed(np.arange(3.0)), INVERSE @ np.arange(3.0), 1e-12)
+    assert "while" not in ad.code_hlo(pushed, np.ones(3))
+
+
 def test_trees_complex_numbers_and_closures_in_a_rule():
     @ad.custom_adjoint
     def rotate(p):

@@ -127,6 +127,23 @@ def test_an_ode_solver_with_its_own_adjoint(x64):
     assert_same(ad.grad(ad.from_jax(f))(X), on_host(jax.jit(jax.grad(f))(X)), 1e-7)
 
 
+@pytest.mark.parametrize("kind", ["custom_jvp", "custom_vjp"])
+def test_a_rule_that_iterates_to_a_tolerance_serves_the_other_mode(kind, x64):
+    def settled(b):  # z = b + z / 3
+        return lax.while_loop(
+            lambda z: abs(b + z / 3 - z).max() > 1e-14, lambda z: b + z / 3, 0 * b
+        )
+
+    f = getattr(jax, kind)(settled)
+    if kind == "custom_jvp":
+        f.defjvp(lambda xs, ts: (settled(*xs), settled(*ts)))
+    else:
+        f.defvjp(lambda b: (settled(b), None), lambda _, d: (settled(d),))
+    x = np.array([1.0, 2.0])
+    assert_same(ad.grad(lambda x: ad.from_jax(f)(x) @ [3, 4])(x), np.array([4.5, 6]), 1e-12)
+    assert_same(ad.pushforward(ad.from_jax(f), x)(x), 1.5 * x, 1e-12)
+
+
 def test_a_rule_that_cannot_be_traced_matters_only_to_a_derivative():
     f = jax.custom_jvp(jnp.sin)
     f.defjvp(lambda xs, ts: 1 / 0)
