@@ -17,6 +17,7 @@ from tracer.arrays.provenance import note_merge
 from tracer.arrays.traced import Traced
 from tracer.base import dtypes
 from tracer.base.places import UNBOUND, Place
+from tracer.base.reach import reachable
 from tracer.control import induction, repeats, resizing
 from tracer.control.branching import Raised, write_back
 from tracer.control.constructs import settle, taken_back_on_failure
@@ -268,6 +269,7 @@ class Loop:
         firsts, lasts = list(map(possible_buffers, initial)), list(map(possible_buffers, final))
         rotating = self._rotation.takes
         is_written = any(is_changed for i, is_changed in enumerate(changed) if i not in rotating)
+        named = self._named_outside_the_state() if is_written else set()
         for i, (carried, first, last) in enumerate(
             zip(self._state.types, firsts, lasts, strict=True)
         ):
@@ -277,18 +279,22 @@ class Loop:
                 continue
             # An array that is only kept or replaced may be an older one, as no write reaches it.
             is_kept = not changed[i] and self._given[i].buffer in last
-            held = {buffer_of(initial[i])} if is_kept else first | last
+            held = {initial[i].buffer} if first and is_kept else first | last
             is_own = bool(first) and all(map(self._has_made, held))
             is_alone = firsts.count(first) == lasts.count(last) == 1
             is_safe = initial[i] is UNBOUND or (
-                is_own and is_alone and last.isdisjoint(self._buffers)
+                is_own and is_alone and last.isdisjoint(self._buffers) and first.isdisjoint(named)
             )
             if not (first | last).isdisjoint(written) or (is_written and not is_safe):
                 raise UnstableState(f"{self._state.places[i]} is both rebound and written in place")
 
-    def _has_made(self, buffer: Buffer | None) -> bool:
-        since = self.owned_since
-        return buffer is not None and since is not None and buffer.serial > since
+    def _has_made(self, buffer: Buffer) -> bool:
+        return self.owned_since is not None and buffer.serial > self.owned_since
+
+    def _named_outside_the_state(self) -> set[Buffer]:
+        """A trip in Python may have kept an array, as `if first is None: first = u` does."""
+        arrays = ((place, x) for place, x in reachable(self.body) if issubclass(type(x), Traced))
+        return {x.buffer for place, x in arrays if place not in self._initial}
 
     def _require_listed_arrays_unchanged(
         self, path: Path, changed: list[bool], written: list[Buffer]

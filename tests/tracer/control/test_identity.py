@@ -351,12 +351,45 @@ def becomes_an_older_array(x):
     return u @ v
 
 
+def is_kept_by_the_first_trip(x):
+    u, first = x * 1.0, None
+    for _ in range(9):
+        u += 0.1
+        u = np.sin(u)
+        if first is None:
+            first = {"u": u[::-1]}
+    return u @ first["u"]
+
+
 @pytest.mark.parametrize(
-    "f", [becomes_a_written_array, becomes_another_carried_array, becomes_an_older_array]
+    "f",
+    [
+        becomes_a_written_array,
+        becomes_another_carried_array,
+        becomes_an_older_array,
+        is_kept_by_the_first_trip,
+    ],
 )
 @pytest.mark.parametrize("call", CALLS)
 def test_a_carried_array_that_a_branch_may_give_a_second_name(f, call):
     agrees(lambda: f, call)
+
+
+def test_a_loop_may_write_into_an_array_that_it_has_made_and_alone_holds():
+    def f(x):
+        state = Point(x * 1.0)
+        u = best = np.cos(x)
+        for _ in range(99):
+            new = np.sin(u + state.v)
+            u = new
+            state.v += 0.1
+            state.v = np.cos(state.v * u)
+            if u[0] > best[0]:
+                best = u.copy()
+        return best @ state.v
+
+    agrees(lambda: f, "compiled")
+    assert ad.code_hlo(f, X).count("stablehlo.sine") < 9
 
 
 def test_a_loop_that_changes_what_it_replaces_is_given_up_early(monkeypatch):
