@@ -158,6 +158,36 @@ def test_all_works_with_jit_disabled():
         np.testing.assert_allclose(ad.grad(ad.from_jax(lambda x: (x**3).sum()))(X), [3, 12])
 
 
+def test_a_finaliser_may_end_the_observation_of_a_run_at_any_moment(tmp_path):
+    script = """
+import gc, time
+from tracer.guards.observer import Observer
+
+class Litter:
+    def __init__(self):
+        self.cycle = self
+
+    def __del__(self):
+        time.time()
+
+def deep(n):
+    return n and deep(n - 1)
+
+obstacles = set()
+for threshold in range(1, 400):
+    observer = Observer((deep, ()))
+    gc.collect(0)
+    Litter()
+    gc.set_threshold(threshold)
+    with observer:
+        deep(200)
+    obstacles.add(observer.obstacle)
+print(any(obstacles))
+"""
+    done = run(tmp_path, script)
+    assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
+
+
 def test_importing_needs_no_private_name_of_jax(tmp_path):
     script = """
 import builtins, jax, jax.extend

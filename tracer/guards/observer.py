@@ -73,6 +73,8 @@ class Observer:
         self._content_seconds = 0.0
         self._hooks: dict[tuple[int, int], tuple[CodeType, Any, Hook | None]] = {}
         self._is_on = False
+        self._call_hook: Hook | None = None
+        """Python 3.11 may still call a hook that a finaliser has just removed, so we hold it."""
         self.reads = Reads(roots, functools.partial(_unpatched, twins))
         self.footprint, self.ambient = Footprint(self.reads), Ambient(self.reads)
 
@@ -89,7 +91,8 @@ class Observer:
         self._is_on = True
         self._safely(self._catch_up)
         if self._is_on:
-            sys.settrace(self._on_call)
+            self._call_hook = self._on_call
+            sys.settrace(self._call_hook)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -97,6 +100,7 @@ class Observer:
             self._is_on, self.obstacle = False, "it starts a debugger or a tracer"
         self._stop()
         self._hooks.clear()
+        self._call_hook = None
 
     def _stop(self) -> None:
         self._is_on = False
