@@ -126,7 +126,8 @@ class Loop:
             if not (self._has_settled(path, before, written) and are_steps_right):
                 return None
             self._require_containers_unchanged(path, entered)
-            changed = [x.buffer.contents is not at_entry[x.buffer] for x in self._given]
+            given = (x.buffer for x in self._given)  # a write to a possible alias spoils one
+            changed = [b.contents is not at_entry[b] or not b.is_readable for b in given]
             self._require_value_semantics(path, changed, written)
             self._require_listed_arrays_unchanged(path, changed, written)
             finals = *state.containers(path.values), *map(buffer_of, state.leaves(path.values))

@@ -351,6 +351,18 @@ def becomes_an_older_array(x):
     return u @ v
 
 
+def is_written_by_way_of_a_choice(x):
+    u, v = x * 1.0, np.cos(x)
+    for i in range(9):
+        if i > 2:
+            v = u * 0.9
+        v[:] = np.cos(u)
+        v = np.sin(v)
+        if i == 1:
+            v = u
+    return u @ v
+
+
 def is_kept_by_the_first_trip(x):
     u, first = x * 1.0, None
     for _ in range(9):
@@ -367,6 +379,7 @@ def is_kept_by_the_first_trip(x):
         becomes_a_written_array,
         becomes_another_carried_array,
         becomes_an_older_array,
+        is_written_by_way_of_a_choice,
         is_kept_by_the_first_trip,
     ],
 )
