@@ -404,8 +404,9 @@ def compare(f, is_compiled=False, wrap=lambda f: f):
             (got, gradient), got_output, got_state = _observed(compiled if is_compiled else bare)
         except ad.TracingError:
             return "refused"
-        except (AssertionError, ValueError) as error:  # under `compile`, too late for a handler
-            if not (is_compiled and "in a compiled branch" in str(getattr(error, "__notes__", ""))):
+        except (AssertionError, ValueError, IndexError) as error:
+            said = f"{error} {getattr(error, '__notes__', '')}"
+            if not (is_compiled and re.search("in a compiled branch|too late for an `ex", said)):
                 raise
             return "refused"
     np.testing.assert_allclose(got, value, rtol=1e-7, atol=1e-9)

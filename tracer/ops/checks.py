@@ -20,13 +20,14 @@ class Failure(NamedTuple):
     source: Source
     arguments: tuple[Hashable, ...] | None = None
     """The exception's arguments, if it comes from the user's own `raise`."""
+    way_out: str = ""
 
     def exception(self, culprit: int) -> BaseException:
         if self.arguments is not None:
             error = self.error(*self.arguments)
             error.add_note(message_at("raised here, in a compiled branch.", "", self.source))
             return error
-        return self.error(message_at(self.cause.format(culprit), "", self.source))
+        return self.error(message_at(self.cause.format(culprit), self.way_out, self.source))
 
 
 def _check(failed: NDArray, culprit: NDArray, failure: Failure) -> tuple[()]:

@@ -338,6 +338,9 @@ class Trace(Scope):
             self.output.flush(self.values.find)
 
 
+_TOO_LATE = "The compiled program raises this, too late for an `except` in it. Test with `if`."
+
+
 def may_catch_errors() -> bool:
     """Whether the user's code may handle an exception that is raised here."""
     return current_scope().trace.open_handlers > 0 or bytecode.is_under_a_handler()
@@ -350,8 +353,10 @@ def raise_if(
     failed = ops.any_true(failed) if failed.ndim else failed
     culprit = ops.integer(0) if culprit is None else culprit
     failure, trace = ops.Failure(error, cause, user_line()), current_scope().trace
-    if not trace.trials and may_catch_errors() and trace.can_compute(failed):
+    may_be_caught = may_catch_errors()
+    if may_be_caught and not trace.trials and trace.can_compute(failed):
         if trace.compute(failed, "an error that `except` may catch"):
             raise failure.exception(int(trace.compute(culprit, "an error")))
     else:
+        failure = failure._replace(way_out=_TOO_LATE) if may_be_caught else failure
         ops.check.emit(failed, culprit, failure=failure)

@@ -87,6 +87,17 @@ def test_a_loop_that_runs_off_the_end_stops():
         ad.gradient(f, X, np.int64(0))
 
 
+def test_an_error_that_comes_too_late_for_its_handler_says_so():
+    def f(x, i):
+        try:
+            return x[i]
+        except IndexError:
+            return x[0]
+
+    with pytest.raises(IndexError, match=r"(?s)test_any_python\.py.*too late for an `except`"):
+        ad.compile(f)(X, np.int64(9))
+
+
 def test_type_tests_answer_as_in_numpy():
     def answers(*values):
         types = np.ndarray, np.floating, np.float32, float, int, numbers.Real, Iterable
