@@ -352,14 +352,14 @@ def becomes_an_older_array(x):
 
 
 def is_written_by_way_of_a_choice(x):
-    u, v = x * 1.0, np.cos(x)
-    for i in range(9):
+    u, v, i = x * 1.0, np.cos(x), 0
+    while i < 8.5 + x[0]:
+        i += 1
         if i > 2:
             v = u * 0.9
         v[:] = np.cos(u)
-        v = np.sin(v)
-        if i == 1:
-            v = u
+        if i != 4:
+            v = u[::-1]
     return u @ v
 
 
@@ -385,7 +385,8 @@ def is_kept_by_the_first_trip(x):
 )
 @pytest.mark.parametrize("call", CALLS)
 def test_a_carried_array_that_a_branch_may_give_a_second_name(f, call):
-    agrees(lambda: f, call)
+    needs_values = f is is_written_by_way_of_a_choice and "compiled" in call
+    (agrees_or_refuses if needs_values else agrees)(lambda: f, call)
 
 
 def test_a_loop_may_write_into_an_array_that_it_has_made_and_alone_holds():
