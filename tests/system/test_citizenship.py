@@ -171,7 +171,7 @@ class Litter:
         time.time()
 
 def deep(n):
-    return n and deep(n - 1)
+    return n and [[], deep(n - 1)]
 
 obstacles = set()
 for threshold in range(1, 400):
