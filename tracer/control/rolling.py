@@ -270,7 +270,7 @@ class Loop:
         firsts, lasts = list(map(possible_buffers, initial)), list(map(possible_buffers, final))
         rotating = self._rotation.takes
         is_written = any(is_changed for i, is_changed in enumerate(changed) if i not in rotating)
-        named = self._named_outside_the_state() if is_written else set()
+        named = functools.cache(self._named_outside_the_state)  # a search, and seldom needed
         for i, (carried, first, last) in enumerate(
             zip(self._state.types, firsts, lasts, strict=True)
         ):
@@ -283,10 +283,11 @@ class Loop:
             held = {initial[i].buffer} if first and is_kept else first | last
             is_own = bool(first) and all(map(self._has_made, held))
             is_alone = firsts.count(first) == lasts.count(last) == 1
-            is_safe = initial[i] is UNBOUND or (
-                is_own and is_alone and last.isdisjoint(self._buffers) and first.isdisjoint(named)
-            )
-            if not (first | last).isdisjoint(written) or (is_written and not is_safe):
+            is_private = is_own and is_alone and last.isdisjoint(self._buffers)
+            needs_privacy = is_written and initial[i] is not UNBOUND
+            if not (first | last).isdisjoint(written) or (
+                needs_privacy and not (is_private and first.isdisjoint(named()))
+            ):
                 raise UnstableState(f"{self._state.places[i]} is both rebound and written in place")
 
     def _has_made(self, buffer: Buffer) -> bool:
