@@ -159,12 +159,9 @@ def prepare(
     Neither such a program, which may be exported, nor one that XLA must partition has kernels.
     """
     pipeline = _pipeline(platform, can_set_options, is_sharded)
-    optimised = placing.Place(mesh or {}).run(optimised)
+    optimised = DropRules().run(placing.Place(mesh or {}).run(optimised))
     swaps = _IF_SHARDED if is_sharded else {}
-    passes, optimised = (
-        [swaps.get(make, make)() for make in pipeline.passes],
-        DropRules().run(optimised),
-    )
+    passes = [swaps.get(make, make)() for make in pipeline.passes]
     if platform == "cpu" and can_set_options and interrupts.may_never_end(optimised):
         passes.insert(0, interrupts.PollForInterrupts())
     legal = _run(passes, optimised)

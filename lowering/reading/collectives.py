@@ -12,6 +12,7 @@ from lowering.reading.custom_calls import calls
 from lowering.reading.devices import joined, picked, split
 from lowering.reading.groups import among_devices, groups_of, refusal, spanned, without_a_mesh
 from lowering.reading.reader import Use, reads
+from lowering.xla.manual_regions import EDGES
 from tracer import ops
 from tracer.base.dtypes import NDArray
 from tracer.ir import Value, require
@@ -134,12 +135,6 @@ _HALVES = [
     for name in ("all-gather", "all-reduce", "reduce-scatter", "all-to-all", "collective-permute")
     for half in ("start", "done")
 ]
-_EDGES = (
-    "xla.sdy.GlobalToLocalShape",
-    "xla.sdy.LocalToGlobalShape",
-    "SPMDFullToShardShape",
-    "SPMDShardToFullShape",
-)
 for _register, _cause, _way_out in (
     (reads("stablehlo.collective_reduce"), "is not supported.", "Use `all_reduce`."),
     (calls("ragged_all_to_all"), "is not supported.", "Pad the parts, and use `all_to_all`."),
@@ -150,7 +145,7 @@ for _register, _cause, _way_out in (
         "Use `jax.shard_map` in place of `custom_partitioning`.",
     ),
     (
-        calls(*_EDGES),
+        calls(*EDGES),
         "is not next to the call of a manual region's body.",
         "Have the module written with `sdy.manual_computation`.",
     ),

@@ -154,4 +154,4 @@ def clamp(use: Use, *operands: Value) -> Value:
 def reduce_precision(use: Use, x: Value, *, exponent_bits: int, mantissa_bits: int) -> Value:
     y = ops.reduce_precision(x, exponent_bits=exponent_bits, mantissa_bits=mantissa_bits)
     # A type with no mantissa has no NaN. StableHLO's interpreter gives infinity, unlike XLA.
-    return y if mantissa_bits else ops.select(ops.not_equal(x, x), math.inf, y)
+    return y if mantissa_bits else ops.select(ops.is_nan(x), math.inf, y)

@@ -20,7 +20,17 @@ import jax.numpy as jnp
 from jax.extend import core
 from jax.interpreters import ad
 
-from lowering.xla.jaxprs import Arrays, Function, at, bind, composite, floats, replaced, types_of
+from lowering.xla.jaxprs import (
+    Arrays,
+    Function,
+    at,
+    bind,
+    composite,
+    floats,
+    is_float,
+    replaced,
+    types_of,
+)
 from lowering.xla.varying import share, total
 
 Places = Sequence[int]
@@ -39,7 +49,7 @@ def _is_zero(d: Any) -> bool:
 
 def _conjugated(vectors: Arrays) -> list[Any]:
     """JAX's complex cotangent is the conjugate of our gradient."""
-    return [None if _is_zero(d) else jnp.conj(d) if floats([d]) else d for d in vectors]
+    return [None if _is_zero(d) else jnp.conj(d) if is_float(d) else d for d in vectors]
 
 
 def custom_jvp(eqn: Any, args: Arrays, _: Arrays, varied: Places, tangents: Arrays) -> list[Any]:
@@ -114,7 +124,7 @@ def custom_vjp(eqn: Any, args: Arrays, results: Arrays, varied: Places, seeds: A
     given = replaced(zeros, floats(results), _conjugated(list(map(total, seeds))))
     found = eqn.params["bwd"].call_wrapped(*residuals, *given)
     found = found[0] if isinstance(found[0], (list, tuple)) else found  # newer JAX adds a log
-    shares = [share(d) if d is not None and floats([d]) else d for d in _conjugated(found)]
+    shares = [share(d) if is_float(d) else d for d in _conjugated(found)]
     return [*[None] * own.start, *shares]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
+from lowering.xla.jaxprs import has_equation
 from lowering.xla.placement import Sharding
 from tracer.base.errors import TracingError
 from tracer.base.source import user_line
@@ -29,12 +30,6 @@ def is_split(sharding: Sharding) -> bool:
 
 def _is_explicit_map(eqn: Any) -> bool:
     return eqn.primitive.name == "shard_map" and bool(eqn.params["mesh"].explicit_axes)
-
-
-def _has_explicit_map(jaxpr: Any) -> bool:
-    return any(map(_is_explicit_map, jaxpr.eqns)) or any(
-        map(_has_explicit_map, core.subjaxprs(jaxpr))
-    )
 
 
 def _reaches_explicit_map(jaxpr: Any, chosen: Iterable[bool]) -> bool:
@@ -61,7 +56,7 @@ def _jaxpr(function: Function, arrays: Sequence[Any]) -> Any:
 def _needs_shardings(function: Function, arrays: Sequence[Any]) -> bool:
     """Most functions do not, and JAX would refuse many of those for lack of an `out_sharding`."""
     try:
-        return _has_explicit_map(_jaxpr(function, arrays))
+        return has_equation(_jaxpr(function, arrays), _is_explicit_map)
     except Exception:  # if their lack is not the cause, the next trace raises it again
         return True
 

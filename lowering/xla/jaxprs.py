@@ -60,6 +60,11 @@ def types_of(variables: Arrays) -> list[Any]:
     return [x.aval for x in variables]
 
 
+def has_equation(jaxpr: Any, test: Callable[[Any], bool]) -> bool:
+    """At any depth."""
+    return any(map(test, jaxpr.eqns)) or any(has_equation(x, test) for x in core.subjaxprs(jaxpr))
+
+
 def is_written_in(folder: str, eqn: Any) -> bool:
     """Whether this folder of JAX's own source made the equation, and no function that it called."""
     root, traceback = os.path.dirname(jax._src.__file__), eqn.source_info.traceback

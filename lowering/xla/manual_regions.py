@@ -14,6 +14,7 @@ from lowering.xla.syntax import Block, Operation
 
 _ENTRIES = frozenset({"xla.sdy.GlobalToLocalShape", "SPMDFullToShardShape"})
 _EXITS = frozenset({"xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape"})
+EDGES = _ENTRIES | _EXITS
 _REGION_KEYS = "in_shardings", "out_shardings", "manual_axes"
 
 
@@ -85,7 +86,7 @@ def _each_once(ops: Sequence[Operation | None], targets: frozenset[str]) -> list
 
 def regrouped(operations: Sequence[Operation], partitions: int) -> tuple[Operation, ...]:
     """The operations of one block. What fits no region stays, for the reader to refuse."""
-    if not any(_target(op) in _ENTRIES or _target(op) in _EXITS for op in operations):
+    if not any(_target(op) in EDGES for op in operations):
         return tuple(operations)
     regrouper = _Regrouper(operations, partitions)
     for op in operations:

@@ -116,10 +116,7 @@ def _takes_bits_as_constant(eqn: Any) -> bool:
 
 def _sums_unchecked(jaxpr: Any) -> bool:
     """Then each device has a seed of its own, for which the solver's products are not linear."""
-    inner = (x for eqn in jaxpr.eqns for x in core.jaxprs_in_params(eqn.params))
-    return any(eqn.primitive.name == "psum" for eqn in jaxpr.eqns) or any(
-        map(_sums_unchecked, inner)
-    )
+    return jaxprs.has_equation(jaxpr, lambda eqn: eqn.primitive.name == "psum")
 
 
 def _ours(eqn: Any, *args: Any) -> Any:
@@ -147,7 +144,7 @@ class Marker:
 
             def note(variables: Arrays, found: Flows) -> None:
                 pairs = zip(variables, found, strict=True)
-                known.update((x, flow) for x, flow in pairs if floats([x.aval]))
+                known.update((x, flow) for x, flow in pairs if jaxprs.is_float(x.aval))
 
             def flows_of(atoms: Arrays) -> Flows:
                 return [_flow_of(x, known) for x in atoms]

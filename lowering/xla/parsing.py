@@ -56,14 +56,7 @@ def _too_deep(source: Source) -> ModuleError:
 
 def _refuse_transfers(module: Any, name: str) -> None:
     """Their tokens cannot be read, and are met first. The op is the better thing to name."""
-    found: list[Any] = []
-
-    def note(op: Any) -> Any:
-        found.extend([op] if op.name in _TRANSFERS else [])
-        return ir.WalkResult.INTERRUPT if found else ir.WalkResult.ADVANCE
-
-    module.walk(note)
-    if found:
+    if found := [op for op in preparing.operations_in(module) if op.name in _TRANSFERS]:
         raise ModuleError.at_line(
             f"`{found[0].name}` moves data apart from the module's own flow of values.",
             "Use a plain collective, such as `collective_permute`, or arguments and results.",

@@ -53,7 +53,7 @@ def load_quantised_types() -> None:
     )
 
 
-def _operations(module: Any) -> list[Any]:
+def operations_in(module: Any) -> list[Any]:
     found: list[Any] = []
     module.operation.walk(lambda op: found.append(op) or ir.WalkResult.ADVANCE)  # type: ignore[func-returns-value]
     return found
@@ -61,7 +61,7 @@ def _operations(module: Any) -> list[Any]:
 
 def _tensor_types(module: Any) -> Iterator[Any]:
     types = set()
-    for op in _operations(module):
+    for op in operations_in(module):
         types.update(op.results.types)
         if op.name == "func.func":
             types.update(op.attributes["function_type"].value.inputs)
@@ -143,7 +143,7 @@ def _narrow_name(type: Any) -> str | None:
 
 def _note_narrow_types(module: Any) -> None:
     """They are read as wider ones, so an op that makes new elements must know the true type."""
-    for op in _operations(module):
+    for op in operations_in(module):
         result = next(filter(None, map(_narrow_name, op.results.types)), None)
         if op.name in _CHANGE_THE_TYPE:
             names = {"narrow_from": _narrow_name(op.operands[0].type), "narrow_to": result}
