@@ -171,7 +171,7 @@ class Litter:
         time.time()
 
 def deep(n):
-    return n and [[], deep(n - 1)]
+    return n and [set(), deep(n - 1)]  # from Python 3.12 on, the collector runs after a call
 
 obstacles = set()
 for threshold in range(1, 400):

@@ -262,10 +262,11 @@ def source_of(seed):
     return PROGRAM.format(textwrap.indent("\n".join(lines), "    "))
 
 
-def test_generated_aliases(request):
+def test_generated_aliases(pytestconfig):
     """A bare call refuses only those that may write a captured array by another name."""
-    count, same = request.config.getoption("--python-programs") // 5, 0
-    for seed in range(count):
+    programs, first = map(pytestconfig.getoption, ("--python-programs", "--first-seed"))
+    count, same = programs // 5, 0
+    for seed in range(first, first + count):
         source, is_compiled = source_of(seed), seed % 4 == 3
         with defined(source, f"<aliases {seed}>") as f, noted(source):
             outcome = compare(f, is_compiled)
