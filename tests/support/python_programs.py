@@ -375,6 +375,12 @@ def _has_a_huge_sum(f):
     return sin.called and np.abs(sin.call_args.args[0]).max() > 1e8
 
 
+def _amplifies_rounding(f, value):
+    """As at an unstable fixed point, where any reverse mode must cancel huge terms."""
+    with mock.patch.object(np, "sin", lambda x, sin=np.sin: sin(x) + 1e-15):
+        return abs(_observed(lambda host: f(X.copy(), host))[0] - value) > 1e-6
+
+
 def compare(f, is_compiled=False, wrap=lambda f: f):
     """Raise if we differ from Python. Returns "same", "refused", or "unfit" for a poor program."""
 
@@ -410,7 +416,12 @@ def compare(f, is_compiled=False, wrap=lambda f: f):
                 raise
             return "refused"
     np.testing.assert_allclose(got, value, rtol=1e-7, atol=1e-9)
-    np.testing.assert_allclose(gradient @ DIRECTION, (ahead - behind) / 2e-6, rtol=1e-4, atol=1e-6)
+    try:
+        np.testing.assert_allclose(gradient @ DIRECTION, (ahead - behind) / 2e-6, 1e-4, 1e-6)
+    except AssertionError:
+        if _amplifies_rounding(f, value):
+            return "unfit"
+        raise
     if not is_compiled:
         assert got_output == output
         assert_same_state(got_state, state)

@@ -6,10 +6,12 @@
 import collections
 import gc
 
+import numpy as np
 import pytest
 
+import autodiff as ad
 from tests.support.changing_programs import outcomes_of
-from tests.support.python_programs import outcome_of
+from tests.support.python_programs import compare, outcome_of
 from tracer.control import purity
 from tracer.guards import footprint, kinds, matchers
 from tracer.recording.journal import Trial
@@ -46,6 +48,18 @@ def test_a_planted_fault_is_caught(owner, name, fault, first_seed, monkeypatch):
     with pytest.raises(AssertionError):
         for seed in range(first_seed, first_seed + 1000):
             outcome_of(seed)
+
+
+def test_a_slope_is_excused_only_where_rounding_decides_it():
+    def unstable(x, host):
+        level = x[0]
+        for _ in range(78):
+            level = level + np.sin(level - x[0])
+        return np.sin(level)
+
+    assert compare(unstable) == "unfit"
+    with pytest.raises(AssertionError):
+        compare(lambda x, host: np.sin(x[0] + ad.stop_gradient(x[1])))
 
 
 @pytest.mark.parametrize("part", range(2))
