@@ -368,17 +368,10 @@ def assert_same_state(got, expected):
         np.testing.assert_allclose(got, expected, rtol=1e-7, atol=1e-9)
 
 
-def _has_a_huge_sum(f):
-    """Its last `sin` then hides the slope from finite differences, as the sum absorbs the step."""
-    with mock.patch.object(np, "sin", wraps=np.sin) as sin:
-        _observed(lambda host: f(X.copy(), host))
-    return sin.called and np.abs(sin.call_args.args[0]).max() > 1e8
-
-
-def _amplifies_rounding(f, value):
-    """As at an unstable fixed point, where any reverse mode must cancel huge terms."""
-    with mock.patch.object(np, "sin", lambda x, sin=np.sin: sin(x) + 1e-15):
-        return abs(_observed(lambda host: f(X.copy(), host))[0] - value) > 1e-6
+def _with_noise(f):
+    """Its value if each `sin` rounded otherwise, which shows a huge sum or an unstable point."""
+    with mock.patch.object(np, "sin", lambda x, sin=np.sin: sin(x * (1 + 4e-16)) + 4e-16):
+        return _observed(lambda host: f(X.copy(), host))[0]
 
 
 def compare(f, is_compiled=False, wrap=lambda f: f):
@@ -402,7 +395,7 @@ def compare(f, is_compiled=False, wrap=lambda f: f):
             (ahead, *_), (value, output, state), (behind, *_) = [plain(x) for x in (1e-6, 0, -1e-6)]
         except (StopIteration, OverflowError):
             return "unfit"
-        if ahead == behind and _has_a_huge_sum(f):
+        if abs(_with_noise(f) - value) > 1e-11:  # rounding would decide the slope
             return "unfit"
         if not abs(ahead - 2 * value + behind) < 1e-9:  # a kink, a jump or a huge slope
             return "unfit"
@@ -416,12 +409,7 @@ def compare(f, is_compiled=False, wrap=lambda f: f):
                 raise
             return "refused"
     np.testing.assert_allclose(got, value, rtol=1e-7, atol=1e-9)
-    try:
-        np.testing.assert_allclose(gradient @ DIRECTION, (ahead - behind) / 2e-6, 1e-4, 1e-6)
-    except AssertionError:
-        if _amplifies_rounding(f, value):
-            return "unfit"
-        raise
+    np.testing.assert_allclose(gradient @ DIRECTION, (ahead - behind) / 2e-6, rtol=1e-4, atol=1e-6)
     if not is_compiled:
         assert got_output == output
         assert_same_state(got_state, state)

@@ -50,7 +50,7 @@ def test_a_planted_fault_is_caught(owner, name, fault, first_seed, monkeypatch):
             outcome_of(seed)
 
 
-def test_a_slope_is_excused_only_where_rounding_decides_it():
+def test_a_program_is_passed_over_where_rounding_decides_its_slope():
     def unstable(x, host):
         level = x[0]
         for _ in range(78):
@@ -58,6 +58,7 @@ def test_a_slope_is_excused_only_where_rounding_decides_it():
         return np.sin(level)
 
     assert compare(unstable) == "unfit"
+    assert compare(lambda x, host: np.sin(x[0] + 2.0**24)) == "unfit"
     with pytest.raises(AssertionError):
         compare(lambda x, host: np.sin(x[0] + ad.stop_gradient(x[1])))
 
