@@ -100,6 +100,15 @@ class Buffer:
                 return ops.broadcast_to(trace.inputs.capture(first), contents.shape)
         return trace.inputs.capture(contents)
 
+    def snapshot(self) -> Value | NDArray:
+        """Known contents are copied, as NumPy changes those in place, in `a.sort()` say."""
+        return self.contents if isinstance(self.contents, Value) else self.contents.copy()
+
+    def still_holds(self, snapshot: Value | NDArray) -> bool:
+        if isinstance(self.contents, Value) or isinstance(snapshot, Value):
+            return self.contents is snapshot
+        return same_bits(self.contents, snapshot)
+
     def write(self, value: Value) -> None:
         """Write each possible alias too if a choice tells whether it is one, or else spoil it."""
         if self._possible_aliases and self._has_only_choices():

@@ -407,7 +407,7 @@ class Loop:
     def _pass_on_listed(self, values: dict[Place, Any], path: Path, histories: Histories) -> None:
         """What a trip put into a list may be what the loop began with, or what any trip left."""
         state, own, outer = self._state, path.trial.listed, path.trial.construct.listed
-        outer.buffers |= {b: b.contents for b in own.buffers}
+        outer.buffers |= {b: b.snapshot() for b in own.buffers}
         listed = {x for buffer in own.buffers for x in buffer.possible_aliases()}
         for i, given in enumerate(self._given):
             if given.buffer in listed:

@@ -56,7 +56,7 @@ class Listed:
 
     def __init__(self) -> None:
         self.buffers: dict[Any, Any] = {}
-        """Each with its contents then."""
+        """Each with a snapshot of its contents then."""
         self.containers: dict[int, Snapshot] = {}
 
     def add_container(self, x: object) -> None:
@@ -67,7 +67,7 @@ class Listed:
         self.containers = other.containers | self.containers
 
     def require_unchanged(self) -> None:
-        is_same = all(b.contents is old and b.is_readable for b, old in self.buffers.items())
+        is_same = all(b.still_holds(old) and b.is_readable for b, old in self.buffers.items())
         if not is_same or any(x.has_changed() for x in self.containers.values()):
             raise changed_while_listed()
 

@@ -209,6 +209,24 @@ def test_a_write_that_would_miss_a_captured_array_is_refused():
         ad.gradient(f, X)
 
 
+LISTS_A_NEW_ARRAY = """def f(x, host):
+    u, kept = x * 1.0, [x * 0.5]
+    for i in range(10):
+        u, w = np.sin(u), np.array([3.0, 1.0, 2.0])
+        {}
+        {}
+    return sum(np.sum(np.sin(k * u + [0, 1, 2])) for k in kept)"""
+
+
+@pytest.mark.parametrize("listing", ["kept.append(w)", "if i == 4: kept.append(w)", "kept[0] = w"])
+@pytest.mark.parametrize(
+    "write", ["w.fill(0.3)", "w.sort()", "np.copyto(w[1:], 7)", "np.add(w, 1, w)"]
+)
+def test_a_list_sees_what_numpy_itself_writes_into_a_known_array(listing, write):
+    with defined(LISTS_A_NEW_ARRAY.format(listing, write), f"<{listing}; {write}>") as f:
+        assert compare(f) == "same"
+
+
 ARRAYS = ["u", "v", "w"]
 CHOICES = {
     "{a} = {b}": 3,
