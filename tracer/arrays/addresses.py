@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Sequence
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -29,6 +30,14 @@ _ON_HOST = -1
 _IN_PADDING = -2
 _PER_RUN = 2**32
 """The room for the arrays that one run of a block makes."""
+
+
+class _Array(Protocol):
+    buffer: Buffer
+    steps: tuple[views.Step, ...]
+
+
+A = TypeVar("A", bound=_Array)
 
 
 class _Unknown(Exception):
@@ -185,6 +194,26 @@ def rule_out_aliases(buffer: Buffer) -> None:
     """As far as can be told now."""
     with contextlib.suppress(_Unknown):
         _settle(buffer)
+
+
+def may_coincide(array: A, others: list[A]) -> list[A]:
+    """Those that have the addresses of `array`, in its order, or for which that cannot be told."""
+
+    @functools.cache
+    def whole(buffer: Buffer) -> NDArray | None:
+        if buffer.is_settled and buffer.is_in_scope and not (buffer.is_borrowed or active_trial()):
+            with contextlib.suppress(_Unknown):
+                return _found(_addresses_of(buffer)).reshape(buffer.type.shape)
+        return None
+
+    def located(x: A) -> NDArray | None:
+        is_static = all(type(step) is views.Window and step.is_static for step in x.steps)
+        addresses = whole(x.buffer) if is_static else None
+        return None if addresses is None else views.view(x.steps, addresses)
+
+    if not others or (own := located(array)) is None:
+        return others
+    return [x for x in others if (theirs := located(x)) is None or np.array_equal(own, theirs)]
 
 
 def write_by_address(

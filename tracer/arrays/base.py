@@ -51,6 +51,7 @@ class Frontend:
 
     call: ClassVar[Callable[[Method, tuple[Any, ...], dict[str, Any]], Any]]
     apply_operator: ClassVar[Callable[[np.ufunc, tuple[Any, ...]], Any]]
+    set_shape: ClassVar[Callable[[Any, Any], None]]
 
 
 def _call(function: Method, *args: Any, **kwargs: Any) -> Any:

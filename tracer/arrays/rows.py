@@ -34,6 +34,8 @@ class Stack:
         self.tags = fresh(values[1]) if len(variants) > 1 else None
         self.python_kind, self.variants = python_kind, variants
         self.row_type = Tensor(self.array.shape[1:], self.array.dtype)
+        self.is_uniform = True
+        """Whether its rows are as they were made, and so can be read together."""
         current_scope().trace.has_rows = True
 
     def rows(self, positions: Sequence[int]) -> list[Any]:
@@ -65,7 +67,9 @@ class _Row(Traced):
 
 
 class ArrayRow(_Row, TracedArray):
-    pass
+    def rebind(self, buffer: Buffer, type: Tensor, steps: tuple[views.Step, ...]) -> None:
+        self.stack.is_uniform = False
+        super().rebind(buffer, type, steps)
 
 
 class NumberRow(_Row, MergedScalar):

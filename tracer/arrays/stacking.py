@@ -48,13 +48,18 @@ class _Run(NamedTuple):
         return ops.gather(whole, as_value(at), axes=(0,))
 
 
+def _alone(item: Any) -> _Run:
+    return _Run([item])
+
+
 def _runs(items: Sequence[Any]) -> Iterator[_Run]:
     for cls, group in itertools.groupby(items, type):
         if cls in ROWS:
-            stacks = itertools.groupby(group, operator.attrgetter("stack"))
-            yield from (_Run(list(rows), stack) for stack, rows in stacks)
+            for stack, rows in itertools.groupby(group, operator.attrgetter("stack")):
+                run = _Run(list(rows), stack)
+                yield from [run] if stack.is_uniform else map(_alone, run.items)
         elif issubclass(cls, ArrayLike):
-            yield from (_Run([x]) for x in group)
+            yield from map(_alone, group)
         else:
             yield _Run(list(group))
 

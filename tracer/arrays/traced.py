@@ -350,10 +350,10 @@ class TracedArray(Traced, Sized):
 
     @shape.setter
     def shape(self, shape: Any) -> None:
-        if (trial := active_trial()) and trial.predates(self.buffer):
-            raise CannotRoll("it sets the shape of an array from outside")
-        reshaped = self.reshape(shape, copy=False)
-        self.buffer, self.type, self.steps = reshaped.buffer, reshaped.type, reshaped.steps
+        Frontend.set_shape(self, shape)
+
+    def rebind(self, buffer: Buffer, type: Tensor, steps: tuple[Step, ...]) -> None:
+        self.buffer, self.type, self.steps = buffer, type, steps
 
 
 class TracedScalar(Traced):
