@@ -17,10 +17,15 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from tracer import ops
+from tracer.arrays import lengths
 from tracer.arrays.base import ArrayLike
-from tracer.arrays.bounded import is_bounded
-from tracer.arrays.conversion import holds_traced
+from tracer.arrays.bounded import extents_of, is_bounded
+from tracer.arrays.conversion import as_array, holds_traced
+from tracer.arrays.extents import Extent, Run
+from tracer.arrays.merged import either
 from tracer.arrays.stacking import packed, samples
+from tracer.base.errors import MergeError
 from tracer.base.places import Cell
 from tracer.control import host, sequences
 from tracer.control.overloads import operation
@@ -28,7 +33,8 @@ from tracer.control.stores import consumed, note_created
 from tracer.control.syntax.sources import Form, as_written, rewritten
 from tracer.frontend import dispatch
 from tracer.frontend.wrappers import original
-from tracer.recording.trace import active_scope, active_trial, assign, current_scope
+from tracer.recording.journal import UnstableState
+from tracer.recording.trace import active_scope, active_trial, assign, current_scope, raise_if
 
 Function = Callable[..., Any]
 
@@ -128,10 +134,30 @@ def comprehension(plain: FunctionType, syntax: bytes, cls: str, iterable: Any) -
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
     if (whole := _whole(items)) is not None:
-        return operation("add", start, _like(items, np.sum(whole, axis=0)))()
+        total = operation("add", start, _like(items, np.sum(whole, axis=0)))()
+        return _unless_empty(extents_of(whole)[0], total, start) if is_bounded(whole) else total
     if type(items) not in (list, tuple) or all(map(np.isscalar, items)):
         return sum(consumed(items), start)
     return functools.reduce(lambda a, b: operation("add", a, b)(), items, start)
+
+
+def _unless_empty(terms: Extent, total: Any, start: Any) -> Any:
+    """The sum of no terms is `start` itself, which may have another class or shape."""
+    if lengths.interval(terms.length).low > 0:
+        return total
+    trace, is_empty = current_scope().trace, ops.equal(lengths.as_ir(terms.length), 0)
+    if np.isscalar(total):
+        return either(total, is_empty, start, total)
+    if isinstance(start, np.ndarray) and as_array(start).type == as_array(total).type:
+        return total
+    cause = "the `sum` of an array with no rows is its start, which has another shape or dtype"
+    way_out = "Write `a.sum(axis=0)`."
+    if trace.trials and trace.trials[-1].has_fixed_count and isinstance(terms, Run):
+        raise UnstableState(cause, way_out)  # often only the first trip's slice is empty
+    if not trace.trials and trace.can_compute(is_empty):
+        return start if trace.compute(is_empty, "the shape of a `sum`", may_warn=False) else total
+    raise_if(is_empty, MergeError, f"{cause}. {way_out}")
+    return total
 
 
 def _folded(producer: Producer, name: str, unit: int, /, start: Any = None) -> Any:
@@ -163,7 +189,7 @@ def _whole(items: Any) -> Any:
         whole = whole.astype(np.int64) if whole.dtype == bool else whole
     elif whole.shape[:1] < (_FEW,):
         return None
-    is_nested = whole is not items and not isinstance(
+    is_nested = not isinstance(items, ArrayLike) and not isinstance(
         items[-1], (ArrayLike, np.ndarray, float, int)
     )
     return (
