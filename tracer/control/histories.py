@@ -50,6 +50,7 @@ class Histories:
         return None
 
     def _as_made_earlier(self, x: Traced, age: int) -> Traced:
-        """Each trip makes another array."""
+        """Each trip makes another array, unless a construct in it has chosen a captured one."""
         twin = TracedArray(Buffer(x.buffer.contents, x.buffer.order), x.type)
+        twin.buffer.inherit_host_aliases(x.buffer)
         return self._earlier.setdefault((x.buffer, age), twin)

@@ -209,6 +209,20 @@ def test_a_write_that_would_miss_a_captured_array_is_refused():
         ad.gradient(f, X)
 
 
+def test_so_is_one_that_an_inner_loop_chose_in_an_earlier_trip():
+    def f(x):
+        u, w = x * 1.0, np.cos(x)
+        for _ in range(N):
+            v = w
+            for _ in range(10):
+                u, w = np.sin(v + w), START
+        v *= 0.5
+        return START.sum() + u.sum()
+
+    with pytest.raises(ad.TracingError, match="may be a captured"):
+        ad.gradient(f, X)
+
+
 LISTS_A_NEW_ARRAY = """def f(x, host):
     u, kept = x * 1.0, [x * 0.5]
     for i in range(10):
