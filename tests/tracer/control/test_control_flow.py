@@ -643,3 +643,23 @@ def test_source_that_is_not_in_a_file(cached, monkeypatch, request):
     else:
         with pytest.raises(ad.TracingError, match="while_loop"):
             compiled(1.0)
+
+
+def test_a_comprehensions_own_variable_is_no_use_of_its_namesake():
+    def never_runs(x):
+        total = x[0]
+        if x[0] > 0:
+            while total > 9:
+                z = total / 2
+                total = z
+        return total + sum([z * z for z in x])
+
+    def is_its_iterable(x):
+        z = x * 1.0
+        while z[0] < 9:
+            z = z * 2
+        return sum([z * z for z in z])
+
+    x = np.array([1.0, 2.0, 3.0])
+    for f in never_runs, is_its_iterable:
+        assert ad.compile(f)(x) == pytest.approx(f(x))

@@ -8,6 +8,8 @@ from typing import Any
 from tracer.control.syntax.exits import may_swallow_errors
 from tracer.control.syntax.nodes import SCOPES, Block, walk, walk_scope
 
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
 
 def assigned(*nodes: ast.AST) -> set[str]:
     names: set[str] = set()
@@ -44,9 +46,12 @@ def written_into(*nodes: ast.AST) -> set[str]:
 
 def _read(*nodes: ast.AST) -> set[str]:
     names = set()
-    for node in walk(*nodes):
+    for node in walk(*nodes, stop_at=_COMPREHENSIONS):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
             names.add(node.id)
+        elif isinstance(node, _COMPREHENSIONS):  # only its first iterable sees none of its own
+            own = set().union(*(_overwritten(x.target) for x in node.generators))
+            names |= (_read(*ast.iter_child_nodes(node)) - own) | _read(node.generators[0].iter)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             names.add(node.target.id)
     return names
