@@ -78,7 +78,7 @@ def _leaf(column: Column, at: Value, key: Any) -> Any:
         if is_large and any(isinstance(x, ArrayLike) and not is_row(x) for x in column[1:3]):
             raise CannotRoll("it runs over a list of large arrays", "Keep them in one array.")
         for buffer in filter(None, map(buffer_of, samples(column))):
-            current_scope().trace.trials[-1].listed.buffers.setdefault(buffer, buffer.snapshot())
+            current_scope().trace.trials[-1].listed.add_buffer(buffer)
         return leaf_at(kind, stacks_of(column, kind), at)
     if len(set(map(type, column))) > 1:
         raise unlike()

@@ -52,7 +52,7 @@ def note_listed(x: Any) -> None:
     if _is_listed(x, trials) or not is_once_a_trip:
         _note_repeat(x)
     if isinstance(x, Buffer):
-        trials[-1].listed.buffers.setdefault(x, x.snapshot())
+        trials[-1].listed.add_buffer(x)
     else:
         trials[-1].listed.add_container(x)
 

@@ -59,6 +59,10 @@ class Listed:
         """Each with a snapshot of its contents then."""
         self.containers: dict[int, Snapshot] = {}
 
+    def add_buffer(self, buffer: Any) -> None:
+        if buffer not in self.buffers:
+            self.buffers[buffer] = buffer.snapshot()
+
     def add_container(self, x: object) -> None:
         self.containers.setdefault(id(x), Snapshot(x))
 
