@@ -48,6 +48,8 @@ class Buffer:
     """Whether addresses have confirmed its possible aliases."""
     has_untracked_alias = False
     """Whether it has one that depends on an untracked memory order, which no address shows."""
+    is_integral_if: Value | None = None
+    """Whether Python has integers for these floats, if a traced value decides that."""
     on_read: Callable[[], None] | None = None
     """Emits a check, for a variable that may not have been set."""
     _loans: weakref.WeakSet[_Loan] | None = None

@@ -47,6 +47,10 @@ class Variant(NamedTuple):
     is_huge: bool = False
     """Whether it is an integer that is about to outgrow 64 bits."""
 
+    @property
+    def is_integral(self) -> bool:
+        return np.dtype(self.cls).kind in "biu"
+
     def given(self, array: NDArray) -> Any:
         if self.cls is np.ndarray:
             return array
@@ -78,7 +82,7 @@ class MergedScalar(TracedScalar):
 
     @property
     def may_be_integral(self) -> bool:
-        return any(np.dtype(variant.cls).kind in "biu" for variant in self.variants)
+        return any(variant.is_integral for variant in self.variants)
 
     def exact_class(self) -> type:
         return self.decided(lambda variant: variant.cls)

@@ -13,6 +13,7 @@ import numpy as np
 from tracer import ops
 from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike
 from tracer.arrays.conversion import as_array, as_value, astype
+from tracer.arrays.integrality import all_of
 from tracer.arrays.merged import SENTINELS, Variant, looked_up, tag_among, variants_of
 from tracer.arrays.rows import ROWS, Stack
 from tracer.arrays.traced import fresh
@@ -148,4 +149,21 @@ def packed(x: Any) -> Any:
     if len(x) < _MANY or (type(x[0]) in _SEQUENCES and len(x[0]) > len(x)):
         return (tuple if type(x) is tuple else list)(map(packed, x))
     whole = _whole(x)
-    return x if whole is None else fresh(whole)
+    if whole is None:
+        return x
+    array = fresh(whole)
+    array.buffer.is_integral_if = _are_integers(x) if whole.kind == "f" else None
+    return array
+
+
+def _are_integers(items: Sequence[Any]) -> Value | None:
+    """Whether Python has only integers in a list that `_whole` accepts. None if it never has."""
+    kinds = samples(items)
+    if isinstance(kinds[0], _SEQUENCES):
+        found = [x for x in map(_are_integers, zip(*items, strict=True)) if x is not None]
+        return all_of(found) if len(found) == len(kinds[0]) else None
+    variants = list(dict.fromkeys(variant for x in kinds for variant in variants_of(x)))
+    if not all(any(variant.is_integral for variant in variants_of(x)) for x in kinds):
+        return None
+    is_float = looked_up([int(not x.is_integral) for x in variants], tags_of(items, variants))
+    return ~ops.any_true(ops.equal(is_float, 1))

@@ -15,7 +15,7 @@ from tracer.arrays.buffer import Buffer
 from tracer.arrays.traced import TracedArray
 from tracer.base.errors import MergeError
 from tracer.base.source import user_line
-from tracer.ir import Shape
+from tracer.ir import Shape, Tensor
 from tracer.recording.journal import CannotRoll, changed_while_listed
 from tracer.recording.trace import active_scope, active_trial, current_scope
 
@@ -29,18 +29,36 @@ class _InDoubt(Buffer):
         super().__init__(original.contents, original.order, original.owner)
         self.original, self._aliased_write = original, user_line()
 
-    def _refuse(self, value: object = None) -> NoReturn:
+    def refuse(self, value: object = None) -> NoReturn:
         cause = f"this may or may not be the array whose shape was set at {self._aliased_write}."
         raise MergeError.at_line(cause, _WAY_OUT)
 
-    known = read = store = _refuse
+    known = read = store = refuse
+
+
+class _TypeInDoubt(Tensor):
+    """A twin's type. Its size and dtype are certain."""
+
+    buffer: _InDoubt
+
+    @property
+    def shape(self) -> Shape:
+        self.buffer.refuse()
+
+    @property
+    def size(self) -> int:
+        return Tensor(*self).size
+
+
+def has_two_shapes(x: Any) -> bool:
+    return issubclass(type(x), TracedArray) and type(x.type) is _TypeInDoubt
 
 
 def set_shape(array: TracedArray, shape: Shape) -> None:
     own = array.buffer.original if isinstance(array.buffer, _InDoubt) else array.buffer
     if (trial := active_trial()) and trial.predates(own):
         raise CannotRoll("it sets the shape of an array from outside")
-    array.buffer = own
+    array.buffer, array.type = own, Tensor(*array.type)
     reshaped = array.reshape(shape, copy=False)
     if reshaped.shape != array.shape and active_scope():
         _doubt_twins(array)
@@ -61,7 +79,9 @@ def _doubt_twins(array: TracedArray) -> None:
     for twin in may_coincide(array, list(_alike(array, others)) if others else []):
         if any(t.predates(twin.buffer) or twin.buffer in t.carried_buffers for t in trials):
             raise CannotRoll("it sets the shape of what may be an array from outside")
-        twin.rebind(_InDoubt(twin.buffer), twin.type, twin.steps)
+        type = _TypeInDoubt(*twin.type)
+        type.buffer = _InDoubt(twin.buffer)
+        twin.rebind(type.buffer, type, twin.steps)
 
 
 def _alike(array: TracedArray, buffers: set[Buffer]) -> Iterator[TracedArray]:

@@ -12,9 +12,11 @@ from tracer.arrays.base import PYTHON_NUMBERS, ArrayLike, PythonKind
 from tracer.arrays.bounded import is_bounded, padded_of
 from tracer.arrays.buffer import Buffer
 from tracer.arrays.conversion import as_array, as_value, result_type
+from tracer.arrays.integrality import is_integral
 from tracer.arrays.layout import Order
 from tracer.arrays.merged import MergedScalar, Variant, tag_among, variants_of
 from tracer.arrays.traced import Traced, fresh_in_order
+from tracer.arrays.twins import has_two_shapes
 from tracer.base import dtypes
 from tracer.base.dtypes import NDArray
 from tracer.base.places import UNBOUND, Cell, Place
@@ -25,6 +27,7 @@ from tracer.recording.journal import UnstableState
 from tracer.recording.trace import active_trial
 
 _TAG = Tensor((), dtypes.int32)
+_CONDITION = Tensor((), dtypes.bool_)
 
 
 class Variables(NamedTuple):
@@ -56,9 +59,13 @@ class CarriedType(NamedTuple):
     """For a number, what it may be in Python."""
     rooms: tuple[Room, ...] = ()
     """For each axis, if any varies in length. `type` is then that of the padded array."""
+    may_be_integral: bool = False
+    """Whether a condition goes with it, for `Buffer.is_integral_if`."""
 
     @classmethod
     def of(cls, leaf: Any) -> CarriedType:
+        if has_two_shapes(leaf):
+            raise UnstableState("it passes on an array that may have been given a new shape")
         if isinstance(leaf, ArrayLike):
             array, python_kind = leaf.as_traced(), leaf.python_kind
         else:
@@ -70,10 +77,11 @@ class CarriedType(NamedTuple):
 
     @classmethod
     def of_any_length(cls, leaf: Any) -> CarriedType:
-        """The same, but a bounded array stays one."""
-        if not is_bounded(leaf):
-            return cls.of(leaf)
-        return cls.of(padded_of(leaf))._with_rooms(resizing.rooms_for(leaf))
+        """The same, but a bounded array stays one, and floats that may be integers stay so."""
+        if is_bounded(leaf):
+            return cls.of(padded_of(leaf))._with_rooms(resizing.rooms_for(leaf))
+        has_condition = isinstance(leaf, Traced) and leaf.buffer.is_integral_if is not None
+        return cls.of(leaf)._replace(may_be_integral=has_condition)
 
     def _with_rooms(self, rooms: tuple[Room, ...]) -> CarriedType:
         shape = tuple(room.capacity for room in rooms)
@@ -104,17 +112,23 @@ class CarriedType(NamedTuple):
             self.python_kind if is_alike else PythonKind.SCALAR,
             self.order if self.order == other.order else None,
             () if is_array else tuple(dict.fromkeys([*variants[0], *variants[1]])),
+            may_be_integral=self.may_be_integral or other.may_be_integral,
         )
 
     @property
     def types(self) -> list[Tensor]:
         """Of the IR values that stand for one such leaf."""
         lengths = [ops.COUNTER for room in self.rooms if room.varies]
-        return [self.type, _TAG] if len(self.variants) > 1 else [self.type, *lengths]
+        own = [self.type, _TAG] if len(self.variants) > 1 else [self.type, *lengths]
+        return [*own, _CONDITION] if self.may_be_integral else own
 
     def values_of(self, leaf: Any) -> list[Value]:
         if leaf is UNBOUND:
             return [ops.full(type.shape, 0, type.dtype) for type in self.types]
+        own = self._own_values(leaf)
+        return [*own, is_integral(leaf)] if self.may_be_integral else own
+
+    def _own_values(self, leaf: Any) -> list[Value]:
         if self.rooms:
             return resizing.taken_apart(leaf, self.type, self.rooms)
         value = as_value(leaf, dtypes.supported(self.type.dtype))
@@ -128,6 +142,12 @@ class CarriedType(NamedTuple):
 
     def holding(self, values: Iterator[Value]) -> Traced:
         """A stand-in for the next of `values`."""
+        leaf = self._holding_own(values)
+        if self.may_be_integral:
+            padded_of(leaf).buffer.is_integral_if = next(values)
+        return leaf
+
+    def _holding_own(self, values: Iterator[Value]) -> Traced:
         if self.python_kind is PythonKind.ARRAY:
             array = fresh_in_order(next(values), self.order)
             return resizing.put_together(array, self.rooms, values) if self.rooms else array

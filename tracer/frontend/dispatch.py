@@ -18,6 +18,7 @@ from tracer.arrays.base import ArrayLike, Flat, offers_array
 from tracer.arrays.bounded import extents_of, filled, is_bounded, new_array, padded_of
 from tracer.arrays.buffer import stored_into_ndarray
 from tracer.arrays.conversion import as_array, as_value, astype
+from tracer.arrays.integrality import is_in_doubt
 from tracer.arrays.layout import C_ORDER
 from tracer.arrays.merged import is_mixed
 from tracer.arrays.stacking import packed
@@ -28,7 +29,7 @@ from tracer.base import trees
 from tracer.base.errors import TracingError, refusals_ignored, refusals_kept, without_a_rule
 from tracer.base.settings import config, current_settings
 from tracer.base.source import user_line
-from tracer.frontend import float_errors, native, outlines, recipes, subclass_calls
+from tracer.frontend import float_errors, integer_arrays, native, outlines, recipes, subclass_calls
 from tracer.frontend.array_protocols import as_numpy_sees
 from tracer.frontend.foreign_arrays import call_with_labels, meets_labels, require_bare_operands
 from tracer.frontend.libraries import Entered, misfits_refused, python_behind
@@ -83,6 +84,8 @@ def _is_plain_access(function: Function, args: tuple[Any, ...]) -> bool:
     """Whether it views a stand-in by constants and must be traced, so `_route` has no choice."""
     if not 0 < len(args) <= _GO_THROUGH_A_VIEW[function] or type(args[0]) is not TracedArray:
         return False
+    if args[0].buffer.is_integral_if is not None:
+        return False
     if len(args) > 1 and outlines.of_basic_key(args[1]) is None:
         return False
     if len(args) < 3:
@@ -134,6 +137,8 @@ def _route(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         args, kwargs = trees.map_leaves(stand_in_if_taken_over, (args, kwargs))
     if function in _TAKE_THEIR_DTYPE and _may_be_an_integer_array(args, kwargs, arrays):
         return _route(function, trees.map_leaves(_in_its_own_class, args), kwargs)
+    if any(map(is_in_doubt, stand_ins)) and current_scope().trace.context.follows_integers:
+        return integer_arrays.call(function, args, kwargs, _targets(function, args, kwargs), _route)
     require_bare_operands(function, (*args, *kwargs.values()))
     if (rule := rule_for(function)) and rule.is_wanted(args, kwargs, stand_ins):
         options = dict(kwargs)

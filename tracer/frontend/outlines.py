@@ -35,6 +35,8 @@ class NotPlain(Exception):
 
 def _of_stand_in(x: Traced) -> Outline:
     buffer, steps = x.buffer, x.steps
+    if buffer.is_integral_if is not None:
+        raise NotPlain
     if not isinstance(buffer.contents, Value):
         if not (x.is_known and x.is_c_ordered):
             raise NotPlain

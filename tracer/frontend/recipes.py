@@ -98,7 +98,8 @@ def call(
 def _target_of(function: Function, kwargs: dict[str, Any]) -> Traced | None:
     """The array that takes the result, as in `a += b`, if the call has no other option."""
     out = kwargs.get("out") if len(kwargs) == 1 and type(function) is np.ufunc else None
-    return out[0] if type(out) is tuple and [*map(type, out)] == [TracedArray] else None
+    target = out[0] if type(out) is tuple and [*map(type, out)] == [TracedArray] else None
+    return None if target is None or target.buffer.is_integral_if is not None else target
 
 
 def _read_known(x: Any) -> Value:

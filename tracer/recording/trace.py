@@ -186,6 +186,8 @@ class Context(NamedTuple):
     """Whether loops and branches may carry arrays of varying length, which costs their padding."""
     in_library_call: bool = False
     """Whether a NumPy function's implementation is running. Kept only if results are checked."""
+    follows_integers: bool = True
+    """Whether calls pass on that floats may be integers. An implementation's own calls do not."""
 
 
 def _enclosing_context() -> Context:

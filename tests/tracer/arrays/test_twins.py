@@ -56,6 +56,10 @@ def test_a_twin_that_is_not_used_again_does_no_harm():
         LISTS + EACH + "y = u",
         LOOP + " v = u\nu.shape = 3, 1\ny = v",
         LOOP + " v = u\nu.shape = 3, 1\nv[...] = 0.5\ny = u",
+        LOOP + " v = u\nu.shape = 3, 1\ny = np.ones(v.shape)",
+        LOOP + " v = u\nu.shape = 1, 3\ny = len(v)",
+        LOOP + " v = u\nu.shape = 3, 1\ny = v.ndim",
+        LOOP + " v = u\nu.shape = 3, 1\ny = np.ones_like(v)",
         LOOP + " v = host.row\nv.shape = 3, 1\ny = host.row + u",
     ],
 )
