@@ -141,6 +141,7 @@ def _tried(function: Function, adapter: Adapter, values: Sequence[Value]) -> Cal
             found.append(Callback(region.without_dead_code(), trial.buffers()))
 
     is_trusted = lacks_source(function)
-    with intercepting(function), trace.within(is_under_trace=not (is_rewriting() or is_trusted)):
+    is_under_trace = not (is_rewriting() or is_trusted)
+    with intercepting(function), trace.within(is_under_trace=is_under_trace, must_compile=True):
         compile_construct(attempt, promises_purity=is_trusted)
     return found[-1]

@@ -194,7 +194,8 @@ def _may_be_an_integer_array(args: Any, kwargs: dict[str, Any], arrays: list[Any
         return False
     leaves = (x for x in trees.flatten(args)[0] if not is_mixed(x) or not x.may_be_integral)
     is_float = any(isinstance(x, (float, complex, np.inexact, np.ndarray)) for x in leaves)
-    return not is_float and current_scope().trace.has_all_values
+    trace = current_scope().trace
+    return not is_float and trace.has_all_values and not trace.context.must_compile
 
 
 def _in_its_own_class(x: Any) -> Any:

@@ -184,6 +184,8 @@ class Context(NamedTuple):
     """For the next loops that are rolled, but not for those inside them."""
     may_resize: bool = False
     """Whether loops and branches may carry arrays of varying length, which costs their padding."""
+    must_compile: bool = False
+    """Whether this is a solver's function, which cannot be left to Python."""
     in_library_call: bool = False
     """Whether a NumPy function's implementation is running. Kept only if results are checked."""
     follows_integers: bool = True

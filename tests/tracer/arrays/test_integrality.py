@@ -4,6 +4,8 @@ import textwrap
 
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
+from scipy.linalg import expm
 
 import autodiff as ad
 from tests.support.python_programs import defined
@@ -70,3 +72,19 @@ def test_a_fraction_is_refused_only_on_the_path_with_integers(body):
 def test_what_numpy_keeps_is_not_refused(body):
     with program(body) as f:
         assert ad.compile(f)(AS_AN_INT) == f(AS_AN_INT)
+
+
+def test_rates_that_are_switched_on_from_the_int_0():
+    def solved(x):
+        def rates(t, y):
+            return np.array([0 if t < 0.5 else x[1] * y[1], 0 if t < 0.7 else -x[2] * y[0]])
+
+        return solve_ivp(rates, (0, 1), [1.0, x[0]], rtol=1e-10, atol=1e-12).y[:, -1].sum()
+
+    def exact(x):
+        first, second = np.array([[0, x[1]], [0, 0]]), np.array([[0, x[1]], [-x[2], 0]])
+        return (expm(0.3 * second) @ expm(0.2 * first) @ [1, x[0]]).sum()
+
+    x = AS_A_FLOAT
+    slopes = [(exact(x + step) - exact(x - step)) / 2e-5 for step in 1e-5 * np.eye(3)]
+    np.testing.assert_allclose(ad.grad(solved)(x), slopes, rtol=1e-6)
