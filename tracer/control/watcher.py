@@ -109,14 +109,14 @@ def watching(trial: Trial) -> Iterator[None]:
     """Unless its code has promised to be pure."""
     get, install = _slot()
     before = get()
-    if not _is_ours(before) and is_policed():
-        install(_hook if before is None else functools.partial(_chained, before))
-    try:
-        with collection_paused():  # the hook would take a finaliser for the block's own code
+    with collection_paused():  # the hook would take a finaliser for the block's own code
+        if not _is_ours(before) and is_policed():
+            install(_hook if before is None else functools.partial(_chained, before))
+        try:
             yield
-    finally:
-        if get() is not before:  # Python also removes a hook when it raises
-            install(before)
+        finally:
+            if get() is not before:  # Python also removes a hook when it raises
+                install(before)
     if trial.refusal:
         raise trial.refusal
 

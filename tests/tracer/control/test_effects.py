@@ -5,6 +5,7 @@ import contextlib
 import cProfile
 import dataclasses
 import functools
+import gc
 import itertools
 import sys
 
@@ -248,3 +249,32 @@ def test_a_context_manager_can_swallow_a_run_time_error(manager):
         return 2 * y
 
     agrees(lambda: f, "bare")
+
+
+def test_no_finaliser_is_taken_for_a_blocks_own_code():
+    finalised = []
+
+    class Litter:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            finalised.append(True)
+
+    def f(x):
+        gc.collect(0)
+        Litter()
+        if x[0] > 0:
+            x = np.sin(x) + np.cos(x)
+        return x.sum()
+
+    usual, thresholds = gc.get_threshold(), range(20, 400, 10)
+    try:
+        for threshold in thresholds:
+            gc.set_threshold(threshold)
+            ad.clear_cache()
+            assert ad.compile(f)(np.ones(3)) == pytest.approx(3 * (np.sin(1) + np.cos(1)))
+    finally:
+        gc.set_threshold(*usual)
+    gc.collect()
+    assert len(finalised) == len(thresholds)
