@@ -26,10 +26,10 @@ lint: $(VENV)/.installed
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 test-quick: $(VENV)/.installed
-	$(BIN)/python -m pytest -q -n 2 -m "not breadth"
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "not breadth"
 
 .venv-oldest/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
